@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.24)
+project(Meshwright VERSION 0.1.0 LANGUAGES C CXX)
+
+option(MESHWRIGHT_BUILD_COMPILER "Build the compiler, which needs MLIR, lld and ONNX" ON)
+option(MESHWRIGHT_BUILD_TESTS "Build the tests, which need GoogleTest" ON)
+
+include(cmake/Settings.cmake)
+include(cmake/Targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
+
+add_subdirectory(runtime)
+if(MESHWRIGHT_BUILD_COMPILER)
+  include(cmake/Mlir.cmake)
+  add_subdirectory(dialects)
+  add_subdirectory(passes)
+  add_subdirectory(frontend)
+endif()
+add_subdirectory(tools)
+if(MESHWRIGHT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,211 @@
+#include "runtime/io/file.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <optional>
+#include <utility>
+
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr mode_t kNewFileMode = 0666;
+
+fs::path folderOf(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : fs::path(".");
+}
+
+// Where the links from `path` end, whether or not a file is there. Nothing if they lead through
+// /proc, where a link stands for an open descriptor.
+std::optional<fs::path> followLinks(fs::path path) {
+  constexpr int kMostLinks = 40;
+  for (int hop = 0; hop < kMostLinks; ++hop) {
+    std::error_code notALink;
+    const fs::path next = fs::read_symlink(path, notALink);
+    if (notALink) break;
+    struct statfs system{};
+    if (statfs(folderOf(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC) {
+      return std::nullopt;
+    }
+    path = folderOf(path) / next;
+  }
+  return path;
+}
+
+absl::StatusOr<std::string> readToEnd(const FileDescriptor& file, const std::string& path) {
+  std::string contents;
+  std::array<char, 1 << 16> block;
+  while (true) {
+    const ssize_t count = read(file.get(), block.data(), block.size());
+    if (count == 0) return contents;
+    if (count < 0 && errno != EINTR) return fileError("read", path);
+    if (count > 0) contents.append(block.data(), count);
+  }
+}
+
+// Makes a rename durable. Some file systems cannot, and the file itself is whole either way.
+void syncFolder(const fs::path& folder) {
+  const FileDescriptor file(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (file.isOpen()) fsync(file.get());
+}
+
+}  // namespace
+
+FileDescriptor::FileDescriptor(FileDescriptor&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+FileDescriptor& FileDescriptor::operator=(FileDescriptor&& other) noexcept {
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+FileDescriptor::~FileDescriptor() {
+  if (isOpen()) close(descriptor_);
+}
+
+absl::Status FileDescriptor::write(std::span<const std::byte> bytes, std::string_view path) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return fileError("write", path);
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::open(const std::string& path) {
+  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat facts{};
+  if (!file.isOpen() || fstat(file.get(), &facts) != 0) return fileError("read", path);
+  if (S_ISCHR(facts.st_mode)) {
+    return invalidInput("cannot read '", path, "': it is a device; name a file");
+  }
+
+  std::shared_ptr<MappedFile> result(new MappedFile);
+  if (!S_ISREG(facts.st_mode) || facts.st_size == 0) {
+    MW_ASSIGN_OR_RETURN(result->buffer_, readToEnd(file, path));
+    result->bytes_ = asBytes(result->buffer_);
+    return result;
+  }
+  void* mapping = mmap(nullptr, facts.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (mapping == MAP_FAILED) return fileError("map", path);
+  result->mapping_ = mapping;
+  result->bytes_ = {static_cast<const std::byte*>(mapping), static_cast<size_t>(facts.st_size)};
+  return result;
+}
+
+MappedFile::~MappedFile() {
+  if (mapping_ != nullptr) munmap(mapping_, bytes_.size());
+}
+
+AtomicFile::AtomicFile(std::string path, std::string target, std::string temporary,
+                       FileDescriptor file)
+    : path_(std::move(path)),
+      target_(std::move(target)),
+      temporary_(std::move(temporary)),
+      file_(std::move(file)) {}
+
+AtomicFile::AtomicFile(AtomicFile&& other) noexcept
+    : path_(std::move(other.path_)),
+      target_(std::move(other.target_)),
+      temporary_(std::exchange(other.temporary_, {})),
+      file_(std::move(other.file_)) {}
+
+AtomicFile::~AtomicFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+absl::StatusOr<AtomicFile> AtomicFile::create(const std::string& path) {
+  if (isStream(path)) {
+    MW_ASSIGN_OR_RETURN(FileDescriptor file, openForWriting(path));
+    return AtomicFile(path, path, "", std::move(file));
+  }
+  const fs::path target = followLinks(path).value_or(path);
+  struct stat existing{};
+  const bool exists = stat(target.c_str(), &existing) == 0;
+  if (!exists && errno != ENOENT) return fileError("write", path);
+  if (!target.has_filename() || (exists && S_ISDIR(existing.st_mode))) {
+    return invalidInput("cannot write '", path, "': it is a folder; name a file");
+  }
+  // A rename would replace a file that its owner has protected.
+  if (exists && access(target.c_str(), W_OK) != 0) return fileError("write", path);
+
+  static std::atomic<uint64_t> serial = 0;
+  while (true) {
+    const fs::path temporary =
+        folderOf(target) / absl::StrCat(".meshwright-", getpid(), "-", serial++, ".tmp");
+    FileDescriptor file(
+        open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode));
+    if (file.isOpen()) {
+      if (exists) fchmod(file.get(), existing.st_mode & ACCESSPERMS);
+      return AtomicFile(path, target, temporary, std::move(file));
+    }
+    if (errno == ENOENT) {
+      return absl::NotFoundError(absl::StrCat("cannot write '", path, "': the folder '",
+                                              folderOf(target).string(),
+                                              "' does not exist; create it first"));
+    }
+    if (errno != EEXIST) return fileError("write", path);
+  }
+}
+
+absl::Status AtomicFile::write(std::span<const std::byte> bytes) {
+  return file_.write(bytes, path_);
+}
+
+absl::Status AtomicFile::commit() {
+  if (temporary_.empty()) return absl::OkStatus();
+  if (fsync(file_.get()) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0) {
+    return fileError("write", path_);
+  }
+  temporary_.clear();
+  file_ = FileDescriptor();
+  syncFolder(folderOf(target_));
+  return absl::OkStatus();
+}
+
+bool isStream(const std::string& path) {
+  struct stat facts{};
+  if (stat(path.c_str(), &facts) != 0 || S_ISDIR(facts.st_mode)) return false;
+  return !S_ISREG(facts.st_mode) || !followLinks(path);
+}
+
+absl::StatusOr<FileDescriptor> openForWriting(const std::string& path) {
+  const int placement = isStream(path) ? O_APPEND : O_CREAT | O_TRUNC;
+  FileDescriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC | placement, kNewFileMode));
+  if (!file.isOpen()) return fileError("write", path);
+  return file;
+}
+
+absl::Status checkWritable(const std::string& path) {
+  if (!isStream(path)) return AtomicFile::create(path).status();
+  // Opening and closing a pipe would end its reader's input.
+  return access(path.c_str(), W_OK) == 0 ? absl::OkStatus() : fileError("write", path);
+}
+
+absl::Status writeFileAtomically(const std::string& path, std::string_view bytes) {
+  MW_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::create(path));
+  MW_RETURN_IF_ERROR(file.write(bytes));
+  return file.commit();
+}
+
+absl::StatusOr<std::string> readFile(const std::string& path) {
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.isOpen()) return fileError("read", path);
+  return readToEnd(file, path);
+}
+
+}  // namespace meshwright

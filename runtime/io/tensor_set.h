@@ -1,0 +1,48 @@
+// Named tensors in the host's memory.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/program/program.pb.h"
+
+namespace meshwright {
+
+static_assert(std::endian::native == std::endian::little, "Tensor files are mapped, not decoded.");
+
+// Dense and row-major. Copies share the data.
+struct HostTensor {
+  program::DataType type = program::DATA_TYPE_UNSPECIFIED;
+  std::vector<int64_t> shape;
+  std::span<const std::byte> data;    // May be unaligned.
+  std::shared_ptr<const void> owner;  // Keeps `data` alive.
+  // A file's name for a type that Meshwright lacks; `type` is then unspecified. Such a tensor is
+  // an error only for a reader that needs it.
+  std::string foreignType;
+};
+
+using TensorSet = std::map<std::string, HostTensor>;
+
+// Gives `tensor` uninitialized data for its type and shape, and returns them to be filled.
+absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor);
+
+// Gives `tensor` that many uninitialized bytes, and returns them to be filled.
+absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor, size_t bytes);
+
+// "float32", or the file's name for a foreign type.
+std::string_view elementTypeName(const HostTensor& tensor);
+
+std::vector<std::string> tensorNames(const TensorSet& tensors);
+
+// Reads safetensors or .npz, whichever the contents are.
+absl::StatusOr<TensorSet> readTensorFile(const std::string& path);
+
+}  // namespace meshwright

@@ -1,0 +1,194 @@
+#include "runtime/io/zip.h"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/io/file.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright {
+namespace {
+
+constexpr uint32_t kLocalSignature = 0x04034b50;
+constexpr uint32_t kDirectorySignature = 0x02014b50;
+constexpr uint32_t kEnd64Signature = 0x06064b50;
+constexpr uint32_t kEnd64LocatorSignature = 0x07064b50;
+constexpr std::string_view kEndSignature = "PK\5\6";
+constexpr uint64_t kEndBytes = 22;
+constexpr uint64_t kEnd64LocatorBytes = 20;
+constexpr uint64_t kMostCommentBytes = 0xffff;
+constexpr uint32_t kSeeZip64Field = 0xffffffff;
+constexpr uint16_t kZip64FieldTag = 1;
+constexpr uint16_t kStored = 0;
+constexpr uint16_t kDeflated = 8;
+constexpr uint16_t kEncryptedFlag = 1;
+constexpr uint64_t kBestDeflateRatio = 1032;
+
+// Reads little-endian fields in order. Past the end it gives zeros, and remembers that.
+class FieldReader {
+ public:
+  explicit FieldReader(std::span<const std::byte> bytes, uint64_t offset = 0) : rest_(bytes) {
+    take(offset);
+  }
+
+  std::span<const std::byte> take(uint64_t count) {
+    overran_ |= count > rest_.size();
+    if (overran_) return {};
+    const auto taken = rest_.first(count);
+    rest_ = rest_.subspan(count);
+    return taken;
+  }
+
+  template <typename T>
+  T read() {
+    T value = 0;
+    const auto bytes = take(sizeof value);
+    if (!overran_) std::memcpy(&value, bytes.data(), sizeof value);
+    return value;
+  }
+
+  bool overran() const { return overran_; }
+
+ private:
+  std::span<const std::byte> rest_;
+  bool overran_ = false;
+};
+
+absl::Status damaged() {
+  return invalidInput("the archive is truncated or damaged; write or copy it again");
+}
+
+struct Directory {
+  uint64_t members = 0;
+  uint64_t offset = 0;
+};
+
+absl::StatusOr<Directory> findDirectory(std::span<const std::byte> archive) {
+  if (archive.size() < kEndBytes) return damaged();
+  const uint64_t tail = archive.size() - std::min(archive.size(), kEndBytes + kMostCommentBytes);
+  const size_t found =
+      asText(archive.subspan(tail)).rfind(kEndSignature, archive.size() - tail - kEndBytes);
+  if (found == std::string_view::npos) return damaged();
+  const uint64_t endOffset = tail + found;
+
+  Directory directory;
+  FieldReader locator(archive, endOffset - kEnd64LocatorBytes);
+  if (locator.read<uint32_t>() == kEnd64LocatorSignature) {
+    locator.take(4);  // The disk.
+    FieldReader end(archive, locator.read<uint64_t>());
+    if (end.read<uint32_t>() != kEnd64Signature) return damaged();
+    end.take(28);  // The record's size, versions, disks, and the members on this disk.
+    directory.members = end.read<uint64_t>();
+    end.take(8);  // The directory's size.
+    directory.offset = end.read<uint64_t>();
+    if (end.overran()) return damaged();
+    return directory;
+  }
+  FieldReader end(archive, endOffset);
+  end.take(10);  // The signature, disks, and the members on this disk.
+  directory.members = end.read<uint16_t>();
+  end.take(4);  // The directory's size.
+  directory.offset = end.read<uint32_t>();
+  return directory;
+}
+
+std::span<const std::byte> findZip64Field(std::span<const std::byte> extra) {
+  for (FieldReader fields(extra); !fields.overran();) {
+    const auto tag = fields.read<uint16_t>();
+    const auto field = fields.take(fields.read<uint16_t>());
+    if (tag == kZip64FieldTag) return field;
+  }
+  return {};
+}
+
+absl::StatusOr<ZipMember> readMember(std::span<const std::byte> archive, FieldReader& directory) {
+  if (directory.read<uint32_t>() != kDirectorySignature) return damaged();
+  ZipMember member;
+  directory.take(4);  // Versions.
+  const auto flags = directory.read<uint16_t>();
+  const auto method = directory.read<uint16_t>();
+  directory.take(4);  // Time and date.
+  member.crc = directory.read<uint32_t>();
+  uint64_t storedSize = directory.read<uint32_t>();
+  member.size = directory.read<uint32_t>();
+  const auto nameBytes = directory.read<uint16_t>();
+  const auto extraBytes = directory.read<uint16_t>();
+  const auto commentBytes = directory.read<uint16_t>();
+  directory.take(8);  // The disk and attributes.
+  uint64_t offset = directory.read<uint32_t>();
+  member.name = asText(directory.take(nameBytes));
+  FieldReader wide(findZip64Field(directory.take(extraBytes)));
+  directory.take(commentBytes);
+  for (uint64_t* field : {&member.size, &storedSize, &offset}) {
+    if (*field == kSeeZip64Field) *field = wide.read<uint64_t>();
+  }
+
+  FieldReader local(archive, offset);
+  if (local.read<uint32_t>() != kLocalSignature) return damaged();
+  local.take(22);  // What the directory has said already.
+  const uint64_t localNameBytes = local.read<uint16_t>();
+  local.take(localNameBytes + local.read<uint16_t>());
+  member.contents = local.take(storedSize);
+  if (directory.overran() || wide.overran() || local.overran()) return damaged();
+
+  if ((flags & kEncryptedFlag) != 0 || (method != kStored && method != kDeflated)) {
+    return invalidInput("'", member.name, "' is encrypted or compressed by method ", method,
+                        "; write the archive with numpy.savez or numpy.savez_compressed");
+  }
+  member.deflated = method == kDeflated;
+  const bool possible =
+      member.deflated ? member.size / kBestDeflateRatio <= storedSize : member.size == storedSize;
+  if (!possible) return damaged();
+  return member;
+}
+
+// Hands zlib, which counts in 32 bits, the next stretch of `remaining` bytes.
+void refill(uInt& available, uint64_t& remaining) {
+  if (available > 0) return;
+  available = static_cast<uInt>(std::min<uint64_t>(remaining, 1 << 30));
+  remaining -= available;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte> archive) {
+  MW_ASSIGN_OR_RETURN(const Directory directory, findDirectory(archive));
+  FieldReader reader(archive, directory.offset);
+  std::vector<ZipMember> members;
+  uint64_t totalBytes = 0;
+  for (uint64_t i = 0; i < directory.members; ++i) {
+    MW_ASSIGN_OR_RETURN(members.emplace_back(), readMember(archive, reader));
+    // Members that overlap could inflate without bound.
+    totalBytes += members.back().contents.size();
+    if (totalBytes > archive.size()) return damaged();
+  }
+  return members;
+}
+
+absl::Status inflateZipMember(const ZipMember& member, std::span<std::byte> destination) {
+  z_stream stream{};
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) {
+    return absl::ResourceExhaustedError("there is not enough memory to inflate it");
+  }
+  auto* const output = reinterpret_cast<Bytef*>(destination.data());
+  stream.next_in = reinterpret_cast<const Bytef*>(member.contents.data());
+  stream.next_out = output;
+  uint64_t inputLeft = member.contents.size();
+  uint64_t outputLeft = destination.size();
+  int result = Z_OK;
+  while (result == Z_OK) {
+    refill(stream.avail_in, inputLeft);
+    refill(stream.avail_out, outputLeft);
+    result = inflate(&stream, Z_NO_FLUSH);
+  }
+  const bool whole = result == Z_STREAM_END && stream.total_out == destination.size();
+  inflateEnd(&stream);
+  if (!whole || crc32_z(0, output, destination.size()) != member.crc) return damaged();
+  return absl::OkStatus();
+}
+
+}  // namespace meshwright

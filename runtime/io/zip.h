@@ -1,0 +1,28 @@
+// Reads ZIP archives whose members are stored or deflated, ZIP64 included.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace meshwright {
+
+struct ZipMember {
+  std::string name;
+  std::span<const std::byte> contents;  // As they lie in the archive.
+  bool deflated = false;
+  uint64_t size = 0;  // Once inflated.
+  uint32_t crc = 0;
+};
+
+absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte> archive);
+
+// `destination` has the member's size. Verifies the checksum.
+absl::Status inflateZipMember(const ZipMember& member, std::span<std::byte> destination);
+
+}  // namespace meshwright

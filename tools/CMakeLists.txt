@@ -1,0 +1,4 @@
+add_subdirectory(run)
+if(MESHWRIGHT_BUILD_COMPILER)
+  add_subdirectory(compile)
+endif()
