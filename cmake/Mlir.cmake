@@ -1,6 +1,5 @@
 # Finds MLIR and defines how the compiler's libraries are built against it.
 find_package(MLIR 21.1 CONFIG REQUIRED)
-find_package(zstd CONFIG REQUIRED)
 find_package(LLD CONFIG REQUIRED)
 
 # meshwright_tablegen(TARGET FILE.td OUTPUT FLAGS...): adds a generated header to TARGET.

@@ -1,0 +1,30 @@
+meshwright_mlir_library(meshwright_dialects
+  nn/builder.cc
+  nn/factor_rule.cc
+  nn/lowering/element_emitter.cc
+  nn/lowering/evaluate.cc
+  nn/lowering/index.cc
+  nn/lowering/lanes.cc
+  nn/ops.cc
+  nn/ops/boundary.cc
+  nn/ops/composite.cc
+  nn/ops/dot.cc
+  nn/ops/generator.cc
+  nn/ops/indexing.cc
+  nn/ops/reduction.cc
+  nn/ops/training.cc
+  nn/ops/view.cc)
+
+foreach(pair "h;decls" "cc;defs")
+  list(GET pair 0 suffix)
+  list(GET pair 1 kind)
+  foreach(dialect nn)
+    meshwright_tablegen(meshwright_dialects ${dialect}/ops.td ${dialect}/ops.${suffix}.inc
+      -gen-op-${kind})
+    meshwright_tablegen(meshwright_dialects ${dialect}/ops.td ${dialect}/dialect.${suffix}.inc
+      -gen-dialect-${kind} -dialect=${dialect})
+  endforeach()
+  meshwright_tablegen(meshwright_dialects nn/base.td nn/enums.${suffix}.inc -gen-enum-${kind})
+  meshwright_tablegen(meshwright_dialects nn/base.td nn/interfaces.${suffix}.inc
+    -gen-op-interface-${kind})
+endforeach()

@@ -1,0 +1,55 @@
+// Computes elements of tensors by following their ops' lowerings back to values in memory.
+#pragma once
+
+#include <map>
+
+#include "dialects/nn/lowering/index.h"
+#include "dialects/nn/lowering/lanes.h"
+
+namespace meshwright::nn {
+
+/// What ops' lowerings see of a back end. The constant evaluator is one too.
+class ElementEmitter {
+ public:
+  ElementEmitter(ImplicitLocOpBuilder& builder, IndexSpace& space)
+      : builder_(builder), space_(space) {}
+  virtual ~ElementEmitter() = default;
+
+  ImplicitLocOpBuilder& builder() { return builder_; }
+  IndexSpace& space() { return space_; }
+  Lanes constant(TypedAttr value);
+  Lanes integer(int64_t value) { return constant(builder_.getI64IntegerAttr(value)); }
+
+  /// Element `flat` of `tensor`, counted row-major.
+  Lanes element(Value tensor, const Index& flat);
+
+  /// Reads an operand of an Indexed op. Lanes where a given `predicate` is false read nothing,
+  /// may be out of bounds, and give zero.
+  virtual Lanes load(Value tensor, const Index& flat, Lanes predicate) = 0;
+  /// The value of `index`, as i64.
+  virtual Lanes valueOf(const Index& index) = 0;
+  /// Fails the step, in `op`'s name, if an index is outside [0, bound); such a lane gives 0.
+  virtual Lanes checkIndex(Operation* op, Lanes index, int64_t bound) = 0;
+  /// A vector with `scalar` in every lane.
+  virtual Value splat(Value scalar) = 0;
+
+ protected:
+  /// An element of a tensor that no lowering produces: one in memory, or a reduction.
+  virtual Lanes opaqueElement(Value tensor, const Index& flat) = 0;
+
+  /// Elements that are already emitted. A back end restores it when it leaves a loop.
+  using Memo = std::map<std::pair<void*, Index>, Lanes>;
+  Memo& memo() { return memo_; }
+  void remember(Value tensor, const Index& flat, Lanes value) {
+    memo_[{tensor.getAsOpaquePointer(), flat}] = value;
+  }
+
+ private:
+  Lanes lower(Value tensor, const Index& flat);
+
+  ImplicitLocOpBuilder& builder_;
+  IndexSpace& space_;
+  Memo memo_;
+};
+
+}  // namespace meshwright::nn

@@ -1,0 +1,70 @@
+#ifndef MESHWRIGHT_NN_BOUNDARY_TD
+#define MESHWRIGHT_NN_BOUNDARY_TD
+
+include "dialects/nn/base.td"
+
+// Where a step meets the world: its inputs, state and results.
+
+class Nn_SourceOp<string mnemonic> : Nn_Op<mnemonic, [], [Nn_Source]> {
+  let arguments = (ins StrAttr:$label);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = "$label attr-dict `:` type($result)";
+}
+
+def Nn_InputOp : Nn_SourceOp<"input"> {
+  let summary = "A tensor that each step reads from the data";
+}
+
+def Nn_ParameterOp : Nn_SourceOp<"parameter"> {
+  let summary = "State that the optimizer trains, unless it is `frozen`";
+  let description = [{
+    It starts from `init`, or else from the tensor of its name in the module's `nn.weights` file.
+    With neither, `dist-run --load` must supply it.
+
+    ```mlir
+    %b = nn.parameter "b" init(dense<0.0> : tensor<4xf32>) : tensor<4xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$label, OptionalAttr<ElementsAttr>:$init, UnitAttr:$frozen);
+  let results = (outs Nn_FloatTensor:$result);
+  let assemblyFormat =
+      "$label (`frozen` $frozen^)? (`init` `(` $init^ `)`)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Nn_BufferOp : Nn_SourceOp<"buffer"> {
+  let summary = "State that is not trained. It starts as a parameter does";
+  let arguments = (ins StrAttr:$label, OptionalAttr<ElementsAttr>:$init);
+  let assemblyFormat = "$label (`init` `(` $init^ `)`)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Nn_OptimizerStateOp : Nn_SourceOp<"optimizer_state"> {
+  let summary = "State of the optimizer, which starts as zeros";
+}
+
+class Nn_SinkOp<string mnemonic, Type type> : Nn_Op<mnemonic> {
+  let arguments = (ins StrAttr:$label, type:$value);
+  let assemblyFormat = "$label $value attr-dict `:` type($value)";
+}
+
+def Nn_OutputOp : Nn_SinkOp<"output", Nn_Tensor> {
+  let summary = "A named result of the model";
+}
+
+def Nn_MetricOp : Nn_SinkOp<"metric", 0DTensorOf<[F32, F64]>> {
+  let summary = "A scalar that every step reports";
+  let description = "With `training`, evaluation does not compute it.";
+  let arguments = (ins StrAttr:$label, 0DTensorOf<[F32, F64]>:$value, UnitAttr:$training);
+  let assemblyFormat = "$label $value (`training` $training^)? attr-dict `:` type($value)";
+}
+
+def Nn_AssignOp : Nn_Op<"assign", [], [AllTypesMatch<["state", "value"]>]> {
+  let summary = "Gives a piece of state its value for the next step";
+  let description = "Every use within this step sees the old value. Evaluation assigns nothing.";
+  let arguments = (ins Nn_Tensor:$state, Nn_Tensor:$value);
+  let assemblyFormat = "$state `=` $value attr-dict `:` type($value)";
+  let hasVerifier = 1;
+}
+
+#endif

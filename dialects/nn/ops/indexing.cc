@@ -1,0 +1,110 @@
+#include "dialects/nn/ops.h"
+
+namespace meshwright::nn {
+namespace {
+
+/// A gather, or the gather of which a scatter is the transpose.
+struct Lookup {
+  Value table;
+  Value indices;
+  Value picked;
+  int64_t dim;
+  int64_t batchDims;
+
+  LogicalResult verify(Operation* op) const {
+    if (failed(verifyDims(op, dim, table))) return failure();
+    if (batchDims < 0 || batchDims > std::min(dim, rankOf(indices)) ||
+        shapeOf(table).take_front(batchDims) != shapeOf(indices).take_front(batchDims)) {
+      return op->emitOpError() << "needs its " << batchDims << " batch dimensions to come before "
+                               << "dimension " << dim << " and to match those of the indices";
+    }
+    if (shapeOf(table)[dim] == 0 && elementsIn(picked) > 0) {
+      return op->emitOpError("cannot index a dimension of size 0");
+    }
+    const Shape shape = gatheredShape(shapeOf(table), shapeOf(indices), dim, batchDims);
+    if (shapeOf(picked) == ArrayRef(shape)) return success();
+    return op->emitOpError() << "picks entries of shape " << listText(shape) << ", not "
+                             << listText(shapeOf(picked));
+  }
+
+  /// Factor labels for the table, the indices and the picked entries.
+  std::array<Shape, 3> labels() const {
+    Shape ofTable = range(0, rankOf(table));
+    ofTable[dim] = FactorRule::kWhole;
+    Shape ofIndices = range(0, batchDims);
+    llvm::append_range(ofIndices, range(rankOf(table), rankOf(table) + rankOf(indices) - batchDims));
+    return {ofTable, ofIndices, gatheredShape(ofTable, ofIndices, dim, batchDims)};
+  }
+};
+
+Lookup lookupOf(GatherOp op) {
+  return {op.getTable(), op.getIndices(), op.getResult(), static_cast<int64_t>(op.getDim()),
+          static_cast<int64_t>(op.getBatchDims())};
+}
+
+Lookup lookupOf(ScatterAddOp op) {
+  return {op.getResult(), op.getIndices(), op.getUpdates(), static_cast<int64_t>(op.getDim()),
+          static_cast<int64_t>(op.getBatchDims())};
+}
+
+}  // namespace
+
+Shape gatheredShape(ArrayRef<int64_t> table, ArrayRef<int64_t> indices, int64_t dim,
+                    int64_t batchDims) {
+  Shape shape(table.take_front(dim));
+  llvm::append_range(shape, indices.drop_front(batchDims));
+  llvm::append_range(shape, table.drop_front(dim + 1));
+  return shape;
+}
+
+LogicalResult GatherOp::verify() { return lookupOf(*this).verify(*this); }
+
+FactorRule GatherOp::getFactorRule() {
+  return FactorRule::labelled(*this, lookupOf(*this).labels()).linearIn({{0}});
+}
+
+Tensor GatherOp::pullback(unsigned /*operand*/, Tensor g) {
+  const Lookup lookup = lookupOf(*this);
+  return scatterAdd(g, g.builder()(getIndices()), shapeOf(getTable()), lookup.dim,
+                    lookup.batchDims);
+}
+
+Lanes GatherOp::emitElement(ElementEmitter& emitter, ArrayRef<Index> coordinates) {
+  const size_t pickedDims = rankOf(getIndices()) - getBatchDims();
+  SmallVector<Index> inIndices(coordinates.take_front(getBatchDims()));
+  llvm::append_range(inIndices, coordinates.slice(getDim(), pickedDims));
+  const int64_t bound = shapeOf(getTable())[getDim()];
+  const Lanes index = emitter.checkIndex(
+      *this, emitter.load(getIndices(), linearize(inIndices, shapeOf(getIndices())), {}), bound);
+
+  SmallVector<Index> inTable(coordinates.take_front(getDim()));
+  inTable.push_back(emitter.space().data(index.value(), bound));
+  llvm::append_range(inTable, coordinates.drop_front(getDim() + pickedDims));
+  return emitter.load(getTable(), linearize(inTable, shapeOf(getTable())), {});
+}
+
+LogicalResult ScatterAddOp::verify() { return lookupOf(*this).verify(*this); }
+
+FactorRule ScatterAddOp::getFactorRule() {
+  auto [table, indices, picked] = lookupOf(*this).labels();
+  return FactorRule::labelled(*this, {picked, indices, table}).linearIn({{0}});
+}
+
+Tensor ScatterAddOp::pullback(unsigned /*operand*/, Tensor g) {
+  const Lookup lookup = lookupOf(*this);
+  return gather(g, g.builder()(getIndices()), lookup.dim, lookup.batchDims);
+}
+
+Value ScatterAddOp::simplify(Builder& builder) {
+  return elementsIn(getUpdates()) == 0 ? builder.fill(getType(), 0).value() : nullptr;
+}
+
+FactorRule CheckIndexOp::getFactorRule() { return FactorRule::elementwise(*this); }
+
+Lanes CheckIndexOp::emitLanes(ArrayRef<Lanes> operands) {
+  return operands[0].emitter().checkIndex(*this, operands[0], static_cast<int64_t>(getBound()));
+}
+
+int CheckIndexOp::getCost() { return 4; }
+
+}  // namespace meshwright::nn

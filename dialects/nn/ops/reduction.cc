@@ -1,0 +1,70 @@
+#include "dialects/nn/ops.h"
+
+namespace meshwright::nn {
+
+Index reducedElement(IndexSpace& space, ReduceOp op, const Index& kept, const Index& along) {
+  const ArrayRef<int64_t> shape = shapeOf(op.getInput());
+  const Shape strides = Strides::rowMajor(shape).strides;
+  const auto offsetOf = [&](const Index& flat, ArrayRef<int64_t> dims) {
+    return space.throughView(flat, pick(shape, dims), {0, pick(strides, dims)});
+  };
+  return offsetOf(kept, otherDims(std::ssize(shape), op.getDims())) + offsetOf(along, op.getDims());
+}
+
+LogicalResult ReduceOp::verify() {
+  if (failed(verifyDims(*this, getDims(), getInput()))) return failure();
+  return verifyResultShape(*this,
+                           pick(shapeOf(getInput()), otherDims(rankOf(getInput()), getDims())));
+}
+
+FactorRule ReduceOp::getFactorRule() {
+  const int64_t rank = rankOf(getInput());
+  FactorRule rule = FactorRule::labelled(*this, {range(0, rank), otherDims(rank, getDims())});
+  rule.reduction = getKind();
+  if (getKind() == Reduction::Sum) rule.linearSets = {{0}};
+  return rule;
+}
+
+Tensor ReduceOp::pullback(unsigned /*operand*/, Tensor g) {
+  const Tensor x = g.builder()(getInput());
+  const auto back = [&](Tensor reduced) { return spread(reduced, x.shape(), getDims()); };
+  if (getKind() == Reduction::Sum) return back(g);
+  if (getKind() == Reduction::Prod) {
+    // The product of the other elements, found without dividing by a zero.
+    const Tensor isZero = equal(x, 0);
+    const Tensor nonzero = select(isZero, 1, x);
+    const Tensor zeros = convert(isZero, x.elementType());
+    const Tensor otherZeros = back(sum(zeros, getDims())) - zeros;
+    // A lone other zero stays a factor, so that the next derivative sees it.
+    const Tensor zeroValues = select(isZero, x, 0);
+    const Tensor otherZero = back(sum(zeroValues, getDims())) - zeroValues;
+    const Tensor others = back(g * reduce(Reduction::Prod, nonzero, getDims())) / nonzero;
+    return others * select(equal(otherZeros, 0), 1, select(equal(otherZeros, 1), otherZero, 0));
+  }
+  const Tensor chosen = convert(equal(x, back(g.builder()(getResult()))), x.elementType());
+  return chosen * back(g / sum(chosen, getDims()));
+}
+
+Value ReduceOp::simplify(Builder& builder) {
+  const int64_t count = elementsIn(getInput());
+  if (count == 0) {
+    return builder.fill(getType().getShape(), identityOf(getKind(), getType().getElementType()));
+  }
+  if (count != getType().getNumElements()) return nullptr;
+  return reshape(builder(getInput()), getType().getShape());
+}
+
+LogicalResult CumsumOp::verify() {
+  return verifyDims(*this, static_cast<int64_t>(getDim()), getInput());
+}
+
+FactorRule CumsumOp::getFactorRule() {
+  return FactorRule::elementwise(*this, static_cast<int64_t>(getDim())).linearIn({{0}});
+}
+
+Tensor CumsumOp::pullback(unsigned /*operand*/, Tensor g) {
+  const auto dim = static_cast<int64_t>(getDim());
+  return reverse(cumsum(reverse(g, dim), dim), dim);
+}
+
+}  // namespace meshwright::nn

@@ -1,0 +1,1 @@
+"""The implementation of `tools/dev`. It runs on the system's Python, with no packages."""

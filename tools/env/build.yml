@@ -1,0 +1,29 @@
+# The toolchain and libraries. `tools/dev` creates it outside the checkout.
+channels: [conda-forge]
+dependencies:
+  - mlir=21.1
+  - llvmdev=21.1
+  - llvm-tools=21.1
+  - lld=21.1
+  - lit
+  - clangxx=21.1
+  - gxx_linux-64=14
+  - cmake
+  - ninja
+  - ccache
+  - libprotobuf
+  - libabseil
+  - libonnx
+  - nlohmann_json
+  - gtest
+  - gmock
+  - onednn=3.13=threadpool*
+  - zlib
+  - zstd
+  - python=3.11
+  - pip
+  - numpy
+  - onnx
+  - safetensors
+  - pytest
+  - pytorch=2.13=cpu*
