@@ -108,8 +108,10 @@ def export(
     path: Path,
     outputs: tuple[str, ...] = ("loss",),
     opset: int | None = None,
+    symbolic_batch: bool = False,
 ) -> Path:
     """Writes `model` as ONNX. The exporter's optimizer would merge and rename parameters."""
+    batch = {0: torch.export.Dim("batch")}
     with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore")
         torch.onnx.export(
@@ -119,6 +121,7 @@ def export(
             input_names=list(inputs),
             output_names=list(outputs),
             opset_version=opset,
+            dynamic_shapes=[batch] * len(inputs) if symbolic_batch else None,
             optimize=False,
             verbose=False,
         )

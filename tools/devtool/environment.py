@@ -6,22 +6,17 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from devtool.host import ROOT, DevError, build_dir, cache_dir
+from devtool.rattler_bootstrap import rattler_site
+
 SPECS = ROOT / "tools" / "env"
-
-
-def cache_dir() -> Path:
-    override = os.environ.get("MESHWRIGHT_CACHE")
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = Path(override).resolve() if override else base / "meshwright"
-    path.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 def _entries(spec: Path) -> list[str]:
@@ -43,32 +38,23 @@ def _exclusive() -> Iterator[None]:
         yield
 
 
-def _solve_with_rattler(spec: Path, prefix: Path) -> None:
-    site = cache_dir() / "rattler"
-    if not (site / "rattler").is_dir():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(site)]
-        if subprocess.run([*pip, "py-rattler"], check=False).returncode != 0:
-            sys.exit("tools/dev: pip could not install py-rattler; put micromamba on PATH instead")
-    script = Path(__file__).with_name("rattler_install.py")
-    subprocess.run(
-        [sys.executable, str(script), str(prefix), str(cache_dir() / "packages"), *_entries(spec)],
-        env={**os.environ, "PYTHONPATH": str(site)},
-        check=True,
-    )
-
-
 def _solve(spec: Path, prefix: Path) -> None:
-    for tool in ("micromamba", "mamba", "conda"):
-        if shutil.which(tool):
-            channel = ["--override-channels", "--channel", "conda-forge"]
-            subprocess.run(
-                [tool, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel]
-                + _entries(spec),
-                env={"MAMBA_ROOT_PREFIX": str(cache_dir() / "mamba"), **os.environ},
-                check=True,
-            )
-            return
-    _solve_with_rattler(spec, prefix)
+    tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    if tool:
+        command = [tool, "create", "--yes", "--quiet", "--prefix", str(prefix)]
+        command += ["--override-channels", "--channel", "conda-forge"]
+        variables = {"MAMBA_ROOT_PREFIX": str(cache_dir() / "mamba"), **os.environ}
+    else:
+        script = Path(__file__).with_name("rattler_install.py")
+        command = [sys.executable, str(script), str(prefix), str(cache_dir() / "packages")]
+        variables = {**os.environ, "PYTHONPATH": str(rattler_site())}
+    # In NAME=VERSION=BUILD, micromamba takes the version as a prefix and rattler takes it exactly.
+    command += [re.sub(r"=([\d.]+)=", r"=\1.*=", entry) for entry in _entries(spec)]
+    if subprocess.run(command, env=variables, check=False).returncode != 0:
+        raise DevError(
+            f"{tool or 'py-rattler'} could not create the environment of {spec}; check that "
+            f"conda-forge can be reached and that {cache_dir()} has 10 GB free"
+        )
 
 
 def conda_environment(name: str) -> Path:
@@ -93,14 +79,18 @@ def add_python_packages(prefix: Path, name: str) -> None:
         if not complete.exists():
             print(f"Installing {', '.join(_entries(spec))}", flush=True)
             pip = [str(prefix / "bin" / "python"), "-m", "pip", "install", "--quiet"]
-            subprocess.run([*pip, "--root-user-action=ignore", "-r", str(spec)], check=True)
+            pip += ["--no-user", "--root-user-action=ignore", "-r", str(spec)]
+            if subprocess.run(pip, env=activated(prefix), check=False).returncode != 0:
+                raise DevError(f"pip could not install {spec}; check that PyPI can be reached")
             complete.touch()
 
 
 def activated(prefix: Path) -> dict[str, str]:
     """The variables under which the environment's programs run."""
+    foreign = ("PYTHONHOME", "PYTHONPATH", "PIP_REQUIRE_VIRTUALENV")
     return {
-        **os.environ,
+        **{name: value for name, value in os.environ.items() if name not in foreign},
+        "MESHWRIGHT_BUILD": str(build_dir()),
         "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}",
         "PYTHONNOUSERSITE": "1",
         "CCACHE_DIR": str(cache_dir() / "ccache"),

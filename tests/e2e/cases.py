@@ -1,0 +1,119 @@
+"""The models, layouts and optimizers that the tests combine."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+import models
+import oracle
+from oracle import Optimizer
+
+STEPS = 10
+LOSS = 'loss { output: "loss" }\n'
+OPTIMIZERS = {
+    "sgd": Optimizer("sgd", lr=0.1),
+    "momentum": Optimizer("sgd", lr=0.02, momentum=0.9),
+    "adamw": Optimizer("adamw", lr=1e-3, clip_norm=1.0),
+    # Passes through the warm-up, the decay and beyond the schedule's end.
+    "cosine": Optimizer("adamw", 2e-3, weight_decay=0.1, clip_norm=0.5, cosine_steps=8, warmup=2),
+}
+
+
+@dataclass
+class Case:
+    """A module, its export, and a different batch for each step."""
+
+    module: nn.Module
+    batches: list[dict[str, np.ndarray]]
+    tensor_parallel: str
+    onnx: Path | None = None
+
+    @property
+    def data(self):
+        return {name: np.concatenate([b[name] for b in self.batches]) for name in self.batches[0]}
+
+    def layout(self, mesh):
+        """Marks the inputs for an axis `dp` and the weight matrices for an axis `tp`."""
+        plan = f'mesh: "{mesh}"\n' if mesh else ""
+        if "dp" in mesh:
+            plan += "".join(f'shard {{ match: "{name}" spec: "dp" }}\n' for name in self.batches[0])
+        return plan + (self.tensor_parallel if "tp" in mesh else "")
+
+    def plan(self, mesh, optimizer):
+        return self.layout(mesh) + LOSS + optimizer.plan()
+
+    def reference(self, optimizer, **options):
+        return oracle.train(self.module, self.batches, optimizer, **options)
+
+    def export(self, path, **options):
+        inputs = {name: torch.from_numpy(value) for name, value in self.batches[0].items()}
+        self.onnx = models.export(self.module.eval(), inputs, path, **options)
+        return self
+
+
+def random_batches(**shapes):
+    return [
+        {name: torch.randn(shape).numpy() for name, shape in shapes.items()} for _ in range(STEPS)
+    ]
+
+
+def gpt(layers, width, heads, vocabulary, batch, length):
+    tokens = torch.randint(vocabulary, (STEPS, batch, length + 1)).numpy()
+    batches = [{"x": rows[:, :-1].copy(), "y": rows[:, 1:].copy()} for rows in tokens]
+    module = models.Gpt(layers, width, heads, vocabulary, length)
+    return Case(module, batches, models.GPT_TENSOR_PARALLEL)
+
+
+def wide(width, hidden, outputs, batch):
+    batches = random_batches(x=(batch, width), y=(batch, outputs))
+    return Case(models.Wide(width, hidden, outputs), batches, models.WIDE_TENSOR_PARALLEL)
+
+
+def tiny():
+    return Case(models.Tiny(layers=8, width=8), random_batches(x=(8, 8), y=(8, 8)), "")
+
+
+def predictor():
+    """Has no loss of its own."""
+    module = nn.Sequential()
+    for name, layer in (("up", nn.Linear(6, 22)), ("act", nn.Tanh()), ("down", nn.Linear(22, 5))):
+        module.add_module(name, layer)
+    return Case(module, random_batches(x=(7, 6)), models.WIDE_TENSOR_PARALLEL)
+
+
+BUILDERS = {
+    "gpt-even": lambda: gpt(layers=2, width=64, heads=4, vocabulary=128, batch=4, length=16),
+    # Nothing divides by two or fills a vector register.
+    "gpt-uneven": lambda: gpt(layers=2, width=33, heads=3, vocabulary=101, batch=3, length=13),
+    # Some ranks get no sample, and some no head.
+    "gpt-sparse": lambda: gpt(layers=1, width=20, heads=1, vocabulary=37, batch=1, length=40),
+    "gpt-real": lambda: gpt(layers=4, width=384, heads=6, vocabulary=4096, batch=8, length=128),
+    "wide": lambda: wide(width=24, hidden=301, outputs=10, batch=6),
+    "wide-real": lambda: wide(width=256, hidden=102400, outputs=10, batch=32),
+    "tiny": tiny,
+    "tiny-symbolic": tiny,
+    "predictor": predictor,
+}
+EXPORT_OPTIONS = {
+    "tiny-symbolic": {"symbolic_batch": True},
+    "predictor": {"outputs": ("prediction",)},
+}
+
+
+def build_case(name):
+    torch.manual_seed(0)
+    return BUILDERS[name]()
+
+
+def exporter(folder):
+    """A function from a case's name to the case, which exports each into `folder` once."""
+
+    @functools.cache
+    def exported(name):
+        return build_case(name).export(folder / f"{name}.onnx", **EXPORT_OPTIONS.get(name, {}))
+
+    return exported

@@ -1,0 +1,28 @@
+import pytest
+
+pytest.register_assert_rewrite("harness", "oracle")
+
+from cases import exporter  # noqa: E402
+from harness import Workspace  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        slow = [item for item in items if item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """`exported(NAME)` is that case of cases.py. Tests share it, so they must not change it."""
+    return exporter(tmp_path_factory.mktemp("exports"))

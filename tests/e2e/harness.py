@@ -1,0 +1,117 @@
+"""Drives the built tools as a user does."""
+
+import itertools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from oracle import Run
+
+ROOT = Path(__file__).resolve().parents[2]
+TOOLS = Path(os.environ.get("MESHWRIGHT_BUILD") or ROOT / "build").resolve() / "bin"
+# Only so that a hang ends as a failure.
+TIMEOUT_SECONDS = 300
+
+
+class Workspace:
+    """A test's folder, in which the tools run. Every file that it makes has a new name."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self._numbers = itertools.count()
+
+    def new_path(self, stem, suffix=""):
+        return self.folder / f"{stem}-{next(self._numbers)}{suffix}"
+
+    def write(self, stem, suffix, text):
+        path = self.new_path(stem, suffix)
+        path.write_text(text)
+        return path
+
+    def write_plan(self, plan):
+        """Writes a string as text format, and a dictionary as JSON."""
+        if isinstance(plan, dict):
+            return self.write("plan", ".json", json.dumps(plan, indent=2))
+        return self.write("plan", ".txtpb", plan)
+
+    def write_tensors(self, tensors):
+        path = self.new_path("tensors", ".safetensors")
+        save_file({name: np.asarray(value, order="C") for name, value in tensors.items()}, path)
+        return path
+
+    def _call(self, tool, arguments):
+        return subprocess.run(
+            [TOOLS / tool, *map(str, arguments)],
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+            check=False,
+        )
+
+    def tool(self, tool, *arguments):
+        """Runs a tool that must succeed, and returns its standard output."""
+        result = self._call(tool, arguments)
+        command = " ".join(map(str, result.args))
+        assert result.returncode == 0, f"{command}\nended with {result.returncode}\n{result.stderr}"
+        return result.stdout
+
+    def refused(self, tool, *arguments, mentions=()):
+        """Runs a tool that must fail cleanly and leave no file behind. Returns its message."""
+        before = set(self.folder.rglob("*"))
+        result = self._call(tool, arguments)
+        message = result.stderr
+        assert 1 <= result.returncode <= 125, f"the status is {result.returncode}\n{message}"
+        assert message.strip(), "there is no message"
+        assert "Stack dump" not in message, message
+        for text in map(str, mentions):
+            assert text in message, f"the message does not mention {text!r}:\n{message}"
+        assert set(self.folder.rglob("*")) == before, "the failure left files behind"
+        return message
+
+    def compile(self, model, plan=None, *flags):
+        program = self.new_path("program")
+        plan_flags = ["--plan", self.write_plan(plan)] if plan else []
+        self.tool("dist-compile", model, *plan_flags, "-o", program, *flags)
+        return program
+
+    def report(self, model, plan=None):
+        path = self.new_path("report", ".json")
+        self.compile(model, plan, "--report", path)
+        return json.loads(path.read_text())
+
+    def run(self, program, data, *flags, steps=1, save=None):
+        """`data` is a file or arrays by name. With the folder `save`, the result has parameters."""
+        metrics = self.new_path("metrics", ".jsonl")
+        outputs = self.new_path("outputs", ".safetensors")
+        self.tool(
+            "dist-run",
+            program,
+            *("--data", self.write_tensors(data) if isinstance(data, dict) else data),
+            *("--steps", steps, "--metrics", metrics, "--outputs", outputs),
+            *(("--save", save) if save else ()),
+            *flags,
+        )
+        return Run(
+            metrics=[json.loads(line) for line in metrics.read_text().splitlines()],
+            outputs=load_file(outputs),
+            parameters=self.merge(save) if save else {},
+        )
+
+    def merge(self, checkpoint):
+        merged = self.new_path("merged", ".safetensors")
+        self.tool("dist-ckpt", "merge", checkpoint, "-o", merged)
+        return load_file(merged)
+
+    def train(self, program, data, *flags, steps):
+        return self.run(program, data, *flags, steps=steps, save=self.new_path("checkpoint"))
+
+    def run_mlir(self, text, inputs, plan=None):
+        """Runs one step of a hand-written model on NumPy arrays. Returns its outputs by name."""
+        return self.run(self.compile(self.write("model", ".mlir", text), plan), inputs).outputs

@@ -1,0 +1,54 @@
+"""Configures and builds the tree with the build environment's toolchain."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from pathlib import Path
+
+from devtool.environment import activated, conda_environment
+from devtool.host import ROOT, DevError, build_dir, parallel_jobs
+
+
+def _is_configured(settings: dict[str, str]) -> bool:
+    """Whether the build folder was set up at this path, for this checkout and these settings."""
+    cache = build_dir() / "CMakeCache.txt"
+    if not cache.exists() or not (build_dir() / "build.ninja").exists():
+        return False
+    found = dict(re.findall(r"^(\w+):\w+=(.*)$", cache.read_text(), re.MULTILINE))
+    places = {"CMAKE_HOME_DIRECTORY": str(ROOT), "CMAKE_CACHEFILE_DIR": str(build_dir())}
+    return all(found.get(name) == value for name, value in {**settings, **places}.items())
+
+
+def _configure(prefix: Path) -> None:
+    settings = {
+        "CMAKE_PREFIX_PATH": str(prefix),
+        "CMAKE_C_COMPILER": str(prefix / "bin" / "clang"),
+        "CMAKE_CXX_COMPILER": str(prefix / "bin" / "clang++"),
+        "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CMAKE_LINKER_TYPE": "LLD",
+    }
+    if _is_configured(settings):
+        return
+    command = ["cmake", "--fresh", "-S", str(ROOT), "-B", str(build_dir()), "-G", "Ninja"]
+    command += [f"-D{name}={value}" for name, value in settings.items()]
+    if subprocess.run(command, env=activated(prefix), check=False).returncode != 0:
+        raise DevError(f"CMake could not configure {build_dir()}; its messages are above")
+
+
+def build(targets: list[str] | None = None) -> Path:
+    """Builds `targets`, or everything. Returns the build environment's prefix."""
+    prefix = conda_environment("build")
+    _configure(prefix)
+    command = ["ninja", "-C", str(build_dir()), f"-j{parallel_jobs()}", *(targets or [])]
+    if subprocess.run(command, env=activated(prefix), check=False).returncode != 0:
+        raise DevError("the build failed; the messages are above")
+    return prefix
+
+
+def generate_headers() -> Path:
+    """Builds only what a source file needs in order to parse. Returns the prefix."""
+    prefix = build(["build.ninja"])
+    command = ["ninja", "-C", str(build_dir()), "-t", "targets", "all"]
+    targets = subprocess.check_output(command, env=activated(prefix), text=True)
+    return build(re.findall(r"^([^/].*\.(?:inc|h)): CUSTOM_COMMAND$", targets, re.MULTILINE))

@@ -1,0 +1,104 @@
+"""The command line of `tools/dev`."""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import sys
+
+from devtool.build import build
+from devtool.environment import activated, add_python_packages, conda_environment
+from devtool.host import ROOT, DevError
+from devtool.lint import LINTERS, run_linters
+from devtool.suites import Selection, run_tests
+
+INTERRUPTED = 130
+
+
+def _setup(options: argparse.Namespace) -> bool:
+    add_python_packages(conda_environment("build"), "test")
+    conda_environment("lint")
+    return True
+
+
+def _build(options: argparse.Namespace) -> bool:
+    build(options.targets)
+    return True
+
+
+def _test(options: argparse.Namespace) -> bool:
+    selection = Selection.parse(options.select, options.full)
+    prefix = build()
+    add_python_packages(prefix, "test")
+    if options.full:
+        add_python_packages(prefix, "full")
+    return run_tests(prefix, selection)
+
+
+def _lint(options: argparse.Namespace) -> bool:
+    return run_linters(options.only or list(LINTERS), options.fix)
+
+
+def _run_module(arguments: list[str], package_sets: list[str]) -> bool:
+    """Builds, then runs a Python module with the tools on PATH."""
+    prefix = build()
+    for packages in package_sets:
+        add_python_packages(prefix, packages)
+    variables = {**activated(prefix), "PYTHONPATH": f"{ROOT / 'examples'}:{ROOT / 'tools'}"}
+    return subprocess.run(["python", "-m", *arguments], env=variables, check=False).returncode == 0
+
+
+def _demo(options: argparse.Namespace) -> bool:
+    return _run_module(["demo"], ["test"])
+
+
+def _bench(options: argparse.Namespace) -> bool:
+    counts = [f"--rounds={options.rounds}", f"--seconds={options.seconds}"]
+    return _run_module(["bench", *counts, *options.workloads], ["test", "bench"])
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tools/dev",
+        description="Each command first installs what it needs, outside the checkout.",
+        epilog="See docs/developing.md.",
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    command = commands.add_parser("demo", help="train a small GPT on four ranks and on one")
+    command.set_defaults(run=_demo)
+
+    command = commands.add_parser("test", help="build, then run the tests")
+    command.add_argument("--full", action="store_true", help="add the slow tests")
+    command.add_argument("select", nargs="*", help="a path under tests/, or part of a test's name")
+    command.set_defaults(run=_test)
+
+    command = commands.add_parser("build", help="build the tools into build/bin")
+    command.add_argument("targets", nargs="*", help="Ninja targets; all by default")
+    command.set_defaults(run=_build)
+
+    command = commands.add_parser("lint", help="check the code's format, style and types")
+    command.add_argument("--fix", action="store_true", help="let the formatters rewrite files")
+    command.add_argument("--only", action="append", choices=LINTERS, help="may be repeated")
+    command.set_defaults(run=_lint)
+
+    command = commands.add_parser("bench", help="time training steps beside PyTorch and JAX")
+    command.add_argument("--rounds", type=int, default=3, help="turns that each system gets")
+    command.add_argument("--seconds", type=float, default=4, help="about how long a turn measures")
+    command.add_argument("workloads", nargs="*", help="such as gpt or gpt-dp; all by default")
+    command.set_defaults(run=_bench)
+
+    command = commands.add_parser("setup", help="only install what test and lint need")
+    command.set_defaults(run=_setup)
+    return parser
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    try:
+        return 0 if options.run(options) else 1
+    except DevError as error:
+        print(f"tools/dev: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
