@@ -164,6 +164,16 @@ let cost = 16 in {
     let derivatives = ["g / a"];
   }
 
+  def Nn_Log1pOp : Nn_UnaryOp<"log1p", "log(1 + a), accurate for a small a"> {
+    let lowering = "emit<math::Log1pOp>(a)";
+    let derivatives = ["g / (1 + a)"];
+  }
+
+  def Nn_AtanOp : Nn_UnaryOp<"atan", "The arctangent"> {
+    let lowering = "emit<math::AtanOp>(a)";
+    let derivatives = ["g / (1 + a * a)"];
+  }
+
   def Nn_SinOp : Nn_UnaryOp<"sin", "The sine"> {
     let lowering = "emit<math::SinOp>(a)";
     let derivatives = ["g * apply<CosOp>(a)"];

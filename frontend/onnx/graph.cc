@@ -1,0 +1,210 @@
+#include "frontend/onnx/graph.h"
+
+#include "dialects/nn/lowering/evaluate.h"
+#include "frontend/onnx/ops/table.h"
+#include "frontend/onnx/schema.h"
+#include "llvm/ADT/StringSet.h"
+#include "mlir/IR/Verifier.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright::onnx_import {
+namespace {
+
+constexpr int64_t kMostListedElements = 1024;
+// Evaluation takes microseconds an element, and recurses through the ops.
+constexpr int64_t kMostEvaluatedElements = int64_t{1} << 16;
+constexpr int kDeepestEvaluation = 500;
+
+std::string typeText(Value tensor) {
+  return "tensor(" + onnxTypeName(elementTypeToOnnx(typeOf(tensor).getElementType())) + ")";
+}
+
+std::string typeText(const GraphImporter::Entry& entry) {
+  if (entry.tensor) return typeText(entry.tensor);
+  return "seq(" + (entry.sequence.empty() ? "tensor(float)" : typeText(entry.sequence[0])) + ")";
+}
+
+}  // namespace
+
+GraphImporter::GraphImporter(const ModelFile& file, MLIRContext* context, Block& body,
+                             TensorSet& weights)
+    : file_(file),
+      body_(body),
+      weights_(weights),
+      builder_(UnknownLoc::get(context), context),
+      reader_(file) {
+  builder_.setInsertionPointToEnd(&body);
+}
+
+LogicalResult GraphImporter::fail(const Twine& message) const {
+  return emitError(UnknownLoc::get(builder_.getContext()), file_.path + ": " + message);
+}
+
+LogicalResult GraphImporter::importModel(const InputShapes& shapes) {
+  const onnx::GraphProto& graph = file_.model->graph();
+  if (const std::string report = describeUnsupported(graph); !report.empty()) return fail(report);
+  if (failed(importSources(shapes)) || failed(importNodes(graph, file_.opset, nullptr))) {
+    return failure();
+  }
+  return importOutputs();
+}
+
+LogicalResult GraphImporter::importSources(const InputShapes& shapes) {
+  const onnx::GraphProto& graph = file_.model->graph();
+  const absl::StatusOr<InputTypes> inputs = bindInputs(builder_.getContext(), graph, shapes);
+  if (!inputs.ok()) return fail(inputs.status().message());
+  for (const auto& [name, type] : *inputs) {
+    builder_.setLoc(NameLoc::get(builder_.getStringAttr(name)));
+    bind(name, {builder_.create<nn::InputOp>(type, name)});
+  }
+  for (auto [proto, role] : llvm::zip_equal(graph.initializer(), initializerRoles(*file_.model))) {
+    builder_.setLoc(NameLoc::get(builder_.getStringAttr(proto.name())));
+    const absl::StatusOr<Value> value = importTensor(proto, role, proto.name());
+    if (!value.ok())
+      return fail("initializer '" + proto.name() + "': " + Twine(value.status().message()));
+    bind(proto.name(), {*value});
+  }
+  return success();
+}
+
+absl::StatusOr<Value> GraphImporter::importTensor(const onnx::TensorProto& proto, Role role,
+                                                  const std::string& name) {
+  MW_ASSIGN_OR_RETURN(HostTensor tensor, reader_.read(proto));
+  MW_ASSIGN_OR_RETURN(Type element, elementTypeFromOnnx(builder_.getContext(), proto.data_type()));
+  const auto type = RankedTensorType::get(tensor.shape, element);
+  if (role == Role::Constant && type.getNumElements() <= kMostListedElements) {
+    const Value listed = builder_.constant(toAttribute(tensor, type));
+    constantDepths_[listed] = 0;
+    return listed;
+  }
+  // Sibling subgraphs may use the same name.
+  std::string label = name;
+  while (weights_.contains(label)) label = name + "_" + uniquePrefix();
+  weights_[label] = std::move(tensor);
+  if (role == Role::Parameter) return builder_.create<nn::ParameterOp>(type, label, nullptr, false);
+  return builder_.create<nn::BufferOp>(type, label, nullptr);
+}
+
+LogicalResult GraphImporter::importNodes(const onnx::GraphProto& graph, int opset,
+                                         const Origin* caller) {
+  const Location outer = builder_.getLoc();
+  for (const onnx::NodeProto& proto : graph.node()) {
+    if (failed(importNode(proto, opset, caller))) return failure();
+  }
+  builder_.setLoc(outer);
+  return success();
+}
+
+LogicalResult GraphImporter::importNode(const onnx::NodeProto& proto, int opset,
+                                        const Origin* caller) {
+  const Origin origin = caller ? *caller : Origin(proto);
+  const Converter converter = findConverter(proto);
+  if (!converter) {
+    return fail(origin.describe() + " needs the operator " + proto.op_type() +
+                ", which is not supported; write that part of the model with other operators");
+  }
+  if (failed(checkInputs(proto, opset, origin))) return failure();
+  builder_.setLoc(origin.location(builder_.getContext()));
+  Node node(*this, proto, origin, opset);
+  const Result result = converter(node);
+  if (failed(result)) return failure();
+  if (*result) node.setOutput(0, *result);
+  if (failed(checkNewOps(origin))) return failure();
+  if (!caller) nameResults(proto);
+  return success();
+}
+
+LogicalResult GraphImporter::checkInputs(const onnx::NodeProto& proto, int opset,
+                                         const Origin& origin) {
+  std::vector<std::string> types;
+  for (const std::string& name : proto.input()) {
+    const Entry* entry = name.empty() ? nullptr : find(name);
+    if (!name.empty() && !entry) {
+      return fail(origin.describe() + " reads '" + name +
+                  "', which no input, initializer or earlier node defines; export the model again");
+    }
+    types.push_back(entry ? typeText(*entry) : "");
+  }
+  const absl::Status status = checkAgainstSchema(proto, opset, types);
+  if (status.ok()) return success();
+  return fail(origin.describe() + ": " + Twine(status.message()) +
+              "; export the model again, with opset_version=20 or later");
+}
+
+// The converters check what they rely on. The ops' verifiers catch the rest, and the next node
+// then sees valid operands only.
+LogicalResult GraphImporter::checkNewOps(const Origin& origin) {
+  std::string fault;
+  const auto first = lastChecked_ ? std::next(lastChecked_->getIterator()) : body_.begin();
+  for (Operation& op : llvm::make_range(first, body_.end())) {
+    const Value result = op.getResult(0);
+    if (fault = shapeFault(shapeOf(result)); !fault.empty()) {
+      fault = "the shape " + listText(shapeOf(result)) + " " + fault;
+    } else {
+      const ScopedDiagnosticHandler capture(op.getContext(),
+                                            [&](Diagnostic& error) { fault = error.str(); });
+      (void)verify(&op);
+    }
+    if (!fault.empty()) {
+      return fail(origin.describe() + ": " + fault + "; check its inputs' shapes and types");
+    }
+    lastChecked_ = &op;
+    const auto isConstant = [&](Value value) { return constantDepths_.contains(value); };
+    if (isa<nn::Source>(op) || !llvm::all_of(op.getOperands(), isConstant)) continue;
+    int depth = 0;
+    for (Value operand : op.getOperands()) depth = std::max(depth, constantDepths_[operand] + 1);
+    constantDepths_[result] = depth;
+  }
+  return success();
+}
+
+// Constants get no names, which would keep equal ones apart.
+void GraphImporter::nameResults(const onnx::NodeProto& proto) {
+  for (const std::string& name : proto.output()) {
+    const Entry* entry = name.empty() || isTemporaryName(name) ? nullptr : find(name);
+    if (!entry || !entry->tensor || constantDepths_.contains(entry->tensor)) continue;
+    Operation* op = entry->tensor.getDefiningOp();
+    if (!isa<nn::Source>(op) && !op->hasAttr(nn::kNameAttr)) {
+      op->setAttr(nn::kNameAttr, builder_.getStringAttr(name));
+    }
+  }
+}
+
+LogicalResult GraphImporter::importOutputs() {
+  llvm::StringSet<> seen;
+  for (const onnx::ValueInfoProto& output : file_.model->graph().output()) {
+    const Entry* entry = find(output.name());
+    if (!entry || !entry->tensor) {
+      return fail("output '" + output.name() +
+                  (entry ? "' is a sequence; return its tensors one by one"
+                         : "' is computed by no node; export the model again"));
+    }
+    const onnx::TypeProto::Tensor& declared = output.type().tensor_type();
+    if (declared.has_shape() && !agrees(declared.shape(), shapeOf(entry->tensor))) {
+      emitWarning(builder_.getUnknownLoc())
+          << file_.path << ": output '" << output.name() << "' is declared as "
+          << declaredShapeText(declared.shape()) << ", but its nodes give "
+          << listText(shapeOf(entry->tensor)) << ", which is what it gets";
+    }
+    if (!seen.insert(output.name()).second) continue;
+    builder_.setLoc(entry->tensor.getLoc());
+    builder_.create<nn::OutputOp>(output.name(), entry->tensor);
+  }
+  return success();
+}
+
+const GraphImporter::Entry* GraphImporter::find(StringRef name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+DenseElementsAttr GraphImporter::constantOf(Value tensor) const {
+  const auto depth = constantDepths_.find(tensor);
+  if (depth == constantDepths_.end() || depth->second > kDeepestEvaluation ||
+      elementsIn(tensor) > kMostEvaluatedElements) {
+    return nullptr;
+  }
+  return nn::evaluateConstant(tensor);
+}
+
+}  // namespace meshwright::onnx_import

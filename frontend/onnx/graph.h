@@ -1,0 +1,65 @@
+// Walks an ONNX graph and keeps the nn value of each of its names.
+#pragma once
+
+#include "dialects/nn/builder.h"
+#include "frontend/onnx/inputs.h"
+#include "frontend/onnx/metadata.h"
+#include "frontend/onnx/tensors.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace meshwright::onnx_import {
+
+class GraphImporter {
+ public:
+  /// A tensor, or a sequence. Sequences exist only while importing.
+  struct Entry {
+    Value tensor;
+    SmallVector<Value, 0> sequence;
+  };
+
+  /// Appends ops to `body`, and the values of parameters and buffers to `weights`.
+  GraphImporter(const ModelFile& file, MLIRContext* context, Block& body, TensorSet& weights);
+
+  LogicalResult importModel(const InputShapes& shapes);
+
+  /// Converts the nodes of `graph`. Those of an operator's definition stand for their `caller`.
+  LogicalResult importNodes(const onnx::GraphProto& graph, int opset, const Origin* caller);
+
+  /// Null if nothing has that name.
+  const Entry* find(StringRef name) const;
+  void bind(StringRef name, Entry entry) { entries_[name] = std::move(entry); }
+
+  /// An op for a stored tensor. A large constant becomes a buffer, to stay out of the IR's text.
+  absl::StatusOr<Value> importTensor(const onnx::TensorProto& proto, Role role,
+                                     const std::string& name);
+
+  /// The elements of `tensor`, if it is small and follows from constants alone.
+  DenseElementsAttr constantOf(Value tensor) const;
+
+  nn::Builder& builder() { return builder_; }
+  std::string uniquePrefix() { return std::to_string(prefixes_++); }
+
+  /// Reports "PATH: `message`".
+  LogicalResult fail(const Twine& message) const;
+
+ private:
+  LogicalResult importSources(const InputShapes& shapes);
+  LogicalResult importNode(const onnx::NodeProto& proto, int opset, const Origin* caller);
+  LogicalResult checkInputs(const onnx::NodeProto& proto, int opset, const Origin& origin);
+  LogicalResult checkNewOps(const Origin& origin);
+  void nameResults(const onnx::NodeProto& proto);
+  LogicalResult importOutputs();
+
+  const ModelFile& file_;
+  Block& body_;
+  TensorSet& weights_;
+  nn::Builder builder_;
+  TensorReader reader_;
+  llvm::StringMap<Entry> entries_;
+  /// For each value that follows from constants alone, the longest chain of ops that leads to it.
+  DenseMap<Value, int> constantDepths_;
+  Operation* lastChecked_ = nullptr;
+  int prefixes_ = 0;
+};
+
+}  // namespace meshwright::onnx_import

@@ -1,0 +1,166 @@
+#include "frontend/onnx/metadata.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace meshwright::onnx_import {
+namespace {
+
+constexpr StringLiteral kKindKey = "pkg.torch.export.graph_signature.InputSpec.kind";
+constexpr StringLiteral kFoldedKey = "pkg.onnxscript.optimizer.folded_from";
+
+template <typename Proto>
+StringRef property(const Proto& proto, StringRef key) {
+  for (const onnx::StringStringEntryProto& entry : proto.metadata_props()) {
+    if (entry.key() == key) return entry.value();
+  }
+  return "";
+}
+
+/// The strings of a Python list, "['a', 'b']".
+SmallVector<std::string> listItems(StringRef text) {
+  SmallVector<std::string> items;
+  for (size_t open = 0; (open = text.find_first_of("'\"")) != StringRef::npos;) {
+    auto [item, rest] = text.drop_front(open + 1).split(text[open]);
+    items.push_back(item.str());
+    text = rest;
+  }
+  return items;
+}
+
+/// The innermost frame of a Python stack trace that is not in PyTorch itself.
+std::pair<std::string, unsigned> userFrame(StringRef trace) {
+  std::pair<std::string, unsigned> frame;
+  for (StringRef text : llvm::split(trace, '\n')) {
+    text = text.ltrim();
+    if (!text.consume_front("File \"")) continue;
+    auto [file, rest] = text.split("\", line ");
+    unsigned line = 0;
+    if (rest.consumeInteger(10, line)) continue;
+    if (frame.first.empty() || !file.contains("-packages/torch/")) frame = {file.str(), line};
+  }
+  return frame;
+}
+
+/// Whether the model is from the exporter that records each initializer's kind.
+bool recordsKinds(const onnx::GraphProto& graph) {
+  return !property(graph, "pkg.torch.export.ExportedProgram.graph_signature").empty();
+}
+
+/// The descriptions of initializers, which are among the inputs or the inner values.
+llvm::StringMap<const onnx::ValueInfoProto*> describedValues(const onnx::GraphProto& graph) {
+  llvm::StringMap<const onnx::ValueInfoProto*> values;
+  for (const auto* list : {&graph.output(), &graph.input(), &graph.value_info()}) {
+    for (const onnx::ValueInfoProto& value : *list) {
+      if (!value.metadata_props().empty()) values[value.name()] = &value;
+    }
+  }
+  return values;
+}
+
+bool isFloat(const onnx::TensorProto& tensor) {
+  using enum onnx::TensorProto::DataType;
+  return llvm::is_contained({TensorProto_DataType_FLOAT, TensorProto_DataType_DOUBLE,
+                             TensorProto_DataType_FLOAT16, TensorProto_DataType_BFLOAT16},
+                            tensor.data_type());
+}
+
+/// Whether the exported program's signature lists `name` as a parameter.
+bool wasParameter(const onnx::GraphProto& graph, StringRef name) {
+  return property(graph, "pkg.torch.export.ExportedProgram.graph_signature")
+      .contains(("PARAMETER target='" + name + "'").str());
+}
+
+Role roleOf(const onnx::ModelProto& model, const onnx::TensorProto& tensor,
+            const onnx::ValueInfoProto& described) {
+  const StringRef kind = property(described, kKindKey);
+  if (kind == "PARAMETER") return isFloat(tensor) ? Role::Parameter : Role::Buffer;
+  if (kind == "BUFFER") return Role::Buffer;
+  if (!kind.empty() || !isFloat(tensor)) return Role::Constant;
+  if (recordsKinds(model.graph())) {
+    SmallVector<std::string> sources = listItems(property(described, kFoldedKey));
+    sources.push_back(tensor.name());
+    const auto isTrained = [&](StringRef name) { return wasParameter(model.graph(), name); };
+    return llvm::any_of(sources, isTrained) ? Role::Parameter : Role::Constant;
+  }
+  // Other writers store exponents and epsilons as initializers too. PyTorch's older exporter
+  // does not.
+  return tensor.dims().empty() && model.producer_name() != "pytorch" ? Role::Constant
+                                                                     : Role::Parameter;
+}
+
+}  // namespace
+
+Origin::Origin(const onnx::NodeProto& proto)
+    : node(proto.name().empty() && !proto.output().empty() ? proto.output(0) : proto.name()),
+      opType(proto.op_type()),
+      scopes(listItems(property(proto, "pkg.torch.onnx.name_scopes"))),
+      classes(listItems(property(proto, "pkg.torch.onnx.class_hierarchy"))) {
+  // Both lists end with the operator, and start with the model itself.
+  if (!classes.empty()) torchOp = classes.pop_back_val();
+  if (!scopes.empty()) scopes.pop_back();
+  classes.resize(scopes.size());
+  if (!scopes.empty() && scopes.front().empty()) {
+    scopes.erase(scopes.begin());
+    classes.erase(classes.begin());
+  }
+  std::tie(file, line) = userFrame(property(proto, "pkg.torch.onnx.stack_trace"));
+}
+
+std::string Origin::describe() const {
+  std::string text = llvm::formatv("node '{0}' ({1})", node, opType);
+  if (!scopes.empty()) text += " in " + scopes.back();
+  if (!file.empty()) text += llvm::formatv(" at {0}:{1}", file, line).str();
+  return text;
+}
+
+Location Origin::location(MLIRContext* context) const {
+  mlir::Builder builder(context);
+  const auto strings = [&](ArrayRef<std::string> texts) {
+    return builder.getStrArrayAttr(SmallVector<StringRef>(texts));
+  };
+  NamedAttrList facts;
+  facts.set("node", builder.getStringAttr(node));
+  if (!scopes.empty()) {
+    facts.set("scopes", strings(scopes));
+    facts.set("classes", strings(classes));
+  }
+  const Location source =
+      file.empty() ? builder.getUnknownLoc() : FileLineColLoc::get(context, file, line, 0);
+  return NameLoc::get(builder.getStringAttr(scopes.empty() ? "" : scopes.back()),
+                      builder.getFusedLoc(source, facts.getDictionary(context)));
+}
+
+bool isTemporaryName(StringRef name) {
+  return name.consume_front("val_") && llvm::all_of(name, llvm::isDigit);
+}
+
+std::vector<Role> initializerRoles(const onnx::ModelProto& model) {
+  const auto described = describedValues(model.graph());
+  std::vector<Role> roles;
+  for (const onnx::TensorProto& tensor : model.graph().initializer()) {
+    const onnx::ValueInfoProto* value = described.lookup(tensor.name());
+    roles.push_back(
+        roleOf(model, tensor, value ? *value : onnx::ValueInfoProto::default_instance()));
+  }
+  return roles;
+}
+
+std::string signOfOptimizer(const onnx::ModelProto& model) {
+  const onnx::GraphProto& graph = model.graph();
+  const auto described = describedValues(graph);
+  for (const onnx::TensorProto& tensor : graph.initializer()) {
+    const onnx::ValueInfoProto* value = described.lookup(tensor.name());
+    const bool isNew = recordsKinds(graph) && (!value || property(*value, kKindKey).empty());
+    if (isNew || StringRef(tensor.name()).starts_with("onnx::")) {
+      return "it made the initializer '" + tensor.name() + "'";
+    }
+  }
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (!property(node, "pkg.onnxscript.rewriter.rule_name").empty()) {
+      return "it rewrote " + Origin(node).describe();
+    }
+  }
+  return "";
+}
+
+}  // namespace meshwright::onnx_import

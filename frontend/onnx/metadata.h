@@ -1,0 +1,40 @@
+// What exporters say about a model besides its arithmetic.
+#pragma once
+
+#include "dialects/mlir.h"
+#include "onnx/onnx_pb.h"
+
+namespace meshwright::onnx_import {
+
+/// Where in the user's program a node comes from.
+struct Origin {
+  explicit Origin(const onnx::NodeProto& proto);
+
+  /// "node 'n' (Add) in blocks.0 at model.py:12".
+  std::string describe() const;
+  /// `"blocks.0.up"(fused<{classes = [...], node = "n", scopes = [...]}>["model.py":12:0])`.
+  Location location(MLIRContext* context) const;
+
+  std::string node;
+  std::string opType;
+  /// The paths of the modules around the node, outermost first, and their classes.
+  SmallVector<std::string> scopes;
+  SmallVector<std::string> classes;
+  /// The PyTorch operator that became the node: "aten.embedding.default".
+  std::string torchOp;
+  std::string file;
+  unsigned line = 0;
+};
+
+/// Whether the exporter made `name` up, so that it means nothing to the user.
+bool isTemporaryName(StringRef name);
+
+enum class Role : uint8_t { Parameter, Buffer, Constant };
+
+/// The role of each initializer of `model`, in order.
+std::vector<Role> initializerRoles(const onnx::ModelProto& model);
+
+/// A sign that the exporter's optimizer rewrote `model`; empty if there is none.
+std::string signOfOptimizer(const onnx::ModelProto& model);
+
+}  // namespace meshwright::onnx_import

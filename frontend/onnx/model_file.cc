@@ -1,0 +1,115 @@
+#include "frontend/onnx/model_file.h"
+
+#include <climits>
+
+#include "frontend/onnx/schema.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringSet.h"
+#include "runtime/io/file.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright::onnx_import {
+namespace {
+
+constexpr std::string_view kExportAgain = "export it again with torch.onnx.export";
+
+absl::Status notAModel(std::string_view bytes) {
+  if (bytes.empty()) return invalidInput("the file is empty; ", kExportAgain);
+  if (bytes.starts_with("version https://git-lfs")) {
+    return invalidInput("this is a Git LFS pointer, not a model; fetch it with `git lfs pull`");
+  }
+  if (bytes.starts_with("PK\3\4") || bytes.starts_with("\x80\x02")) {
+    return invalidInput("this is an archive, such as a PyTorch .pt file, and not an ONNX model; ",
+                        "write one with torch.onnx.export");
+  }
+  return invalidInput("its ", bytes.size(), " bytes are not an ONNX model, or the file is ",
+                      "truncated; copy it again, or ", kExportAgain);
+}
+
+absl::StatusOr<int> standardOpset(const onnx::ModelProto& model) {
+  for (const onnx::OperatorSetIdProto& opset : model.opset_import()) {
+    if (!isStandardDomain(opset.domain())) continue;
+    if (opset.version() >= 1 && opset.version() <= newestOpset()) {
+      return static_cast<int>(opset.version());
+    }
+    return invalidInput("opset ", opset.version(), " is unknown, the newest being ", newestOpset(),
+                        "; export the model with opset_version=20");
+  }
+  return invalidInput("the model names no opset, so the file may be truncated; copy it again, or ",
+                      kExportAgain);
+}
+
+absl::Status checkDefinedOnce(const onnx::GraphProto& graph) {
+  llvm::StringSet<> defined;
+  for (const onnx::TensorProto& tensor : graph.initializer()) {
+    if (defined.insert(tensor.name()).second) continue;
+    return invalidInput("two initializers are named '", tensor.name(), "'; rename one");
+  }
+  for (const onnx::ValueInfoProto& input : graph.input()) defined.insert(input.name());
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const std::string& name : node.output()) {
+      if (name.empty() || defined.insert(name).second) continue;
+      return invalidInput("node '", node.name(), "' (", node.op_type(), ") defines '", name,
+                          "', which is defined already; rename one of them");
+    }
+  }
+  return absl::OkStatus();
+}
+
+/// A subgraph may read any value of the graphs around it.
+void addNamesRead(const onnx::NodeProto& node, llvm::StringSet<>& names) {
+  for (const std::string& name : node.input()) {
+    if (!name.empty()) names.insert(name);
+  }
+  for (const onnx::AttributeProto& attribute : node.attribute()) {
+    for (const onnx::NodeProto& inner : attribute.g().node()) addNamesRead(inner, names);
+    for (const onnx::ValueInfoProto& output : attribute.g().output()) names.insert(output.name());
+  }
+}
+
+void dropUnneededNodes(onnx::GraphProto& graph) {
+  llvm::StringSet<> needed;
+  for (const onnx::ValueInfoProto& output : graph.output()) needed.insert(output.name());
+  auto& nodes = *graph.mutable_node();
+  int firstKept = nodes.size();
+  for (int i = nodes.size() - 1; i >= 0; --i) {
+    if (llvm::none_of(nodes[i].output(), [&](const auto& name) { return needed.contains(name); })) {
+      continue;
+    }
+    addNamesRead(nodes[i], needed);
+    nodes.SwapElements(i, --firstKept);
+  }
+  nodes.DeleteSubrange(0, firstKept);
+}
+
+absl::StatusOr<ModelFile> parseModel(const std::string& path, std::string_view bytes) {
+  auto model = std::make_shared<onnx::ModelProto>();
+  if (bytes.size() > INT_MAX ||
+      !model->ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model->has_graph()) {
+    return notAModel(bytes);
+  }
+  MW_ASSIGN_OR_RETURN(const int opset, standardOpset(*model));
+  if (model->graph().output().empty()) {
+    return invalidInput("the model has no outputs; return its loss or prediction when exporting");
+  }
+  if (!model->graph().sparse_initializer().empty()) {
+    return invalidInput("the initializer '", model->graph().sparse_initializer(0).values().name(),
+                        "' is sparse, which is not supported; store it as a dense tensor");
+  }
+  MW_RETURN_IF_ERROR(inlineLocalFunctions(*model));
+  MW_RETURN_IF_ERROR(checkDefinedOnce(model->graph()));
+  dropUnneededNodes(*model->mutable_graph());
+  return ModelFile{path, std::move(model), opset};
+}
+
+}  // namespace
+
+absl::StatusOr<ModelFile> readModelFile(const std::string& path) {
+  MW_ASSIGN_OR_RETURN(const auto file, MappedFile::open(path));
+  absl::StatusOr<ModelFile> parsed = parseModel(path, asText(file->bytes()));
+  if (parsed.ok()) return parsed;
+  return withPrefix(parsed.status(), absl::StrCat(path, ": "));
+}
+
+}  // namespace meshwright::onnx_import

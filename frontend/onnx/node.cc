@@ -1,0 +1,254 @@
+#include "frontend/onnx/node.h"
+
+#include "frontend/onnx/graph.h"
+#include "frontend/onnx/schema.h"
+#include "llvm/ADT/APSInt.h"
+
+namespace meshwright::onnx_import {
+namespace {
+
+onnx::TypeProto typeProtoOf(Tensor tensor) {
+  onnx::TypeProto type;
+  if (!tensor) return type;
+  type.mutable_tensor_type()->set_elem_type(elementTypeToOnnx(tensor.elementType()));
+  onnx::TensorShapeProto& shape = *type.mutable_tensor_type()->mutable_shape();
+  for (int64_t size : tensor.shape()) shape.add_dim()->set_dim_value(size);
+  return type;
+}
+
+template <typename List>
+Tensor listedVector(Builder& builder, const List& values, Type element) {
+  return builder.constant(DenseElementsAttr::get(RankedTensorType::get({values.size()}, element),
+                                                 ArrayRef(values.data(), values.size())));
+}
+
+}  // namespace
+
+Builder& Node::builder() const { return graph_.builder(); }
+
+StringRef Node::torchOp() const { return origin_.torchOp; }
+
+LogicalResult Node::fail(const Twine& message) const {
+  return graph_.fail(origin_.describe() + ": " + message);
+}
+
+Tensor Node::input(int i) const {
+  if (i >= proto_.input_size() || proto_.input(i).empty()) return {};
+  return builder()(graph_.find(proto_.input(i))->tensor);
+}
+
+SmallVector<Tensor> Node::inputs() const {
+  return llvm::map_to_vector(llvm::seq(proto_.input_size()), [&](int i) { return input(i); });
+}
+
+SmallVector<Tensor> Node::sequenceInput(int i) const {
+  return llvm::map_to_vector(graph_.find(proto_.input(i))->sequence,
+                             [&](Value value) { return builder()(value); });
+}
+
+DenseElementsAttr Node::constantOf(Tensor tensor) const { return graph_.constantOf(tensor); }
+
+FailureOr<DenseElementsAttr> Node::constantInput(int i) const {
+  if (const DenseElementsAttr values = constantOf(input(i))) return values;
+  return fail("its input '" + proto_.input(i) +
+              "' must follow from constants and shapes alone, since a program's shapes and "
+              "control flow are static; make it a Python number when exporting");
+}
+
+FailureOr<Shape> Node::constantIntegers(int i) const {
+  MW_TRY(const DenseElementsAttr values, constantInput(i));
+  Shape integers;
+  for (const APInt& value : values.getValues<APInt>()) integers.push_back(value.getSExtValue());
+  return integers;
+}
+
+FailureOr<Attribute> Node::constantScalar(int i) const {
+  if (elementsIn(input(i)) != 1) {
+    return invalid("its input '{0}' must be one number, but has shape {1}", proto_.input(i),
+                   listText(input(i).shape()));
+  }
+  MW_TRY(const DenseElementsAttr values, constantInput(i));
+  return *values.value_begin<Attribute>();
+}
+
+FailureOr<int64_t> Node::constantInteger(int i) const {
+  MW_TRY(const Attribute value, constantScalar(i));
+  if (auto integer = dyn_cast<IntegerAttr>(value)) return integer.getValue().getSExtValue();
+  llvm::APSInt truncated(64, /*isUnsigned=*/false);
+  bool isExact = false;
+  cast<FloatAttr>(value).getValue().convertToInteger(truncated, APFloat::rmTowardZero, &isExact);
+  return truncated.getSExtValue();
+}
+
+FailureOr<double> Node::constantNumber(int i) const {
+  MW_TRY(const Attribute value, constantScalar(i));
+  return cast<FloatAttr>(value).getValueAsDouble();
+}
+
+FailureOr<Shape> Node::list(int i, StringRef attribute, ArrayRef<int64_t> fallback) const {
+  if (input(i)) return constantIntegers(i);
+  return has(attribute) ? integers(attribute) : Shape(fallback);
+}
+
+const onnx::AttributeProto* Node::find(StringRef attribute) const {
+  for (const onnx::AttributeProto& candidate : proto_.attribute()) {
+    if (candidate.name() == attribute) return &candidate;
+  }
+  return nullptr;
+}
+
+int64_t Node::integer(StringRef attribute, int64_t fallback) const {
+  return has(attribute) ? find(attribute)->i() : fallback;
+}
+
+bool Node::flag(StringRef attribute, bool fallback) const {
+  return has(attribute) ? find(attribute)->i() != 0 : fallback;
+}
+
+double Node::number(StringRef attribute, double fallback) const {
+  return has(attribute) ? find(attribute)->f() : fallback;
+}
+
+StringRef Node::text(StringRef attribute, StringRef fallback) const {
+  return has(attribute) ? StringRef(find(attribute)->s()) : fallback;
+}
+
+Shape Node::integers(StringRef attribute) const {
+  if (!has(attribute)) return {};
+  return {find(attribute)->ints().begin(), find(attribute)->ints().end()};
+}
+
+FailureOr<StringRef> Node::choice(StringRef attribute, ArrayRef<StringRef> choices) const {
+  const StringRef chosen = text(attribute, choices.front());
+  if (llvm::is_contained(choices, chosen)) return chosen;
+  return fail("its " + attribute + " '" + chosen + "' is not supported; use one of " +
+              llvm::join(choices, ", "));
+}
+
+FailureOr<Type> Node::elementType(StringRef attribute) const {
+  const absl::StatusOr<Type> type = elementTypeFromOnnx(builder().getContext(), integer(attribute));
+  if (type.ok()) return *type;
+  return fail(Twine("its result has ") + type.status().message());
+}
+
+Result Node::tensor(StringRef attribute) const {
+  using Kind = onnx::AttributeProto;
+  const onnx::AttributeProto& stored = *find(attribute);
+  Builder& b = builder();
+  if (stored.type() == Kind::INT) return b.fill({}, b.getI64IntegerAttr(stored.i()));
+  if (stored.type() == Kind::FLOAT) return b.fill({}, b.getF32FloatAttr(stored.f()));
+  if (stored.type() == Kind::INTS) return listedVector(b, stored.ints(), b.getI64Type());
+  if (stored.type() == Kind::FLOATS) return listedVector(b, stored.floats(), b.getF32Type());
+  const absl::StatusOr<Value> value =
+      graph_.importTensor(stored.t(), Role::Constant, proto_.output(0));
+  if (value.ok()) return b(*value);
+  return fail(value.status().message());
+}
+
+int Node::outputCount() const { return proto_.output_size(); }
+
+bool Node::wantsOutput(int i) const { return i < outputCount() && !proto_.output(i).empty(); }
+
+void Node::setOutput(int i, Value tensor) {
+  if (wantsOutput(i)) graph_.bind(proto_.output(i), {tensor});
+}
+
+void Node::setSequenceOutput(ArrayRef<Tensor> tensors) {
+  graph_.bind(proto_.output(0), {nullptr, {tensors.begin(), tensors.end()}});
+}
+
+Result Node::expandDefinition(Node& node) {
+  std::vector<onnx::TypeProto> types;
+  for (Tensor input : node.inputs()) types.push_back(typeProtoOf(input));
+  const absl::StatusOr<Definition> definition =
+      definitionOf(node.proto_, node.opset_, types, node.graph_.uniquePrefix());
+  if (!definition.ok()) return node.invalid("{0}", definition.status().message());
+  if (failed(node.graph_.importNodes(definition->graph, definition->opset, &node.origin_))) {
+    return failure();
+  }
+  return Tensor();
+}
+
+Result Node::expandSubgraph(StringRef attribute) {
+  const onnx::GraphProto& subgraph = find(attribute)->g();
+  if (subgraph.output_size() != outputCount()) {
+    return invalid("it has {0} outputs, but its {1} has {2}", outputCount(), attribute,
+                   subgraph.output_size());
+  }
+  for (const onnx::TensorProto& stored : subgraph.initializer()) {
+    const absl::StatusOr<Value> value = graph_.importTensor(stored, Role::Constant, stored.name());
+    if (!value.ok())
+      return fail("initializer '" + stored.name() + "': " + Twine(value.status().message()));
+    graph_.bind(stored.name(), {*value});
+  }
+  if (failed(graph_.importNodes(subgraph, opset_, nullptr))) return failure();
+  for (auto [name, inner] : llvm::zip_equal(proto_.output(), subgraph.output())) {
+    const GraphImporter::Entry* entry = graph_.find(inner.name());
+    if (!entry) return invalid("its {0} does not compute '{1}'", attribute, inner.name());
+    graph_.bind(name, *entry);
+  }
+  return Tensor();
+}
+
+FailureOr<int64_t> Node::dim(int64_t axis, int64_t rank) const {
+  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
+  return invalid("axis {0} is not among {1} dimensions", axis, rank);
+}
+
+FailureOr<Shape> Node::dims(ArrayRef<int64_t> axes, int64_t rank) const {
+  Shape all;
+  for (int64_t axis : axes) {
+    MW_TRY(const int64_t next, dim(axis, rank));
+    if (llvm::is_contained(all, next)) return invalid("its axes {0} repeat", listText(axes));
+    all.push_back(next);
+  }
+  return all;
+}
+
+LogicalResult Node::checkShape(ArrayRef<int64_t> shape) const {
+  const std::string fault = shapeFault(shape);
+  return fault.empty() ? success() : invalid("the shape {0} {1}", listText(shape), fault);
+}
+
+FailureOr<Shape> Node::commonShape(ArrayRef<int64_t> a, ArrayRef<int64_t> b) const {
+  Shape common(a.size() < b.size() ? b : a);
+  for (auto [size, other] :
+       llvm::zip(llvm::reverse(common), llvm::reverse(a.size() < b.size() ? a : b))) {
+    if (size == 1) size = other;
+    if (other != size && other != 1) {
+      return invalid("the shapes {0} and {1} do not broadcast", listText(a), listText(b));
+    }
+  }
+  if (failed(checkShape(common))) return failure();
+  return common;
+}
+
+FailureOr<SmallVector<Tensor>> Node::broadcastInputs() const {
+  Shape shape;
+  for (Tensor x : inputs()) {
+    MW_TRY(shape, commonShape(shape, x.shape()));
+  }
+  return llvm::map_to_vector(inputs(), [&](Tensor x) { return broadcastTo(x, shape); });
+}
+
+Result Node::stretch(Tensor x, ArrayRef<int64_t> shape) const {
+  MW_TRY(const Shape common, commonShape(x.shape(), shape));
+  if (ArrayRef(common) == shape) return broadcastTo(x, shape);
+  return invalid("the shape {0} does not broadcast to {1}", listText(x.shape()), listText(shape));
+}
+
+Shape withUnitDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims) {
+  Shape result(shape);
+  for (int64_t dim : dims) result[dim] = 1;
+  return result;
+}
+
+Tensor moveDim(Tensor x, int64_t from, int64_t to) {
+  Shape permutation = otherDims(x.rank(), from);
+  permutation.insert(permutation.begin() + to, from);
+  return transpose(x, permutation);
+}
+
+Tensor toIndices(Tensor integers) { return convert(integers, integers.builder().getI64Type()); }
+
+}  // namespace meshwright::onnx_import

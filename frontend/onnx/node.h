@@ -1,0 +1,120 @@
+// One ONNX node as its converter sees it. ONNX's schema has been checked by then: required inputs
+// and attributes are there, with the types that the standard allows. Shapes have not been.
+#pragma once
+
+#include "dialects/nn/ops.h"
+
+namespace onnx {
+class AttributeProto;
+class NodeProto;
+}  // namespace onnx
+
+/// Declares or assigns `target` from a FailureOr, or returns a failure.
+#define MW_TRY(target, expression) MW_TRY_AS(MW_TRY_NAME(__COUNTER__), target, expression)
+#define MW_TRY_NAME(number) MW_TRY_JOIN(attempt, number)
+#define MW_TRY_JOIN(a, b) a##b
+#define MW_TRY_AS(attempt, target, expression) \
+  auto attempt = (expression);                 \
+  if (failed(attempt)) return failure();       \
+  target = std::move(*(attempt))
+
+namespace meshwright::onnx_import {
+
+using namespace nn;  // NOLINT(google-build-using-namespace)
+
+class GraphImporter;
+struct Origin;
+
+/// A node's first output. It is null if the converter has set the outputs itself.
+using Result = FailureOr<Tensor>;
+
+class Node {
+ public:
+  Node(GraphImporter& graph, const onnx::NodeProto& proto, const Origin& origin, int opset)
+      : graph_(graph), proto_(proto), origin_(origin), opset_(opset) {}
+
+  Builder& builder() const;
+  int opset() const { return opset_; }
+  /// The PyTorch operator that became this node, if the exporter said: "aten.embedding.default".
+  StringRef torchOp() const;
+
+  /// Null for an optional input that is left out, and for a sequence.
+  Tensor input(int i) const;
+  SmallVector<Tensor> inputs() const;
+  SmallVector<Tensor> sequenceInput(int i) const;
+
+  /// Null unless `tensor`, which is an input, is known now and small.
+  DenseElementsAttr constantOf(Tensor tensor) const;
+  /// The values of an input that must be known now, such as a shape.
+  FailureOr<Shape> constantIntegers(int i) const;
+  FailureOr<int64_t> constantInteger(int i) const;
+  FailureOr<double> constantNumber(int i) const;
+  /// A list that is input `i` or, in older opsets, an attribute; or else `fallback`.
+  FailureOr<Shape> list(int i, StringRef attribute, ArrayRef<int64_t> fallback = {}) const;
+
+  bool has(StringRef attribute) const { return find(attribute) != nullptr; }
+  int64_t integer(StringRef attribute, int64_t fallback = 0) const;
+  bool flag(StringRef attribute, bool fallback = false) const;
+  double number(StringRef attribute, double fallback) const;
+  StringRef text(StringRef attribute, StringRef fallback = "") const;
+  Shape integers(StringRef attribute) const;
+  /// A text attribute that must be one of `choices`, the first being the default.
+  FailureOr<StringRef> choice(StringRef attribute, ArrayRef<StringRef> choices) const;
+  FailureOr<Type> elementType(StringRef attribute) const;
+  /// An attribute that holds a tensor, a number or a list of numbers.
+  Result tensor(StringRef attribute) const;
+
+  int outputCount() const;
+  bool wantsOutput(int i) const;
+  void setOutput(int i, Value tensor);
+  void setSequenceOutput(ArrayRef<Tensor> tensors);
+
+  /// A converter: puts the standard's definition of the operator in the node's place.
+  static Result expandDefinition(Node& node);
+  /// Puts the subgraph in `attribute` in the node's place.
+  Result expandSubgraph(StringRef attribute);
+
+  /// The dimension that `axis` names. A negative one counts from the end.
+  FailureOr<int64_t> dim(int64_t axis, int64_t rank) const;
+  /// Likewise for distinct axes, in their order.
+  FailureOr<Shape> dims(ArrayRef<int64_t> axes, int64_t rank) const;
+  /// The attribute `axis`, as a dimension of the first input.
+  FailureOr<int64_t> axis(int64_t fallback) const {
+    return dim(integer("axis", fallback), input(0).rank());
+  }
+  /// Fails if no tensor can have `shape`.
+  LogicalResult checkShape(ArrayRef<int64_t> shape) const;
+  /// The shape to which NumPy would broadcast both.
+  FailureOr<Shape> commonShape(ArrayRef<int64_t> a, ArrayRef<int64_t> b) const;
+  /// All the inputs, broadcast to one shape.
+  FailureOr<SmallVector<Tensor>> broadcastInputs() const;
+  /// `x` broadcast to `shape`, which it must not widen.
+  Result stretch(Tensor x, ArrayRef<int64_t> shape) const;
+
+  /// Reports that the node breaks the standard. `format` is as for llvm::formatv.
+  template <typename... Args>
+  LogicalResult invalid(const char* format, Args&&... args) const {
+    return fail(llvm::formatv(format, std::forward<Args>(args)...) +
+                "; check the input shapes in the plan, or export the model again");
+  }
+  /// Reports a cause and its remedy, at the node.
+  LogicalResult fail(const Twine& message) const;
+
+ private:
+  const onnx::AttributeProto* find(StringRef attribute) const;
+  FailureOr<DenseElementsAttr> constantInput(int i) const;
+  FailureOr<Attribute> constantScalar(int i) const;
+
+  GraphImporter& graph_;
+  const onnx::NodeProto& proto_;
+  const Origin& origin_;
+  int opset_;
+};
+
+/// `shape` with a 1 in place of each of `dims`.
+Shape withUnitDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
+/// `x` with dimension `from` moved to position `to`.
+Tensor moveDim(Tensor x, int64_t from, int64_t to);
+Tensor toIndices(Tensor integers);
+
+}  // namespace meshwright::onnx_import

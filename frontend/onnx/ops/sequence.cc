@@ -1,0 +1,110 @@
+// Sequences and branches, which are resolved while importing.
+#include "frontend/onnx/ops/slicing.h"
+#include "frontend/onnx/ops/table.h"
+
+namespace meshwright::onnx_import {
+namespace {
+
+constexpr int64_t kLongestSequence = int64_t{1} << 16;
+
+Result yieldSequence(Node& node, ArrayRef<Tensor> tensors) {
+  node.setSequenceOutput(tensors);
+  return Tensor();
+}
+
+/// Input `i` as a position up to `last` in a sequence of `length`. The default is `last`.
+FailureOr<int64_t> position(Node& node, int i, int64_t length, int64_t last) {
+  MW_TRY(const int64_t given, node.input(i) ? node.constantInteger(i) : last);
+  if (given >= -length && given <= last) return given < 0 ? given + length : given;
+  return node.invalid("position {0} is outside a sequence of {1}", given, length);
+}
+
+Result convertSplitToSequence(Node& node) {
+  const Tensor x = node.input(0);
+  const Tensor split = node.input(1);
+  MW_TRY(const int64_t dim, node.axis(0));
+  MW_TRY(Shape sizes, node.list(1, "split", {1}));
+  if (!split || split.rank() == 0) {
+    const int64_t size = x.shape()[dim];
+    const int64_t most = sizes[0];
+    if (most <= 0 || size / most > kLongestSequence) {
+      return node.invalid("it cannot cut a size of {0} into pieces of {1}", size, most);
+    }
+    sizes.assign(size / most, most);
+    if (size % most != 0) sizes.push_back(size % most);
+  }
+  MW_TRY(auto pieces, cutIntoPieces(node, x, dim, sizes));
+  if (!split && !node.flag("keepdims", true)) {
+    for (Tensor& piece : pieces) piece = reshape(piece, pick(x.shape(), otherDims(x.rank(), dim)));
+  }
+  return yieldSequence(node, pieces);
+}
+
+Result convertConcatFromSequence(Node& node) {
+  SmallVector<Tensor> pieces = node.sequenceInput(0);
+  if (pieces.empty()) return node.invalid("its sequence is empty");
+  if (node.flag("new_axis")) {
+    for (Tensor& piece : pieces) {
+      MW_TRY(const int64_t dim, node.dim(node.integer("axis"), piece.rank() + 1));
+      Shape shape(piece.shape());
+      shape.insert(shape.begin() + dim, 1);
+      piece = reshape(piece, shape);
+    }
+  }
+  return joinPieces(node, pieces, node.integer("axis"));
+}
+
+Result convertSequenceAt(Node& node) {
+  const SmallVector<Tensor> tensors = node.sequenceInput(0);
+  MW_TRY(const int64_t at, position(node, 1, std::ssize(tensors), std::ssize(tensors) - 1));
+  return tensors[at];
+}
+
+Result convertSequenceInsert(Node& node) {
+  SmallVector<Tensor> tensors = node.sequenceInput(0);
+  MW_TRY(const int64_t at, position(node, 2, std::ssize(tensors), std::ssize(tensors)));
+  tensors.insert(tensors.begin() + at, node.input(1));
+  return yieldSequence(node, tensors);
+}
+
+Result convertSequenceErase(Node& node) {
+  SmallVector<Tensor> tensors = node.sequenceInput(0);
+  MW_TRY(const int64_t at, position(node, 1, std::ssize(tensors), std::ssize(tensors) - 1));
+  tensors.erase(tensors.begin() + at);
+  return yieldSequence(node, tensors);
+}
+
+Result convertSequenceConstruct(Node& node) { return yieldSequence(node, node.inputs()); }
+
+Result convertSequenceLength(Node& node) {
+  Builder& builder = node.builder();
+  return builder.fill({}, builder.getI64IntegerAttr(std::ssize(node.sequenceInput(0))));
+}
+
+Result convertIdentity(Node& node) {
+  return node.input(0) ? node.input(0) : yieldSequence(node, node.sequenceInput(0));
+}
+
+Result convertIf(Node& node) {
+  MW_TRY(const int64_t condition, node.constantInteger(0));
+  return node.expandSubgraph(condition != 0 ? "then_branch" : "else_branch");
+}
+
+}  // namespace
+
+Converters sequenceConverters() {
+  return {
+      {"ConcatFromSequence", convertConcatFromSequence},
+      {"Identity", convertIdentity},
+      {"If", convertIf},
+      {"SequenceAt", convertSequenceAt},
+      {"SequenceConstruct", convertSequenceConstruct},
+      {"SequenceEmpty", convertSequenceConstruct},
+      {"SequenceErase", convertSequenceErase},
+      {"SequenceInsert", convertSequenceInsert},
+      {"SequenceLength", convertSequenceLength},
+      {"SplitToSequence", convertSplitToSequence},
+  };
+}
+
+}  // namespace meshwright::onnx_import

@@ -1,0 +1,34 @@
+// The table from an operator's name to its converter. Each file here adds a family's rows.
+#pragma once
+
+#include "frontend/onnx/node.h"
+
+namespace onnx {
+class GraphProto;
+}  // namespace onnx
+
+namespace meshwright::onnx_import {
+
+using Converter = Result (*)(Node&);
+using Converters = std::vector<std::pair<StringRef, Converter>>;
+
+Converters activationConverters();
+Converters attentionConverters();
+Converters constantConverters();
+Converters elementwiseConverters();
+Converters indexingConverters();
+Converters lossConverters();
+Converters normalizationConverters();
+Converters productConverters();
+Converters reductionConverters();
+Converters sequenceConverters();
+Converters shapeConverters();
+Converters slicingConverters();
+
+/// Null if the node's operator is not supported.
+Converter findConverter(const onnx::NodeProto& node);
+
+/// A message about all the nodes of `graph` that have no converter; empty if there are none.
+std::string describeUnsupported(const onnx::GraphProto& graph);
+
+}  // namespace meshwright::onnx_import
