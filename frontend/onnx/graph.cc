@@ -153,7 +153,9 @@ LogicalResult GraphImporter::checkNewOps(const Origin& origin) {
     if (isa<nn::Source>(op) || !llvm::all_of(op.getOperands(), isConstant)) continue;
     int depth = 0;
     for (Value operand : op.getOperands()) depth = std::max(depth, constantDepths_[operand] + 1);
-    constantDepths_[result] = depth;
+    const bool isSlow =
+        isa<nn::ReduceOp>(op) && elementsIn(op.getOperand(0)) > kMostEvaluatedElements;
+    constantDepths_[result] = isSlow ? kDeepestEvaluation + 1 : depth;
   }
   return success();
 }

@@ -1,11 +1,13 @@
 #include "frontend/onnx/metadata.h"
 
 #include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace meshwright::onnx_import {
 namespace {
 
 constexpr StringLiteral kKindKey = "pkg.torch.export.graph_signature.InputSpec.kind";
+constexpr StringLiteral kSignatureKey = "pkg.torch.export.ExportedProgram.graph_signature";
 constexpr StringLiteral kFoldedKey = "pkg.onnxscript.optimizer.folded_from";
 
 template <typename Proto>
@@ -42,9 +44,7 @@ std::pair<std::string, unsigned> userFrame(StringRef trace) {
 }
 
 /// Whether the model is from the exporter that records each initializer's kind.
-bool recordsKinds(const onnx::GraphProto& graph) {
-  return !property(graph, "pkg.torch.export.ExportedProgram.graph_signature").empty();
-}
+bool recordsKinds(const onnx::GraphProto& graph) { return !property(graph, kSignatureKey).empty(); }
 
 /// The descriptions of initializers, which are among the inputs or the inner values.
 llvm::StringMap<const onnx::ValueInfoProto*> describedValues(const onnx::GraphProto& graph) {
@@ -66,8 +66,7 @@ bool isFloat(const onnx::TensorProto& tensor) {
 
 /// Whether the exported program's signature lists `name` as a parameter.
 bool wasParameter(const onnx::GraphProto& graph, StringRef name) {
-  return property(graph, "pkg.torch.export.ExportedProgram.graph_signature")
-      .contains(("PARAMETER target='" + name + "'").str());
+  return property(graph, kSignatureKey).contains(("PARAMETER target='" + name + "'").str());
 }
 
 Role roleOf(const onnx::ModelProto& model, const onnx::TensorProto& tensor,
@@ -86,6 +85,34 @@ Role roleOf(const onnx::ModelProto& model, const onnx::TensorProto& tensor,
   // does not.
   return tensor.dims().empty() && model.producer_name() != "pytorch" ? Role::Constant
                                                                      : Role::Parameter;
+}
+
+std::string madeInitializer(const std::string& name) {
+  return "it made the initializer '" + name + "'";
+}
+
+/// PyTorch's older exporter renames what it folds, and leaves an Identity for what it merges.
+std::string signOfOlderOptimizer(const onnx::GraphProto& graph) {
+  llvm::StringSet<> stored;
+  for (const onnx::TensorProto& tensor : graph.initializer()) {
+    if (tensor.name().starts_with("onnx::")) return madeInitializer(tensor.name());
+    stored.insert(tensor.name());
+  }
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.op_type() == "Identity" && node.input_size() == 1 && stored.contains(node.input(0))) {
+      return "it merged '" + node.output(0) + "' into '" + node.input(0) + "'";
+    }
+  }
+  return "";
+}
+
+/// Whether the call that became `node` has a parameter, "%p_norm_weight", that the file lacks.
+bool readsLostParameter(const onnx::NodeProto& node, const llvm::StringSet<>& placeholders) {
+  const StringRef arguments = property(node, "pkg.torch.onnx.fx_node").split("args = ").second;
+  return llvm::any_of(llvm::split(arguments, '%'), [&](StringRef text) {
+    const StringRef name = text.take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
+    return name.starts_with("p_") && !placeholders.contains(name);
+  });
 }
 
 }  // namespace
@@ -147,17 +174,24 @@ std::vector<Role> initializerRoles(const onnx::ModelProto& model) {
 
 std::string signOfOptimizer(const onnx::ModelProto& model) {
   const onnx::GraphProto& graph = model.graph();
+  if (!recordsKinds(graph)) {
+    return model.producer_name() == "pytorch" ? signOfOlderOptimizer(graph) : "";
+  }
   const auto described = describedValues(graph);
+  llvm::StringSet<> placeholders;
+  for (const auto& [name, value] : described) {
+    placeholders.insert(property(*value, "pkg.torch.onnx.original_node_name"));
+  }
   for (const onnx::TensorProto& tensor : graph.initializer()) {
     const onnx::ValueInfoProto* value = described.lookup(tensor.name());
-    const bool isNew = recordsKinds(graph) && (!value || property(*value, kKindKey).empty());
-    if (isNew || StringRef(tensor.name()).starts_with("onnx::")) {
-      return "it made the initializer '" + tensor.name() + "'";
-    }
+    if (!value || property(*value, kKindKey).empty()) return madeInitializer(tensor.name());
   }
   for (const onnx::NodeProto& node : graph.node()) {
     if (!property(node, "pkg.onnxscript.rewriter.rule_name").empty()) {
       return "it rewrote " + Origin(node).describe();
+    }
+    if (readsLostParameter(node, placeholders)) {
+      return "it merged or dropped a parameter of " + Origin(node).describe();
     }
   }
   return "";

@@ -158,6 +158,19 @@ Value recognizeBatchTranspose(ReshapeOp op, Builder& builder) {
   return transpose(x, lastTwoSwapped(x.rank()));
 }
 
+// Without padding, an encoder's mask is `position >= 0`.
+Value recognizeDecidedComparison(CompareOp op, Builder& builder) {
+  const std::optional<TwoSided> sides = twoSidedOf(op);
+  if (!sides) return nullptr;
+  int64_t lowest = sides->test.constant;
+  int64_t highest = lowest;
+  for (auto [step, size] : llvm::zip_equal(sides->test.steps, shapeOf(op))) {
+    (step < 0 ? lowest : highest) += step * (size - 1);
+  }
+  if (lowest < 0 && highest >= 0) return nullptr;
+  return builder.fill(op.getType(), lowest >= 0 ? sides->inside : sides->outside);
+}
+
 Value recognizeAttention(DotOp op, Builder& builder) {
   for (int side : {0, 1}) {
     if (const std::optional<Weights> weights = matchWeights(op->getOperand(side))) {

@@ -7,6 +7,7 @@ namespace meshwright::nn {
 
 // Each gives a value that equals the op's result; or null, having built nothing.
 Value recognizeBatchTranspose(ReshapeOp op, Builder& builder);
+Value recognizeDecidedComparison(CompareOp op, Builder& builder);
 Value recognizeAttention(DotOp op, Builder& builder);
 Value recognizeAttentionMask(AttentionOp op, Builder& builder);
 Value recognizeRmsNorm(Operation* op, Builder& builder);

@@ -11,6 +11,7 @@ namespace {
 Value recognize(Operation* op, Builder& builder) {
   return llvm::TypeSwitch<Operation*, Value>(op)
       .Case([&](ReshapeOp root) { return recognizeBatchTranspose(root, builder); })
+      .Case([&](CompareOp root) { return recognizeDecidedComparison(root, builder); })
       .Case([&](DotOp root) { return recognizeAttention(root, builder); })
       .Case([&](AttentionOp root) { return recognizeAttentionMask(root, builder); })
       .Case([&](RmsNormOp root) { return recognizeLayerNorm(root, builder); })

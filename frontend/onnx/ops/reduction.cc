@@ -45,17 +45,50 @@ Tensor logSumExp(Tensor x, Dims dims) {
   return logSum(apply<ExpOp>(x - spread(shift, x.shape(), dims)), dims) + shift;
 }
 
+/// The first or the last position of the extreme among the elements that `compete`. NaN wins.
+Tensor findExtreme(Reduction kind, Tensor x, Tensor compete, int64_t dim, bool last) {
+  const Tensor losing = x.builder().fill(x.shape(), identityOf(kind, x.elementType()));
+  const Tensor extreme = spread(reduce(kind, select(compete, x, losing), dim), x.shape(), dim);
+  const Tensor isNan = compare(Comparison::Ne, x, x);
+  const Tensor wins = apply<OrOp>(equal(x, extreme), isNan) & compete;
+  const Tensor positions = select(wins, x.builder().iota(x.shape(), dim),
+                                  last ? 0 : static_cast<double>(x.shape()[dim]));
+  return reduce(last ? Reduction::Max : Reduction::Min, positions, dim);
+}
+
+Tensor allOf(Tensor x) { return x.builder().fill(x.shape(), x.builder().getBoolAttr(true)); }
+
 template <Reduction kind>
 Result positionOfExtreme(Node& node) {
   const Tensor x = node.input(0);
   MW_TRY(const int64_t dim, node.axis(0));
-  // The extreme is NaN if any element is, and then those elements are the ones found.
-  const Tensor isExtreme = apply<OrOp>(equal(x, spread(reduce(kind, x, dim), x.shape(), dim)),
-                                       compare(Comparison::Ne, x, x));
-  const bool last = node.flag("select_last_index");
-  const Tensor positions = select(isExtreme, node.builder().iota(x.shape(), dim),
-                                  last ? 0 : static_cast<double>(x.shape()[dim]));
-  return keepingDims(node, reduce(last ? Reduction::Max : Reduction::Min, positions, dim), dim);
+  return keepingDims(node, findExtreme(kind, x, allOf(x), dim, node.flag("select_last_index")),
+                     dim);
+}
+
+// One pass over the elements for each of the k, which suits routers and accuracies.
+Result convertTopK(Node& node) {
+  constexpr int64_t kMostPicks = 64;
+  MW_TRY(const int64_t dim, node.axis(-1));
+  MW_TRY(const int64_t k, node.constantInteger(1));
+  const int64_t last = node.input(0).rank() - 1;
+  const Tensor x = moveDim(node.input(0), dim, last);
+  if (k < 1 || k > std::min(x.shape().back(), kMostPicks)) {
+    return node.fail(llvm::formatv("it picks {0} of {1} elements; pick from 1 to {2}", k,
+                                   x.shape().back(), std::min(x.shape().back(), kMostPicks)));
+  }
+  const Reduction kind = node.flag("largest", true) ? Reduction::Max : Reduction::Min;
+  const Tensor positions = node.builder().iota(x.shape(), last);
+  Tensor remaining = allOf(x);
+  SmallVector<Tensor> picks;
+  while (std::ssize(picks) < k) {
+    const Tensor best = findExtreme(kind, x, remaining, last, /*last=*/false);
+    remaining = remaining & compare(Comparison::Ne, positions, spread(best, x.shape(), last));
+    picks.push_back(reshape(best, withUnitDims(x.shape(), last)));
+  }
+  const Tensor indices = concat(picks, last);
+  node.setOutput(1, moveDim(indices, last, dim));
+  return moveDim(gather(x, indices, last, last), last, dim);
 }
 
 Result convertCumSum(Node& node) {
@@ -105,6 +138,7 @@ Converters reductionConverters() {
       {"ReduceProd", reduction<combined<Reduction::Prod>>},
       {"ReduceSum", reduction<sum>},
       {"ReduceSumSquare", reduction<sumOfSquares>},
+      {"TopK", convertTopK},
   };
 }
 

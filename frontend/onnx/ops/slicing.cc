@@ -37,6 +37,18 @@ Result convertSlice(Node& node) {
   return slice(x, shape, firsts, strides);
 }
 
+// The pieces' number gets a dimension of its own, so that their width stays a factor: the heads
+// of a fused q/k/v projection can then be sharded.
+SmallVector<Tensor> cutEvenly(Tensor x, int64_t dim, int64_t count) {
+  Shape shape(x.shape());
+  shape[dim] /= count;
+  Shape stacked = shape;
+  stacked.insert(stacked.begin() + dim, count);
+  const Tensor stack = reshape(x, stacked);
+  return llvm::map_to_vector(range(0, count),
+                             [&](int64_t i) { return reshape(sliceDim(stack, dim, i, 1), shape); });
+}
+
 Result convertConcat(Node& node) { return joinPieces(node, node.inputs(), node.integer("axis")); }
 
 Result convertSplit(Node& node) {
@@ -132,6 +144,11 @@ Result joinPieces(Node& node, ArrayRef<Tensor> pieces, int64_t axis) {
 
 FailureOr<SmallVector<Tensor>> cutIntoPieces(Node& node, Tensor x, int64_t dim,
                                              ArrayRef<int64_t> sizes) {
+  const auto count = std::ssize(sizes);
+  if (count > 1 && llvm::all_equal(sizes) && x.shape()[dim] % count == 0 &&
+      x.shape()[dim] / count == sizes[0]) {
+    return cutEvenly(x, dim, count);
+  }
   SmallVector<Tensor> pieces;
   int64_t start = 0;
   for (int64_t size : sizes) {
