@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import logging
 import warnings
 from pathlib import Path
 
@@ -111,6 +112,7 @@ def export(
     symbolic_batch: bool = False,
 ) -> Path:
     """Writes `model` as ONNX. The exporter's optimizer would merge and rename parameters."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     batch = {0: torch.export.Dim("batch")}
     with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore")

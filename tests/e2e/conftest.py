@@ -1,8 +1,10 @@
+import functools
+
 import pytest
 
 pytest.register_assert_rewrite("harness", "oracle")
 
-from cases import exporter  # noqa: E402
+from cases import OPTIMIZERS, exporter  # noqa: E402
 from harness import Workspace  # noqa: E402
 
 
@@ -26,3 +28,14 @@ def workspace(tmp_path):
 def exported(tmp_path_factory):
     """`exported(NAME)` is that case of cases.py. Tests share it, so they must not change it."""
     return exporter(tmp_path_factory.mktemp("exports"))
+
+
+@pytest.fixture(scope="session")
+def reference(exported):
+    """`reference(CASE, OPTIMIZER)` is PyTorch's float64 run. Only the last one is kept."""
+
+    @functools.lru_cache(maxsize=1)
+    def trained(name, optimizer):
+        return exported(name).reference(OPTIMIZERS[optimizer])
+
+    return trained

@@ -40,7 +40,7 @@ def _lint(options: argparse.Namespace) -> bool:
 
 
 def _run_module(arguments: list[str], package_sets: list[str]) -> bool:
-    """Builds, then runs a Python module with the tools on PATH."""
+    """Builds, then runs a module of examples/ or tools/ in the build environment."""
     prefix = build()
     for packages in package_sets:
         add_python_packages(prefix, packages)
@@ -53,8 +53,8 @@ def _demo(options: argparse.Namespace) -> bool:
 
 
 def _bench(options: argparse.Namespace) -> bool:
-    counts = [f"--rounds={options.rounds}", f"--seconds={options.seconds}"]
-    return _run_module(["bench", *counts, *options.workloads], ["test", "bench"])
+    arguments = ["bench", f"--rounds={options.rounds}", *options.workloads]
+    return _run_module(arguments, ["test", "bench"])
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -84,7 +84,6 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("bench", help="time training steps beside PyTorch and JAX")
     command.add_argument("--rounds", type=int, default=3, help="turns that each system gets")
-    command.add_argument("--seconds", type=float, default=4, help="about how long a turn measures")
     command.add_argument("workloads", nargs="*", help="such as gpt or gpt-dp; all by default")
     command.set_defaults(run=_bench)
 

@@ -1,0 +1,52 @@
+"""What `tools/dev` must get right for its verdicts to be trusted."""
+
+import os
+import sys
+
+import pytest
+
+from devtool.host import ROOT, DevError
+from devtool.includes import IncludeGraph
+from devtool.suites import LIT_FOLDERS, PYTEST_FOLDERS, Selection, Suite, run_suite
+
+WRITE_REPORT_AND_EXIT = "import sys; open(sys.argv[2], 'w').write(sys.argv[1]); sys.exit({})"
+
+
+def outcomes(cases, status):
+    command = [sys.executable, "-c", WRITE_REPORT_AND_EXIT.format(status), f"<all>{cases}</all>"]
+    return run_suite(Suite("sample", command, report_flag=""), dict(os.environ))
+
+
+def test_outcomes_are_counted():
+    details = ["", "", "<failure/>", "<error/>", "<skipped/>"]
+    cases = "".join(f"<testcase>{detail}</testcase>" for detail in details)
+    assert outcomes(cases, status=1) == {"passed": 2, "failed": 2, "skipped": 1}
+
+
+def test_a_suite_that_crashes_or_is_missing_fails():
+    assert outcomes("<testcase/>", status=3) == {"passed": 1, "failed": 1}
+    assert run_suite(Suite("absent", [str(ROOT / "absent")], ""), {}) == {"failed": 1}
+
+
+def test_a_path_selects_its_own_suite_only():
+    selection = Selection.parse([f"{__file__}::test_x", "adamw"], full=False)
+    assert selection.within(PYTEST_FOLDERS) == [f"{__file__}::test_x"]
+    assert selection.within(LIT_FOLDERS) == []
+    assert selection.words == ["adamw"]
+    with pytest.raises(DevError, match="tests/absent"):
+        Selection.parse(["tests/absent"], full=False)
+
+
+def test_includes_are_followed_into_generated_files(tmp_path):
+    files = {
+        "lib/a.cc": '#include "lib/a.h"\n#include <vector>\n',
+        "lib/a.h": '#include "b.h"\n#include "lib/ops.h.inc"\n',
+        "lib/b.h": '#include "lib/a.h"\n',
+        "build/lib/ops.h.inc": "#include <map>\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    graph = IncludeGraph(tmp_path, tmp_path / "build")
+    assert graph.files(tmp_path / "lib/a.cc") == [tmp_path / name for name in files]
+    assert graph.headers(tmp_path / "lib/a.cc") == ['"lib/a.h"', "<vector>", '"b.h"']

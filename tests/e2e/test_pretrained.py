@@ -1,0 +1,57 @@
+"""Fine-tunes a published model, which is downloaded from the Hugging Face hub."""
+
+import pytest
+import torch
+from torch import nn
+
+import oracle
+from cases import Case
+from oracle import Optimizer
+
+NAME = "distilbert/distilgpt2"
+# GPT-2 stores a linear layer's weight as [in, out].
+SPLIT_MLPS = """
+shard { match: "*.mlp.c_fc.weight"    spec: "_, tp" }
+shard { match: "*.mlp.c_proj.weight"  spec: "tp, _" }
+"""
+# PyTorch's own float32 run matches only near this rate: a third of it gives updates that are lost
+# in the weights' rounding, and a much larger one diverges. Under AdamW it does not match.
+OPTIMIZER = Optimizer("sgd", lr=1.5e-3, momentum=0.9)
+TEXT = (
+    "A person writes a model for one device and marks how a few of its tensors are split. "
+    "The compiler works out the rest, and writes one program for each kind of rank. "
+    "Whatever the layout, the losses and the weights are those of the single device. "
+    "A layout changes only how long a step takes and how much memory it needs. "
+    "When something cannot be compiled correctly, the compiler says where and why, "
+    "and it leaves no file behind that could be mistaken for a finished program."
+)
+
+
+class WithLoss(nn.Module):
+    def __init__(self, language_model):
+        super().__init__()
+        self.model = language_model
+
+    def forward(self, x):
+        if self.model.dtype == torch.float32:
+            return self.model(input_ids=x, labels=x, use_cache=False).loss
+        # The library's own loss rounds to float32, which the oracle must not.
+        logits = self.model(input_ids=x, use_cache=False).logits
+        return nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), x[:, 1:].flatten())
+
+
+def distilgpt2():
+    import transformers  # Installed only for --full.
+
+    module = WithLoss(transformers.AutoModelForCausalLM.from_pretrained(NAME)).eval()
+    tokens = torch.tensor(transformers.AutoTokenizer.from_pretrained(NAME)(TEXT).input_ids)
+    batches = [{"x": rows.numpy()} for rows in tokens[: 3 * 2 * 16].view(3, 2, 16)]
+    return Case(module, batches, SPLIT_MLPS)
+
+
+@pytest.mark.full
+def test_distilgpt2_fine_tunes_with_split_mlps(workspace):
+    case = distilgpt2().export(workspace.folder / "distilgpt2.onnx")
+    program = workspace.compile(case.onnx, case.plan("tp=2", OPTIMIZER))
+    run = workspace.train(program, case.data, steps=3)
+    oracle.assert_matches(run, case.reference(OPTIMIZER))

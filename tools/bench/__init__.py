@@ -1,0 +1,1 @@
+"""Times training steps in turns with PyTorch and JAX. See docs/performance.md."""

@@ -1,0 +1,64 @@
+"""The models of examples/models.py in JAX."""
+
+from __future__ import annotations
+
+import jax
+from jax import Array
+from jax import numpy as jnp
+
+from bench.workloads import GPT_SIZES, TINY_SIZES
+
+Parameters = dict[str, Array]
+NORM_EPSILON = 1e-5
+
+
+def linear(p: Parameters, name: str, x: Array) -> Array:
+    """The layer has a `kernel` of [in, out], or a `weight` of [out, in]."""
+    kernel = p[f"{name}.kernel"] if f"{name}.kernel" in p else p[f"{name}.weight"].T
+    return x @ kernel + p[f"{name}.bias"]
+
+
+def layer_norm(p: Parameters, name: str, x: Array) -> Array:
+    centered = x - x.mean(-1, keepdims=True)
+    scale = jax.lax.rsqrt((centered**2).mean(-1, keepdims=True) + NORM_EPSILON)
+    return centered * scale * p[f"{name}.weight"] + p[f"{name}.bias"]
+
+
+def causal_attention(q: Array, k: Array, v: Array) -> Array:
+    """On the CPU this is a little quicker than jax.nn.dot_product_attention."""
+    q, k, v = (array.swapaxes(1, 2) for array in (q, k, v))
+    scores = q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5
+    scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf)
+    return (jax.nn.softmax(scores) @ v).swapaxes(1, 2)
+
+
+def block(p: Parameters, name: str, x: Array) -> Array:
+    normed = layer_norm(p, f"{name}.norm1", x)
+    by_head = (*x.shape[:2], GPT_SIZES["heads"], -1)
+    q, k, v = (linear(p, f"{name}.{part}", normed).reshape(by_head) for part in "qkv")
+    x = x + linear(p, f"{name}.proj", causal_attention(q, k, v).reshape(x.shape))
+    hidden = linear(p, f"{name}.up", layer_norm(p, f"{name}.norm2", x))
+    return x + linear(p, f"{name}.down", jax.nn.gelu(hidden, approximate=True))
+
+
+def gpt(p: Parameters, x: Array, y: Array) -> Array:
+    hidden = p["tok.weight"][x] + p["pos.weight"]
+    for index in range(GPT_SIZES["layers"]):
+        hidden = block(p, f"blocks.{index}", hidden)
+    logits = layer_norm(p, "norm", hidden) @ p["tok.weight"].T
+    chosen = jnp.take_along_axis(logits, y[..., None], -1)[..., 0]
+    return (jax.nn.logsumexp(logits, -1) - chosen).mean()
+
+
+def wide(p: Parameters, x: Array, y: Array) -> Array:
+    hidden = jax.nn.relu(linear(p, "down", jax.nn.relu(linear(p, "up", x))))
+    return jnp.abs(linear(p, "head", hidden) - y).mean()
+
+
+def tiny(p: Parameters, x: Array, y: Array) -> Array:
+    for index in range(TINY_SIZES["layers"]):
+        x = linear(p, f"layers.{index}", x)
+    return ((x - y) ** 2).mean()
+
+
+LOSSES = {"gpt": gpt, "wide": wide, "tiny": tiny}

@@ -1,0 +1,53 @@
+"""Makes a workload's model, weights, data and plan."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+import models
+from bench import workloads
+from bench.workloads import Workload
+
+MODEL_FILE = "model.onnx"
+
+
+def make_module(workload: Workload) -> nn.Module:
+    if workload.model == "gpt":
+        return models.Gpt(**workloads.GPT_SIZES)
+    if workload.model == "wide":
+        return models.Wide(**workloads.WIDE_SIZES)
+    return models.Tiny(**workloads.TINY_SIZES)
+
+
+def _make_data(workload: Workload) -> dict[str, Tensor]:
+    rows = workloads.BATCHES * workload.batch
+    if workload.model == "gpt":
+        gpt = workloads.GPT_SIZES
+        return {name: torch.randint(gpt["vocabulary"], (rows, gpt["length"])) for name in "xy"}
+    sizes = workloads.WIDE_SIZES if workload.model == "wide" else workloads.TINY_SIZES
+    outputs = sizes.get("outputs", sizes["width"])
+    return {"x": torch.randn(rows, sizes["width"]), "y": torch.randn(rows, outputs)}
+
+
+def write_model(workload: Workload, folder: Path) -> None:
+    torch.manual_seed(0)
+    module, data = make_module(workload).eval(), _make_data(workload)
+    save_file(module.state_dict(), folder / workloads.WEIGHTS_FILE)
+    save_file(data, folder / workloads.DATA_FILE)
+    batch = {name: rows[: workload.batch] for name, rows in data.items()}
+    models.export(module, batch, folder / MODEL_FILE)
+
+
+def plan(workload: Workload) -> str:
+    split = models.GPT_TENSOR_PARALLEL if workload.model == "gpt" else models.WIDE_TENSOR_PARALLEL
+    clip = f"clip_norm: {workload.clip_norm}" if workload.clip_norm else ""
+    return (
+        f'mesh: "{workload.axis}={workloads.RANKS}"'
+        + (models.DATA_PARALLEL if workload.axis == "dp" else split)
+        + 'loss { output: "loss" }\n'
+        + f"optimizer {{ adamw {{ lr: {workloads.LEARNING_RATE} }} {clip} }}\n"
+    )

@@ -1,0 +1,130 @@
+"""Usage: torch_peer WORKLOAD FOLDER RESULT.  A turn of PyTorch: a process per rank, on gloo."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, distributed, nn
+from torch.multiprocessing.spawn import spawn
+from torch.nn import functional
+
+from bench.prepare import make_module
+from bench.workloads import (
+    BATCHES,
+    DATA_FILE,
+    LEARNING_RATE,
+    RANKS,
+    WEIGHTS_FILE,
+    WORKLOADS,
+    Turn,
+    Workload,
+)
+
+
+class SumForward(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, value: Tensor) -> Tensor:
+        distributed.all_reduce(value)
+        return value
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+class SumBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, value: Tensor) -> Tensor:
+        return value
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        distributed.all_reduce(gradient)
+        return gradient
+
+
+class RowParallel(nn.Module):
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.get_parameter("weight"), layer.get_parameter("bias")
+
+    def forward(self, x: Tensor) -> Tensor:
+        total: Tensor = SumForward.apply(functional.linear(x, self.weight))
+        return total + self.bias
+
+
+def split_as_megatron(module: nn.Module, workload: Workload, rank: int) -> None:
+    for name, parameter in module.named_parameters():
+        dimension = workload.split_dimension(name)
+        if dimension is not None:
+            parameter.data = parameter.data.chunk(RANKS, dimension)[rank].clone().contiguous()
+    for name, layer in list(module.named_modules()):
+        if name.endswith(("proj", "down")):
+            module.set_submodule(name, RowParallel(layer))
+        elif name.endswith(("norm1", "norm2")):
+            # One all-reduce serves all the column-parallel layers that read the norm.
+            layer.register_forward_hook(lambda _, inputs, output: SumBackward.apply(output))
+
+
+def clip(module: nn.Module, workload: Workload, limit: float) -> None:
+    whole, split = torch.zeros(()), torch.zeros(())
+    for name, parameter in module.named_parameters():
+        assert parameter.grad is not None
+        square = torch.dot(parameter.grad.view(-1), parameter.grad.view(-1))
+        (whole if workload.split_dimension(name) is None else split).add_(square)
+    if workload.axis == "tp":
+        distributed.all_reduce(split)
+    nn.utils.clip_grads_with_norm_(module.parameters(), limit, (whole + split).sqrt())
+
+
+def run_rank(rank: int, workload: Workload, folder: Path, store: Path, result: Path) -> None:
+    torch.set_num_threads(1)
+    distributed.init_process_group("gloo", store.as_uri(), rank=rank, world_size=RANKS)
+    module = make_module(workload)
+    module.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    data = load_file(folder / DATA_FILE)
+    batches = list(zip(data["x"].chunk(BATCHES), data["y"].chunk(BATCHES), strict=True))
+    if workload.axis == "dp":
+        batches = [(x.chunk(RANKS)[rank], y.chunk(RANKS)[rank]) for x, y in batches]
+        module = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
+    else:
+        split_as_megatron(module, workload, rank)
+    optimizer = torch.optim.AdamW(module.parameters(), LEARNING_RATE, fused=True)
+
+    turn = Turn()
+    previous = time.perf_counter()
+    for step in range(workload.steps):
+        optimizer.zero_grad()
+        loss = module(*batches[step % BATCHES])
+        loss.backward()
+        if workload.clip_norm:
+            clip(module, workload, workload.clip_norm)
+        optimizer.step()
+        turn.losses.append(loss.item())
+        now = time.perf_counter()
+        turn.step_ms.append(1000 * (now - previous))
+        previous = now
+
+    losses = torch.tensor(turn.losses, dtype=torch.float64)
+    distributed.all_reduce(losses)
+    if rank == 0:
+        Turn((losses / RANKS).tolist(), turn.step_ms).write(result)
+    distributed.destroy_process_group()
+
+
+def main(name: str, folder: str, result: str) -> None:
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    with tempfile.TemporaryDirectory() as scratch:
+        store = Path(scratch) / "store"
+        spawn(run_rank, (WORKLOADS[name], Path(folder), store, Path(result)), nprocs=RANKS)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,76 @@
+"""What is measured, and the files through which the three systems share it."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+RANKS = 2
+# A run goes round this many different batches.
+BATCHES = 4
+LEARNING_RATE = 1e-4
+GPT_SIZES = {"layers": 4, "width": 384, "heads": 6, "vocabulary": 4096, "length": 128}
+WIDE_SIZES = {"width": 256, "hidden": 102400, "outputs": 10}
+TINY_SIZES = {"layers": 8, "width": 8}
+
+WEIGHTS_FILE = "weights.safetensors"
+DATA_FILE = "data.safetensors"
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    axis: str
+    batch: int
+    warmup_steps: int
+    timed_steps: int
+    clip_norm: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}-{self.axis}"
+
+    @property
+    def steps(self) -> int:
+        return self.warmup_steps + self.timed_steps
+
+    def split_dimension(self, parameter: str) -> int | None:
+        """Where Megatron's layout cuts a parameter, with weights stored as [out, in]."""
+        layer, kind = parameter.split(".")[-2:]
+        if self.axis == "tp" and layer in ("q", "k", "v", "up"):
+            return 0
+        if self.axis == "tp" and layer in ("proj", "down") and kind == "weight":
+            return 1
+        return None
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("gpt", "dp", batch=8, warmup_steps=3, timed_steps=12),
+        Workload("gpt", "tp", batch=8, warmup_steps=3, timed_steps=12),
+        Workload("wide", "dp", batch=32, warmup_steps=3, timed_steps=12, clip_norm=1.0),
+        Workload("wide", "tp", batch=32, warmup_steps=3, timed_steps=12, clip_norm=1.0),
+        Workload("tiny", "dp", batch=8, warmup_steps=100, timed_steps=1000),
+    )
+}
+
+
+@dataclass
+class Turn:
+    """One run from the initial weights, with an entry per step."""
+
+    losses: list[float] = field(default_factory=list)
+    step_ms: list[float] = field(default_factory=list)
+
+    def median_ms(self, workload: Workload) -> float:
+        return statistics.median(self.step_ms[workload.warmup_steps :])
+
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, path: Path) -> Turn:
+        return cls(**json.loads(path.read_text()))
