@@ -140,7 +140,7 @@ Result convertEinsum(Node& node) {
   std::erase(equation, ' ');
   const auto misfit = [&] {
     const auto shapes =
-        llvm::map_range(node.inputs(), [](Tensor x) { return listText(x.shape()); });
+        llvm::map_to_vector(node.inputs(), [](Tensor x) { return listText(x.shape()); });
     return node.invalid("its equation '{0}' does not fit inputs of {1}", equation,
                         llvm::join(shapes, " and "));
   };
