@@ -94,7 +94,8 @@ def activated(prefix: Path) -> dict[str, str]:
         "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}",
         "PYTHONNOUSERSITE": "1",
         "CCACHE_DIR": str(cache_dir() / "ccache"),
-        "CCACHE_BASEDIR": str(ROOT),
-        "CCACHE_NOHASHDIR": "1",
+        # With a base folder, ccache would hand one build folder's precompiled header to another,
+        # and clang refuses that header once the first folder is gone.
+        "CCACHE_BASEDIR": "",
         "CCACHE_SLOPPINESS": "pch_defines,time_macros,include_file_mtime,include_file_ctime",
     }
