@@ -13,3 +13,48 @@ add_library(meshwright_io STATIC
 target_link_libraries(meshwright_io
   PUBLIC meshwright_schema absl::status absl::statusor absl::strings
   PRIVATE absl::crc32c absl::str_format nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+find_package(dnnl CONFIG REQUIRED)
+if(NOT DNNL_CPU_RUNTIME STREQUAL "THREADPOOL")
+  message(FATAL_ERROR "Meshwright needs oneDNN built with DNNL_CPU_RUNTIME=THREADPOOL; "
+                      "the one in ${dnnl_DIR} has ${DNNL_CPU_RUNTIME}.")
+endif()
+
+# validateProgram(), apart so that the compiler can use it without oneDNN.
+add_library(meshwright_validation STATIC
+  program/instruction.cc
+  validation/communication.cc
+  validation/tasks.cc
+  validation/tensors.cc
+  validation/validate.cc)
+target_link_libraries(meshwright_validation PUBLIC meshwright_io PRIVATE absl::int128)
+
+add_library(meshwright_runtime STATIC
+  checkpoint/manifest.cc
+  checkpoint/reader.cc
+  checkpoint/writer.cc
+  comm/collective_work.cc
+  comm/in_process.cc
+  comm/reduction.cc
+  cpu/arena.cc
+  cpu/cpu_device.cc
+  cpu/features.cc
+  cpu/gemm.cc
+  cpu/kernel_library.cc
+  cpu/matmul.cc
+  executor/dataset.cc
+  executor/executor.cc
+  executor/sequence.cc
+  executor/trace.cc
+  program/pieces.cc
+  session/backend.cc
+  session/session.cc
+  session/session_tensors.cc
+  session/step_board.cc
+  support/host.cc
+  support/json_text.cc
+  support/thread_pool.cc
+  support/wait_point.cc)
+target_link_libraries(meshwright_runtime
+  PUBLIC meshwright_validation absl::function_ref Threads::Threads
+  PRIVATE absl::crc32c absl::str_format DNNL::dnnl nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

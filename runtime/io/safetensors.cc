@@ -200,10 +200,7 @@ absl::Status appendSafetensors(AtomicFile& file, const SafetensorsHeader& header
   MW_RETURN_IF_ERROR(file.write(header.bytes));
   for (const std::string& name : header.order) {
     const HostTensor& tensor = tensors.at(name);
-    if (checkedByteSize(byteWidth(tensor.type), tensor.shape) != std::ssize(tensor.data)) {
-      return invalidInput("tensor '", name, "' is ", elementTypeName(tensor), " ",
-                          formatShape(tensor.shape), " but has ", tensor.data.size(), " bytes");
-    }
+    MW_RETURN_IF_ERROR(checkDataSize(name, tensor));
     MW_RETURN_IF_ERROR(file.write(tensor.data));
   }
   return absl::OkStatus();

@@ -29,6 +29,14 @@ absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor, size
   return data;
 }
 
+absl::Status checkDataSize(std::string_view name, const HostTensor& tensor) {
+  if (checkedByteSize(byteWidth(tensor.type), tensor.shape) == std::ssize(tensor.data)) {
+    return absl::OkStatus();
+  }
+  return invalidInput("tensor '", name, "' is ", elementTypeName(tensor), " ",
+                      formatShape(tensor.shape), " but has ", tensor.data.size(), " bytes");
+}
+
 std::string_view elementTypeName(const HostTensor& tensor) {
   return tensor.foreignType.empty() ? dataTypeName(tensor.type) : tensor.foreignType;
 }

@@ -37,6 +37,9 @@ absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor);
 // Gives `tensor` that many uninitialized bytes, and returns them to be filled.
 absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor, size_t bytes);
 
+// Whether `tensor` has as many bytes as its type and shape call for. One from a file always has.
+absl::Status checkDataSize(std::string_view name, const HostTensor& tensor);
+
 // "float32", or the file's name for a foreign type.
 std::string_view elementTypeName(const HostTensor& tensor);
 

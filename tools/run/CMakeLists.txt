@@ -1,0 +1,8 @@
+add_library(meshwright_command_line STATIC command_line.cc)
+target_link_libraries(meshwright_command_line PUBLIC meshwright_io absl::str_format)
+
+add_executable(dist-run dist_run.cc step_log.cc)
+target_link_libraries(dist-run PRIVATE meshwright_command_line meshwright_runtime)
+
+add_executable(dist-ckpt dist_ckpt.cc)
+target_link_libraries(dist-ckpt PRIVATE meshwright_command_line meshwright_runtime)

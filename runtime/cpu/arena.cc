@@ -1,0 +1,31 @@
+#include "runtime/cpu/arena.h"
+
+#include <sys/mman.h>
+
+#include "runtime/support/errors.h"
+
+namespace meshwright::cpu {
+
+absl::StatusOr<std::unique_ptr<Arena>> Arena::allocate(uint64_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  const size_t mappedBytes = bytes + kHugePage;
+  void* mapping =
+      mmap(nullptr, mappedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot allocate the ", formatBytes(bytes),
+                     " that a rank needs; raise the memory limit, or use a smaller batch"));
+  }
+  std::unique_ptr<Arena> arena(new Arena);
+  arena->mapping_ = mapping;
+  arena->mappedBytes_ = mappedBytes;
+  arena->data_ =
+      static_cast<std::byte*>(mapping) + -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
+  // Only advice: without it the arena is merely slower.
+  if (bytes >= kHugePage) madvise(arena->data_, bytes, MADV_HUGEPAGE);
+  return arena;
+}
+
+Arena::~Arena() { munmap(mapping_, mappedBytes_); }
+
+}  // namespace meshwright::cpu

@@ -1,0 +1,46 @@
+// One product of two float32 matrices, by oneDNN.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "runtime/support/thread_pool.h"
+
+namespace meshwright::cpu {
+
+struct GemmShape {
+  struct Storage {
+    bool transposed = false;  // Stored column by column.
+    int64_t stride = 0;       // Between the rows, or the columns if transposed.
+  };
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  Storage lhs;
+  Storage rhs;
+  int64_t resultStride = 0;
+};
+
+// oneDNN has two implementations: its matmul primitive, and its BLAS-like sgemm.
+enum class GemmMethod : uint8_t { kPrimitive, kSgemm };
+
+// Depends on the shape and the kind of processor alone, so that results repeat.
+GemmMethod fastestGemmMethod(const GemmShape& shape);
+
+// One thread at a time uses it.
+class Gemm {
+ public:
+  // With no `pool` it runs on the calling thread. Where the primitive would be oneDNN's slow
+  // reference code, sgemm is used.
+  static absl::StatusOr<std::unique_ptr<Gemm>> create(const GemmShape& shape, GemmMethod method,
+                                                      ThreadPool* pool);
+  virtual ~Gemm() = default;
+
+  virtual size_t scratchBytes() const = 0;
+  virtual absl::Status run(const float* lhs, const float* rhs, float* result,
+                           std::byte* scratch) = 0;
+};
+
+}  // namespace meshwright::cpu

@@ -1,0 +1,27 @@
+// The Matmul instruction on the CPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "runtime/cpu/gemm.h"
+#include "runtime/device/device.h"
+#include "runtime/support/thread_pool.h"
+
+namespace meshwright::cpu {
+
+// Memory that a device's operations use in turn. Preparing one raises `bytes` to what it needs.
+struct Scratch {
+  uint64_t bytes = 0;
+  std::byte* data = nullptr;
+};
+
+// With no `method`, the fastest is taken.
+absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& matmul,
+                                                         ThreadPool& pool, Scratch& scratch,
+                                                         std::optional<GemmMethod> method);
+
+}  // namespace meshwright::cpu

@@ -1,0 +1,165 @@
+#include "runtime/executor/executor.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/program/data_type.h"
+#include "runtime/program/instruction.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright {
+
+absl::StatusOr<std::unique_ptr<Executor>> Executor::create(const RankContext& context, bool trace) {
+  std::unique_ptr<Executor> executor(new Executor(context, trace));
+  MW_RETURN_IF_ERROR(executor->load());
+  return executor;
+}
+
+absl::Status Executor::load() {
+  const program::RankClass& rankClass = context_.rankClass;
+  MW_ASSIGN_OR_RETURN(operations_, prepareTasks(context_));
+  MW_ASSIGN_OR_RETURN(arena_, context_.device.allocateArena(rankClass.arena_bytes()));
+  MW_ASSIGN_OR_RETURN(train_, Sequence::resolve(context_, rankClass.train(), operations_, arena_));
+  MW_ASSIGN_OR_RETURN(eval_, Sequence::resolve(context_, rankClass.eval(), operations_, arena_));
+  placeTensors();
+  metricValues_.resize(metricTensors_.size());
+  readbacks_.resize(context_.device.stepsInFlight());
+  for (Readback& readback : readbacks_) {
+    readback.metrics.resize(metricTensors_.size());
+    readback.indexChecks.resize(rankClass.index_checks_size());
+  }
+  if (trace_) traceEvents_.reserve(kMostTraceEvents);
+  return uploadConstants();
+}
+
+void Executor::placeTensors() {
+  const program::Program& program = context_.program;
+  addresses_.resize(program.tensors_size());
+  for (const program::RankClass::Placement& placement : context_.rankClass.placements()) {
+    const program::Tensor& tensor = program.tensors(placement.tensor());
+    const program::Mesh& mesh = program.meshes(tensor.mesh());
+    if (!meshCoordinates(mesh, rank())) continue;
+    addresses_[placement.tensor()] = arena_ + placement.offset();
+    if (tensor.role() == program::Tensor::METRIC && mesh.ranks(0) == rank()) {
+      metricTensors_.push_back(placement.tensor());
+    } else if (tensor.role() == program::Tensor::INPUT) {
+      const TensorPart part = heldPart(program, tensor, rank());
+      Input& input = inputs_.emplace_back();
+      input.tensor = placement.tensor();
+      input.bytes = partElements(part) * byteWidth(tensor.type());
+      forEachSharedRun(wholePart(tensor.shape()), part,
+                       [&](const ElementRun& run) { input.runs.push_back(run); });
+    }
+  }
+}
+
+absl::Status Executor::uploadConstants() {
+  const auto& ranks = context_.rankClass.ranks();
+  const int member = static_cast<int>(std::ranges::find(ranks, rank()) - ranks.begin());
+  for (const program::RankClass::Constant& constant : context_.rankClass.constants()) {
+    const std::string& data = constant.data(constant.data_size() == 1 ? 0 : member);
+    MW_RETURN_IF_ERROR(context_.device.upload(
+        arena_ + constant.offset(), data.size(),
+        [&](std::span<std::byte> bytes) { std::memcpy(bytes.data(), data.data(), data.size()); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::write(int tensor, std::span<const TensorPiece> pieces) {
+  if (addresses_[tensor] == nullptr) return absl::OkStatus();
+  const program::DataType type = context_.program.tensors(tensor).type();
+  const TensorPart part = heldPart(context_.program, context_.program.tensors(tensor), rank());
+  return context_.device.upload(addresses_[tensor], partElements(part) * byteWidth(type),
+                                [&](std::span<std::byte> bytes) {
+                                  for (const TensorPiece& piece : pieces)
+                                    copyShared(piece, part, type, bytes);
+                                });
+}
+
+absl::Status Executor::read(int tensor, std::span<std::byte> destination) {
+  MW_RETURN_IF_ERROR(context_.device.download(addresses_[tensor], destination));
+  return drain();
+}
+
+absl::Status Executor::enqueueStep(StepKind kind, const Dataset& data, int64_t position) {
+  MW_RETURN_IF_ERROR(uploadInputs(data, position));
+  const bool trains = kind == StepKind::kTrain && context_.rankClass.has_train();
+  const Sequence& sequence = trains ? train_ : eval_;
+  if (trace_) {
+    MW_RETURN_IF_ERROR(sequence.enqueueTimed([&] { return drain(); }, traceEvents_));
+  } else {
+    MW_RETURN_IF_ERROR(
+        context_.device.enqueueSequence(trains ? 0 : 1, [&] { return sequence.enqueue(); }));
+  }
+  return enqueueReadback(readbacks_[stepsQueued_++ % readbacks_.size()]);
+}
+
+absl::Status Executor::uploadInputs(const Dataset& data, int64_t position) {
+  for (const Input& input : inputs_) {
+    const Dataset::Batch batch = data.batch(input.tensor, position);
+    const program::DataType type = context_.program.tensors(input.tensor).type();
+    MW_RETURN_IF_ERROR(context_.device.upload(
+        addresses_[input.tensor], input.bytes, [&](std::span<std::byte> bytes) {
+          for (const ElementRun& run : input.runs) {
+            copyRun(run, batch.type, batch.data, type, bytes.data());
+          }
+        }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::enqueueReadback(Readback& readback) {
+  Device& device = context_.device;
+  for (size_t index = 0; int tensor : metricTensors_) {
+    const int64_t width = byteWidth(context_.program.tensors(tensor).type());
+    MW_RETURN_IF_ERROR(
+        device.download(addresses_[tensor], std::span(readback.metrics[index++]).first(width)));
+  }
+  for (size_t index = 0; const auto& check : context_.rankClass.index_checks()) {
+    MW_RETURN_IF_ERROR(device.download(
+        arena_ + check.offset(), std::as_writable_bytes(std::span(readback.indexChecks[index++]))));
+  }
+  MW_ASSIGN_OR_RETURN(readback.fence, device.enqueueFence());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Executor::Outcome> Executor::finishStep() {
+  const Readback& readback = readbacks_[stepsFinished_++ % readbacks_.size()];
+  MW_RETURN_IF_ERROR(await(readback.fence));
+  for (size_t index = 0; index < metricTensors_.size(); ++index) {
+    copyRun({.count = 1}, context_.program.tensors(metricTensors_[index]).type(),
+            readback.metrics[index].data(), program::F64,
+            reinterpret_cast<std::byte*>(&metricValues_[index]));
+  }
+  return Outcome{metricValues_, findIndexError(readback)};
+}
+
+absl::Status Executor::findIndexError(const Readback& readback) const {
+  for (size_t index = 0; const auto& check : context_.rankClass.index_checks()) {
+    const auto [failed, value] = readback.indexChecks[index++];
+    if (failed == 0) continue;
+    const std::vector<std::string> inputs(check.inputs().begin(), check.inputs().end());
+    const std::string origin =
+        inputs.empty()
+            ? ""
+            : absl::StrCat(" from the input", inputs.size() > 1 ? "s " : " ", formatNames(inputs));
+    return absl::OutOfRangeError(
+        absl::StrCat("the index ", value, origin, " is out of range for ", check.subject(),
+                     atLocation(context_.program, check.location()), "; correct the ",
+                     inputs.empty() ? "model" : "data",
+                     " so that each index is at least 0 and less than ", check.bound()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::await(Device::Fence fence) {
+  return context_.device.await(fence, [&] { return context_.communicator.poll(); });
+}
+
+absl::Status Executor::drain() {
+  MW_ASSIGN_OR_RETURN(const Device::Fence fence, context_.device.enqueueFence());
+  return await(fence);
+}
+
+}  // namespace meshwright

@@ -1,0 +1,90 @@
+// Runs one rank of a program, on any device and communicator.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/executor/dataset.h"
+#include "runtime/executor/sequence.h"
+#include "runtime/program/pieces.h"
+
+namespace meshwright {
+
+// A program that changes no state runs its eval schedule for both.
+enum class StepKind : uint8_t { kTrain, kEval };
+
+// Tensors are named by their index in Program.tensors.
+class Executor {
+ public:
+  // What a rank knows once a step has run.
+  struct Outcome {
+    std::span<const double> metrics;  // Of metricTensors(). Valid until the next step finishes.
+    absl::Status indexError;
+  };
+
+  // Loads the rank and its constants. The state starts as zeros.
+  static absl::StatusOr<std::unique_ptr<Executor>> create(const RankContext& context, bool trace);
+
+  int rank() const { return context_.rank; }
+
+  // Sets the rank's part of a tensor from `pieces`, which cover it.
+  absl::Status write(int tensor, std::span<const TensorPiece> pieces);
+  // Gets the rank's part of a tensor, which is not empty.
+  absl::Status read(int tensor, std::span<std::byte> destination);
+
+  // Queues a step, with the rank's part of its batch. At most stepsInFlight() may be unfinished.
+  absl::Status enqueueStep(StepKind kind, const Dataset& data, int64_t position);
+  // Waits for the oldest unfinished step.
+  absl::StatusOr<Outcome> finishStep();
+  int stepsInFlight() const { return static_cast<int>(readbacks_.size()); }
+
+  // The metrics that this rank is the first of its mesh to hold.
+  std::span<const int> metricTensors() const { return metricTensors_; }
+  std::span<const TraceEvent> traceEvents() const { return traceEvents_; }
+
+ private:
+  struct Input {
+    int tensor;
+    size_t bytes;
+    std::vector<ElementRun> runs;  // From a whole batch to the rank's part.
+  };
+
+  // The host's copy of what a step leaves to be looked at.
+  struct Readback {
+    std::vector<std::array<std::byte, sizeof(double)>> metrics;
+    std::vector<std::array<int64_t, 2>> indexChecks;
+    Device::Fence fence{};
+  };
+
+  Executor(const RankContext& context, bool trace) : context_(context), trace_(trace) {}
+
+  absl::Status load();
+  absl::Status uploadConstants();
+  void placeTensors();
+  absl::Status uploadInputs(const Dataset& data, int64_t position);
+  absl::Status enqueueReadback(Readback& readback);
+  absl::Status await(Device::Fence fence);
+  absl::Status drain();
+  absl::Status findIndexError(const Readback& readback) const;
+
+  const RankContext context_;
+  const bool trace_;
+  TaskOperations operations_;
+  DeviceAddress arena_ = nullptr;
+  Sequence train_;
+  Sequence eval_;
+  std::vector<DeviceAddress> addresses_;  // By tensor; null if the rank has no place for it.
+  std::vector<Input> inputs_;
+  std::vector<int> metricTensors_;
+  std::vector<double> metricValues_;
+  std::vector<Readback> readbacks_;  // A ring, with one for each step in flight.
+  uint64_t stepsQueued_ = 0;
+  uint64_t stepsFinished_ = 0;
+  std::vector<TraceEvent> traceEvents_;
+};
+
+}  // namespace meshwright

@@ -1,0 +1,105 @@
+#include "runtime/executor/sequence.h"
+
+#include <map>
+
+#include "runtime/program/instruction.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright {
+namespace {
+
+Collective collectiveOf(const RankContext& context, const program::Instruction& instruction,
+                        const program::TaskCall& call, DeviceAddress arena) {
+  const program::Start& start = instruction.start();
+  return {.kind = start.kind(),
+          .members = groupOf(context.program.group_sets(start.group_set()), context.rank),
+          .type = start.type(),
+          .reduction = start.reduction(),
+          .counts = {start.counts().begin(), start.counts().end()},
+          .source = arena + arenaOffset(start.source(), call),
+          .destination = arena + arenaOffset(start.destination(), call),
+          .description = absl::StrCat("the ", instructionName(context.program, instruction),
+                                      atLocation(context.program, instruction.location()))};
+}
+
+}  // namespace
+
+absl::StatusOr<TaskOperations> prepareTasks(const RankContext& context) {
+  TaskOperations tasks;
+  for (const program::Task& task : context.rankClass.tasks()) {
+    auto& operations = tasks.emplace_back();
+    for (const program::Instruction& instruction : task.instructions()) {
+      std::unique_ptr<Operation>& slot = operations.emplace_back();
+      if (instruction.has_start() || instruction.has_wait()) continue;
+      auto operation = context.device.prepare(instruction);
+      if (!operation.ok()) {
+        return withPrefix(operation.status(),
+                          absl::StrCat("cannot run ", instructionName(context.program, instruction),
+                                       atLocation(context.program, instruction.location()), ": "));
+      }
+      slot = *std::move(operation);
+    }
+  }
+  return tasks;
+}
+
+absl::StatusOr<Sequence> Sequence::resolve(const RankContext& context,
+                                           const program::Schedule& schedule,
+                                           const TaskOperations& operations, DeviceAddress arena) {
+  Sequence sequence;
+  std::map<std::pair<int, int>, Action> starts;  // By micro-batch and transfer.
+  for (const program::TaskCall& call : schedule.calls()) {
+    const program::Task& task = context.rankClass.tasks(call.task());
+    for (int index = 0; index < task.instructions_size(); ++index) {
+      const program::Instruction& instruction = task.instructions(index);
+      Action action{.call = &call, .instruction = &instruction};
+      if (instruction.has_start()) {
+        MW_ASSIGN_OR_RETURN(
+            sequence.transfers_.emplace_back(),
+            context.communicator.prepare(collectiveOf(context, instruction, call, arena)));
+        action.transfer = sequence.transfers_.back().get();
+        starts[{call.micro_batch(), instruction.start().transfer()}] = action;
+      } else if (instruction.has_wait()) {
+        action = starts[{call.micro_batch(), instruction.wait().transfer()}];
+        action.isWait = true;
+        action.call = &call;
+      } else {
+        action.operation = operations[call.task()][index].get();
+        action.firstOperand = sequence.operands_.size();
+        for (const program::Operand* operand : operandsOf(instruction)) {
+          sequence.operands_.push_back(arena + arenaOffset(*operand, call));
+        }
+      }
+      sequence.actions_.push_back(action);
+    }
+  }
+  return sequence;
+}
+
+absl::Status Sequence::perform(const Action& action) const {
+  if (action.operation != nullptr) {
+    return action.operation->enqueue(operands_.data() + action.firstOperand);
+  }
+  return action.isWait ? action.transfer->wait() : action.transfer->start();
+}
+
+absl::Status Sequence::enqueue() const {
+  for (const Action& action : actions_) MW_RETURN_IF_ERROR(perform(action));
+  return absl::OkStatus();
+}
+
+absl::Status Sequence::enqueueTimed(absl::FunctionRef<absl::Status()> drain,
+                                    std::vector<TraceEvent>& events) const {
+  for (const Action& action : actions_) {
+    const Clock::time_point begin = Clock::now();
+    MW_RETURN_IF_ERROR(perform(action));
+    MW_RETURN_IF_ERROR(drain());
+    if (events.size() < kMostTraceEvents) {
+      events.push_back({action.call, action.instruction, action.isWait, begin, Clock::now()});
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace meshwright

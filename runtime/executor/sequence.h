@@ -1,0 +1,57 @@
+// A schedule with every index and address resolved, so that running it only makes calls.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/comm/communicator.h"
+#include "runtime/device/device.h"
+#include "runtime/executor/trace.h"
+
+namespace meshwright {
+
+// By task and instruction; null for a Start and a Wait. All calls of a task share them.
+using TaskOperations = std::vector<std::vector<std::unique_ptr<Operation>>>;
+
+// One rank of a valid program, and what it runs on.
+struct RankContext {
+  const program::Program& program;
+  const program::RankClass& rankClass;
+  int rank;
+  Device& device;
+  Communicator& communicator;
+};
+
+absl::StatusOr<TaskOperations> prepareTasks(const RankContext& context);
+
+class Sequence {
+ public:
+  static absl::StatusOr<Sequence> resolve(const RankContext& context,
+                                          const program::Schedule& schedule,
+                                          const TaskOperations& operations, DeviceAddress arena);
+
+  absl::Status enqueue() const;
+  // Calls `drain`, which waits for the device, after each instruction, in order to time it.
+  absl::Status enqueueTimed(absl::FunctionRef<absl::Status()> drain,
+                            std::vector<TraceEvent>& events) const;
+
+ private:
+  // An operation, or else the start of a transfer or the wait for it.
+  struct Action {
+    Operation* operation = nullptr;
+    size_t firstOperand = 0;
+    Transfer* transfer = nullptr;
+    bool isWait = false;
+    const program::TaskCall* call = nullptr;
+    const program::Instruction* instruction = nullptr;  // For a wait, its Start.
+  };
+
+  absl::Status perform(const Action& action) const;
+
+  std::vector<Action> actions_;
+  std::vector<void*> operands_;
+  std::vector<std::unique_ptr<Transfer>> transfers_;
+};
+
+}  // namespace meshwright

@@ -1,0 +1,34 @@
+// When each rank ran each instruction.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "runtime/program/program.pb.h"
+#include "runtime/support/wait_point.h"
+
+namespace meshwright {
+
+// Later events of a rank are dropped, which bounds the memory and the file.
+inline constexpr size_t kMostTraceEvents = 200'000;
+
+struct TraceEvent {
+  const program::TaskCall* call;
+  const program::Instruction* instruction;  // For a wait, its Start.
+  bool isWait;
+  Clock::time_point begin;
+  Clock::time_point end;
+};
+
+struct RankTrace {
+  int rank;
+  std::span<const TraceEvent> events;
+};
+
+// In Chrome's trace format, which Perfetto reads. Atomic.
+absl::Status writeTraceFile(const std::string& path, const program::Program& program,
+                            std::span<const RankTrace> ranks);
+
+}  // namespace meshwright

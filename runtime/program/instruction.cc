@@ -1,0 +1,84 @@
+#include "runtime/program/instruction.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace meshwright {
+
+using program::Instruction;
+
+std::vector<const program::Operand*> operandsOf(const Instruction& instruction) {
+  switch (instruction.kind_case()) {
+    case Instruction::kLaunch: {
+      std::vector<const program::Operand*> operands;
+      for (const auto& operand : instruction.launch().operands()) operands.push_back(&operand);
+      return operands;
+    }
+    case Instruction::kMatmul: {
+      const program::Matmul& matmul = instruction.matmul();
+      return {&matmul.lhs().data(), &matmul.rhs().data(), &matmul.result().data()};
+    }
+    case Instruction::kCopy:
+      return {&instruction.copy().source(), &instruction.copy().destination()};
+    case Instruction::kStart:
+      return {&instruction.start().source(), &instruction.start().destination()};
+    case Instruction::kWait:
+    case Instruction::KIND_NOT_SET:
+      break;
+  }
+  return {};
+}
+
+const program::RankClass& classOf(const program::Program& program, int rank) {
+  return *std::ranges::find_if(program.rank_classes(), [&](const program::RankClass& rankClass) {
+    return std::ranges::count(rankClass.ranks(), rank) > 0;
+  });
+}
+
+std::vector<int> groupOf(const program::GroupSet& groups, int rank) {
+  for (const program::GroupSet::Group& group : groups.groups()) {
+    const auto& ranks = group.ranks();
+    if (std::ranges::count(ranks, rank) > 0) return {ranks.begin(), ranks.end()};
+  }
+  return {};
+}
+
+std::string instructionName(const program::Program& program, const Instruction& instruction) {
+  switch (instruction.kind_case()) {
+    case Instruction::kLaunch:
+      return program.kernels(instruction.launch().kernel()).symbol();
+    case Instruction::kMatmul: {
+      const program::Matmul& matmul = instruction.matmul();
+      std::string name = absl::StrCat("matmul ", isRowMajor(matmul.lhs(), matmul.k()) ? "N" : "T",
+                                      isRowMajor(matmul.rhs(), matmul.n()) ? "N " : "T ");
+      for (int64_t size : matmul.batch()) absl::StrAppend(&name, size, "*");
+      return absl::StrCat(name, matmul.m(), "x", matmul.n(), "x", matmul.k());
+    }
+    case Instruction::kCopy:
+      return "copy";
+    case Instruction::kStart: {
+      std::string name =
+          absl::AsciiStrToLower(program::Start::Kind_Name(instruction.start().kind()));
+      std::ranges::replace(name, '_', '-');
+      return name;
+    }
+    case Instruction::kWait:
+    case Instruction::KIND_NOT_SET:
+      break;
+  }
+  return "wait";
+}
+
+std::string_view locationText(const program::Program& program, int location) {
+  if (location < 0 || location >= program.locations_size()) return "";
+  return program.locations(location);
+}
+
+std::string atLocation(const program::Program& program, int location) {
+  const std::string_view text = locationText(program, location);
+  return text.empty() ? "" : absl::StrCat(" at ", text);
+}
+
+}  // namespace meshwright

@@ -1,0 +1,41 @@
+// What validation, the executor and devices all need to know about instructions.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/program/program.pb.h"
+
+namespace meshwright {
+
+// A Launch's operands; lhs, rhs and result; or source and destination.
+std::vector<const program::Operand*> operandsOf(const program::Instruction& instruction);
+
+// From the start of the arena.
+inline uint64_t arenaOffset(const program::Operand& operand, const program::TaskCall& call) {
+  if (operand.slot() == 0) return operand.offset();
+  return call.slots(static_cast<int>(operand.slot() - 1)) + operand.offset();
+}
+
+// Whether a matrix with that many columns is stored row by row, and not column by column.
+inline bool isRowMajor(const program::Matmul::Matrix& matrix, int64_t columns) {
+  return matrix.column_stride() == 1 && matrix.row_stride() >= columns;
+}
+
+// The program must be valid, and have such a rank.
+const program::RankClass& classOf(const program::Program& program, int rank);
+
+// The ranks of the group that holds `rank`; none if no group does.
+std::vector<int> groupOf(const program::GroupSet& groups, int rank);
+
+// A kernel's symbol, "matmul NT 512x384x384" or "all-reduce". The instruction must be valid.
+std::string instructionName(const program::Program& program,
+                            const program::Instruction& instruction);
+
+// "model.mlir:7:3" and " at model.mlir:7:3"; empty if the program has no such location.
+std::string_view locationText(const program::Program& program, int location);
+std::string atLocation(const program::Program& program, int location);
+
+}  // namespace meshwright

@@ -1,0 +1,30 @@
+// Picks the devices and the transport that a program runs on.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/comm/communicator.h"
+#include "runtime/device/device.h"
+#include "runtime/support/wait_point.h"
+
+namespace meshwright {
+
+struct BackendOptions {
+  int threadsPerRank = 0;                  // 0 divides the usable cores evenly among the ranks.
+  std::optional<Clock::duration> timeout;  // How long a rank waits for another.
+};
+
+struct Backend {
+  std::unique_ptr<Transport> transport;
+  std::vector<std::unique_ptr<Device>> devices;  // One for each of the transport's local ranks.
+  bool spin = false;                             // Whether every thread has a core to itself.
+};
+
+// For a valid program.
+absl::StatusOr<Backend> createBackend(const program::Program& program,
+                                      const BackendOptions& options);
+
+}  // namespace meshwright

@@ -1,0 +1,142 @@
+// Loading a program and running its steps. Reading and setting tensors is in session_tensors.cc.
+#include "runtime/session/session.h"
+
+#include <algorithm>
+#include <new>
+
+#include "runtime/program/instruction.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+#include "runtime/validation/validate.h"
+
+namespace meshwright {
+
+absl::StatusOr<std::unique_ptr<Session>> Session::create(ProgramFile file,
+                                                         const SessionOptions& options) {
+  MW_RETURN_IF_ERROR(validateProgram(file.program));
+  std::unique_ptr<Session> session(new Session(std::move(file.program)));
+  MW_RETURN_IF_ERROR(session->load(options));
+  MW_RETURN_IF_ERROR(session->initializeState(file.weights));
+  return session;
+}
+
+absl::Status Session::load(const SessionOptions& options) {
+  writtenByEval_.resize(program_.tensors_size());
+  for (const program::RankClass& rankClass : program_.rank_classes()) {
+    for (const program::RankClass::Placement& placement : rankClass.placements()) {
+      if (placement.written_by_eval()) writtenByEval_[placement.tensor()] = true;
+    }
+  }
+  MW_ASSIGN_OR_RETURN(backend_, options.createBackend(program_, options.backend));
+  if (transport().worldSize() != program_.world_size()) {
+    return invalidInput("the program has ", program_.world_size(), " ranks, and ",
+                        transport().worldSize(), " were launched; make the two agree");
+  }
+  localRanks_ = transport().localRanks();
+  const int count = static_cast<int>(localRanks_.size());
+  MW_ASSIGN_OR_RETURN(rankThreads_, ThreadPool::create(count, backend_.spin));
+  board_ = std::make_unique<StepBoard>(program_, count, backend_.spin, failure_);
+  communicators_.resize(count);
+  executors_.resize(count);
+  return onEveryThread([&](int local) -> absl::Status {
+    const int rank = localRanks_[local];
+    Device& device = *backend_.devices[local];
+    MW_ASSIGN_OR_RETURN(communicators_[local], transport().connect(rank, device));
+    const RankContext context{program_, classOf(program_, rank), rank, device,
+                              *communicators_[local]};
+    MW_ASSIGN_OR_RETURN(executors_[local], Executor::create(context, options.trace));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Session::onEveryThread(absl::FunctionRef<absl::Status(int)> work) {
+  MW_RETURN_IF_ERROR(failure_.status());
+  rankThreads_->onEveryThread([&](int local) {
+    try {
+      if (const absl::Status status = work(local); !status.ok()) abort(status);
+    } catch (const std::bad_alloc&) {
+      abort(absl::ResourceExhaustedError(absl::StrCat(
+          "rank ", localRanks_[local], " ran out of memory; raise the limit, or use fewer ranks")));
+    }
+  });
+  return failure_.status();
+}
+
+absl::Status Session::onEveryRank(absl::FunctionRef<absl::Status(Executor&)> work) {
+  return onEveryThread([&](int local) { return work(*executors_[local]); });
+}
+
+void Session::abort(const absl::Status& reason) {
+  failure_.record(reason.ok() ? absl::CancelledError("the run was stopped") : reason);
+  transport().abort(failure_.status());
+  board_->wake();
+}
+
+bool Session::isWritten(int tensor, StepKind kind) const {
+  return kind == StepKind::kTrain || !trains() || writtenByEval_[tensor];
+}
+
+absl::Status Session::run(StepKind kind, int64_t steps, const Dataset& data,
+                          StepObserver observer) {
+  MW_RETURN_IF_ERROR(checkStateIsWhole());
+  if (kind == StepKind::kEval && !program_.rank_classes(0).has_eval()) {
+    return invalidInput("the program can only train; compile it with no optimizer to evaluate");
+  }
+  const auto [least, most] = std::minmax(progress_.steps, progress_.dataPosition);
+  if (steps < 0 || least < 0 || steps >= INT64_MAX - 1 - most) {
+    return invalidInput("cannot run ", steps, " steps after step ", progress_.steps);
+  }
+  reportedMetrics_.clear();
+  for (const std::unique_ptr<Executor>& executor : executors_) {
+    for (int tensor : executor->metricTensors()) {
+      if (isWritten(tensor, kind)) reportedMetrics_.push_back(tensor);
+    }
+  }
+  std::ranges::sort(reportedMetrics_);
+  board_->begin(progress_.steps + 1, reportedMetrics_);
+  MW_RETURN_IF_ERROR(onEveryRank(
+      [&](Executor& executor) { return runRank(executor, kind, steps, data, observer); }));
+
+  if (steps > 0) lastStep_ = kind;
+  if (kind == StepKind::kTrain || !trains()) {
+    progress_.steps += steps;
+    progress_.dataPosition += steps;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Session::runRank(Executor& executor, StepKind kind, int64_t steps, const Dataset& data,
+                              StepObserver observer) {
+  const auto inStep = [&](int64_t index, const absl::Status& status) {
+    if (status.ok()) return status;
+    return withPrefix(status, absl::StrCat("step ", progress_.steps + index + 1, " failed on rank ",
+                                           executor.rank(), ": "));
+  };
+  int64_t queued = 0;
+  for (int64_t index = 0; index < steps; ++index) {
+    for (; queued < steps && queued - index < executor.stepsInFlight(); ++queued) {
+      MW_RETURN_IF_ERROR(
+          inStep(queued, executor.enqueueStep(kind, data, progress_.dataPosition + queued)));
+    }
+    const absl::StatusOr<Executor::Outcome> outcome = executor.finishStep();
+    if (!outcome.ok()) return inStep(index, outcome.status());
+    const int64_t step = progress_.steps + index + 1;
+    if (!outcome->indexError.ok()) {
+      // The steps before it were sound, and are reported however far behind the other ranks are.
+      board_->awaitReportsBefore(step);
+      return inStep(index, outcome->indexError);
+    }
+    MW_RETURN_IF_ERROR(board_->post(step, executor.metricTensors(), outcome->metrics, observer));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Session::writeTrace(const std::string& path) const {
+  std::vector<RankTrace> ranks;
+  ranks.reserve(executors_.size());
+  for (const auto& executor : executors_)
+    ranks.push_back({executor->rank(), executor->traceEvents()});
+  return writeTraceFile(path, program_, ranks);
+}
+
+}  // namespace meshwright

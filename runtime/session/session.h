@@ -1,0 +1,111 @@
+// A loaded program with its state: what dist-run, a language binding or an embedder drives.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/executor/executor.h"
+#include "runtime/program/program_file.h"
+#include "runtime/session/backend.h"
+#include "runtime/session/step_board.h"
+#include "runtime/support/thread_pool.h"
+
+namespace meshwright {
+
+struct SessionOptions {
+  BackendOptions backend;
+  // Puts the program on other devices or another transport.
+  std::function<absl::StatusOr<Backend>(const program::Program&, const BackendOptions&)>
+      createBackend = meshwright::createBackend;
+  bool trace = false;  // See writeTrace().
+};
+
+// How far training has come.
+struct Progress {
+  int64_t steps = 0;
+  int64_t dataPosition = 0;  // In batches, before wrapping around.
+
+  bool operator==(const Progress&) const = default;
+};
+
+// For tensors of the state, by index in Program.tensors: pieces that cover each, in any layout.
+using StatePieces = std::map<int, std::vector<TensorPiece>>;
+
+// One thread at a time uses a session, and runs its first local rank. Under a launcher every
+// process makes the same calls.
+//
+// A call that is refused for its arguments changes nothing. A failure while the ranks run may leave
+// the state half updated, so every later call then returns that failure.
+class Session {
+ public:
+  // Validates the program, loads it on every local rank and sets the state that it stores.
+  static absl::StatusOr<std::unique_ptr<Session>> create(ProgramFile file,
+                                                         const SessionOptions& options = {});
+
+  const program::Program& program() const { return program_; }
+  bool trains() const { return program_.rank_classes(0).has_train(); }
+  const Progress& progress() const { return progress_; }
+  void setProgress(const Progress& progress) { progress_ = progress; }
+
+  // Sets the parameters, which must all be there, and those buffers that are there. Returns the
+  // names that the program has no use for.
+  absl::StatusOr<std::vector<std::string>> setWeights(const TensorSet& weights);
+  absl::Status setState(const StatePieces& state);
+
+  // Takes consecutive batches of `data`, which is bound to this program, from the data position.
+  // Eval steps of a program that trains leave the progress as it is.
+  absl::Status run(StepKind kind, int64_t steps, const Dataset& data, StepObserver observer);
+  // Ends the present or next run with `reason`. Any thread may call it.
+  void abort(const absl::Status& reason);
+
+  // Whole tensors, by name. The outputs are those of the last step.
+  absl::StatusOr<TensorSet> readOutputs();
+  absl::StatusOr<TensorSet> readWeights();
+  // A whole tensor of the state, by its index in Program.tensors.
+  absl::StatusOr<HostTensor> readState(int tensor);
+
+  // The instructions that have run, if SessionOptions::trace was set.
+  absl::Status writeTrace(const std::string& path) const;
+
+  // For code that moves state rank by rank, as checkpoints do.
+
+  // An error if the session has failed, or some state has no value yet.
+  absl::Status checkStateIsWhole() const;
+  // Calls `work` for all local ranks at once. An error fails the session.
+  absl::Status onEveryRank(absl::FunctionRef<absl::Status(Executor&)> work);
+  Transport& transport() { return *backend_.transport; }
+
+ private:
+  explicit Session(program::Program program) : program_(std::move(program)) {}
+
+  absl::Status load(const SessionOptions& options);
+  absl::Status initializeState(const TensorSet& stored);
+  absl::Status onEveryThread(absl::FunctionRef<absl::Status(int local)> work);
+  absl::Status runRank(Executor& executor, StepKind kind, int64_t steps, const Dataset& data,
+                       StepObserver observer);
+  bool isWritten(int tensor, StepKind kind) const;
+  absl::StatusOr<HostTensor> readWhole(int tensor);
+
+  const program::Program program_;
+  Backend backend_;
+  std::vector<int> localRanks_;
+  std::vector<std::unique_ptr<Communicator>> communicators_;  // By local rank, as are executors.
+  std::vector<std::unique_ptr<Executor>> executors_;
+  std::unique_ptr<ThreadPool> rankThreads_;
+  FirstError failure_;
+  std::unique_ptr<StepBoard> board_;
+  std::vector<bool> writtenByEval_;  // By tensor.
+  std::vector<int> unsetState_;
+  std::vector<int> reportedMetrics_;
+  std::optional<StepKind> lastStep_;
+  Progress progress_;
+};
+
+}  // namespace meshwright

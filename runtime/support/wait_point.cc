@@ -1,0 +1,52 @@
+#include "runtime/support/wait_point.h"
+
+namespace meshwright {
+namespace {
+
+// A few times the cost of sleeping and being woken in a virtual machine.
+constexpr std::chrono::microseconds kSpinTime(200);
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+bool spinUntil(absl::FunctionRef<bool()> ready) {
+  constexpr int kTriesPerClockRead = 64;
+  const Clock::time_point end = Clock::now() + kSpinTime;
+  do {
+    for (int attempt = 0; attempt < kTriesPerClockRead; ++attempt) {
+      if (ready()) return true;
+      relax();
+    }
+  } while (Clock::now() < end);
+  return false;
+}
+
+}  // namespace
+
+bool WaitPoint::block(absl::FunctionRef<bool()> ready, std::optional<Clock::duration> timeout) {
+  if (spin_ && spinUntil(ready)) return true;
+  std::unique_lock lock(mutex_);
+  ++sleepers_;
+  bool met = true;
+  if (timeout) {
+    met = condition_.wait_for(lock, *timeout, ready);
+  } else {
+    condition_.wait(lock, ready);
+  }
+  --sleepers_;
+  return met;
+}
+
+void WaitPoint::wakeSleepers() {
+  // A sleeper holds the mutex from its last look at the condition until it sleeps.
+  mutex_.lock();
+  mutex_.unlock();
+  condition_.notify_all();
+}
+
+}  // namespace meshwright

@@ -1,0 +1,210 @@
+// Checks instructions one at a time, and their operands against the arena.
+#include <algorithm>
+
+#include "absl/numeric/int128.h"
+#include "runtime/program/data_type.h"
+#include "runtime/program/instruction.h"
+#include "runtime/support/status_macros.h"
+#include "runtime/validation/checks.h"
+#include "runtime/validation/validate.h"
+
+namespace meshwright::validation {
+namespace {
+
+using program::Instruction;
+using program::Start;
+
+absl::Status checkType(program::DataType type) {
+  return byteWidth(type) > 0 ? absl::OkStatus() : invalidInput("the type ", type, " is unknown");
+}
+
+absl::Status checkHolds(std::string_view name, const program::Operand& operand,
+                        absl::int128 elements, program::DataType type) {
+  if (elements <= operand.bytes() / byteWidth(type)) return absl::OkStatus();
+  return invalidInput("its ", name, " has ", operand.bytes(), " bytes, too few for ", elements,
+                      " elements of ", dataTypeName(type));
+}
+
+absl::Status checkMatrix(std::string_view name, const program::Matmul& matmul,
+                         const program::Matmul::Matrix& matrix, int64_t rows, int64_t columns) {
+  const bool isResult = &matrix == &matmul.result();
+  const bool columnMajor = matrix.row_stride() == 1 && matrix.column_stride() >= rows;
+  if (!isRowMajor(matrix, columns) && (isResult || !columnMajor)) {
+    return invalidInput("its ", name, " is ", rows, " by ", columns, " with the strides ",
+                        matrix.row_stride(), " and ", matrix.column_stride());
+  }
+  if (matrix.batch_strides_size() != matmul.batch_size()) {
+    return invalidInput("its ", name, " has ", matrix.batch_strides_size(), " strides for ",
+                        matmul.batch_size(), " batch dimensions");
+  }
+  absl::int128 extent = absl::int128(rows - 1) * matrix.row_stride() +
+                        absl::int128(columns - 1) * matrix.column_stride() + 1;
+  for (int dim = 0; dim < matmul.batch_size(); ++dim) {
+    const int64_t stride = matrix.batch_strides(dim);
+    if (stride < 0 || (stride == 0 && isResult && matmul.batch(dim) > 1)) {
+      return invalidInput("its ", name, " has the batch stride ", stride);
+    }
+    extent += absl::int128(matmul.batch(dim) - 1) * stride;
+  }
+  return checkHolds(name, matrix.data(), extent, matmul.type());
+}
+
+absl::Status checkMatmul(const program::Matmul& matmul) {
+  MW_RETURN_IF_ERROR(checkType(matmul.type()));
+  std::vector<int64_t> sizes(matmul.batch().begin(), matmul.batch().end());
+  sizes.insert(sizes.end(), {matmul.m(), matmul.n(), matmul.k()});
+  // With a product that fits in 64 bits, no extent overflows 128.
+  if (std::ranges::min(sizes) < 1 || sizes.size() > kMostDimensions || !checkedByteSize(1, sizes)) {
+    return invalidInput("a matmul cannot have the sizes ", formatShape(sizes));
+  }
+  MW_RETURN_IF_ERROR(checkMatrix("lhs", matmul, matmul.lhs(), matmul.m(), matmul.k()));
+  MW_RETURN_IF_ERROR(checkMatrix("rhs", matmul, matmul.rhs(), matmul.k(), matmul.n()));
+  return checkMatrix("result", matmul, matmul.result(), matmul.m(), matmul.n());
+}
+
+// How many elements `member` reads and writes.
+std::pair<absl::int128, absl::int128> elementsMoved(const Start& start, int members, int member) {
+  const std::span<const int64_t> counts = start.counts();
+  if (start.kind() == Start::ALL_REDUCE) return {counts[0], counts[0]};
+  absl::int128 read = 0;
+  absl::int128 written = 0;
+  for (int64_t peer = 0; peer < members; ++peer) {
+    if (start.kind() == Start::ALL_TO_ALL) {
+      read += counts[int64_t{member} * members + peer];
+      written += counts[peer * members + member];
+    } else {
+      (start.kind() == Start::ALL_GATHER ? written : read) += counts[peer];
+    }
+  }
+  if (start.kind() == Start::ALL_GATHER) read = counts[member];
+  if (start.kind() == Start::REDUCE_SCATTER) written = counts[member];
+  return {read, written};
+}
+
+absl::Status checkStart(const program::Program& program, const program::RankClass& rankClass,
+                        const Start& start) {
+  if (start.kind() == Start::KIND_UNSPECIFIED || !Start::Kind_IsValid(start.kind()) ||
+      !Start::Reduction_IsValid(start.reduction())) {
+    return invalidInput("the collective ", start.kind(), " with the reduction ", start.reduction(),
+                        " is unknown");
+  }
+  MW_RETURN_IF_ERROR(checkType(start.type()));
+  MW_RETURN_IF_ERROR(checkIndex("group set", start.group_set(), program.group_sets_size()));
+  const program::GroupSet& groups = program.group_sets(start.group_set());
+  const int members = groups.groups(0).ranks_size();
+  int64_t expected = start.kind() == Start::ALL_REDUCE ? 1 : members;
+  if (start.kind() == Start::ALL_TO_ALL) expected *= members;
+  if (start.counts_size() != expected || std::ranges::min(start.counts()) < 0) {
+    return invalidInput("its counts are ", formatShape(start.counts()), ", where ", expected,
+                        " lengths are needed");
+  }
+  for (int rank : rankClass.ranks()) {
+    const std::vector<int> group = groupOf(groups, rank);
+    if (group.empty()) return invalidInput("rank ", rank, " is in none of its groups");
+    const int member = static_cast<int>(std::ranges::find(group, rank) - group.begin());
+    const auto [read, written] = elementsMoved(start, members, member);
+    MW_RETURN_IF_ERROR(checkHolds("source", start.source(), read, start.type()));
+    MW_RETURN_IF_ERROR(checkHolds("destination", start.destination(), written, start.type()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status checkInstruction(const program::Program& program, const program::RankClass& rankClass,
+                              const Instruction& instruction) {
+  switch (instruction.kind_case()) {
+    case Instruction::kLaunch:
+      return checkIndex("kernel", instruction.launch().kernel(), program.kernels_size());
+    case Instruction::kMatmul:
+      return checkMatmul(instruction.matmul());
+    case Instruction::kCopy: {
+      const program::Copy& copy = instruction.copy();
+      if (copy.source().bytes() == copy.destination().bytes()) return absl::OkStatus();
+      return invalidInput("it copies ", copy.source().bytes(), " bytes into ",
+                          copy.destination().bytes());
+    }
+    case Instruction::kStart:
+      return checkStart(program, rankClass, instruction.start());
+    case Instruction::kWait:
+      return absl::OkStatus();
+    case Instruction::KIND_NOT_SET:
+      break;
+  }
+  return invalidInput("its kind is unknown");
+}
+
+bool overlap(const program::Operand& a, const program::Operand& b, const program::TaskCall& call) {
+  const uint64_t first = arenaOffset(a, call);
+  const uint64_t second = arenaOffset(b, call);
+  return std::max(first, second) < std::min(first + a.bytes(), second + b.bytes());
+}
+
+absl::Status checkOperands(const program::RankClass& rankClass, const program::TaskCall& call,
+                           const Instruction& instruction) {
+  int64_t alignment = 1;
+  if (instruction.has_matmul()) alignment = byteWidth(instruction.matmul().type());
+  if (instruction.has_start()) alignment = byteWidth(instruction.start().type());
+  for (const program::Operand* operand : operandsOf(instruction)) {
+    MW_RETURN_IF_ERROR(checkIndex("slot", operand->slot(), call.slots_size() + 1));
+    // This keeps the sum with a slot from overflowing.
+    MW_RETURN_IF_ERROR(checkInArena(rankClass, operand->offset(), operand->bytes(), 1));
+    MW_RETURN_IF_ERROR(
+        checkInArena(rankClass, arenaOffset(*operand, call), operand->bytes(), alignment));
+  }
+  if (!instruction.has_start()) return absl::OkStatus();
+  const Start& start = instruction.start();
+  const bool inPlace = start.kind() == Start::ALL_REDUCE &&
+                       arenaOffset(start.source(), call) == arenaOffset(start.destination(), call);
+  if (!inPlace && overlap(start.source(), start.destination(), call)) {
+    return invalidInput("its source and destination overlap");
+  }
+  return absl::OkStatus();
+}
+
+template <typename Check>
+absl::Status checkEachInstruction(const program::Program& program, const program::Task& task,
+                                  Check check) {
+  for (int index = 0; index < task.instructions_size(); ++index) {
+    const Instruction& instruction = task.instructions(index);
+    if (const absl::Status status = check(instruction); !status.ok()) {
+      return invalidInput("instruction ", index, " of task '", task.name(), "'",
+                          atLocation(program, instruction.location()), ": ", status.message());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status checkSchedule(const program::Program& program, const program::RankClass& rankClass,
+                           const program::Schedule& schedule) {
+  int64_t instructions = 0;
+  for (const program::TaskCall& call : schedule.calls()) {
+    MW_RETURN_IF_ERROR(checkIndex("task", call.task(), rankClass.tasks_size()));
+    instructions += rankClass.tasks(call.task()).instructions_size();
+  }
+  if (instructions > kMostInstructionsPerStep) {
+    return invalidInput("a step has ", instructions, " instructions, and the limit is ",
+                        kMostInstructionsPerStep);
+  }
+  for (const program::TaskCall& call : schedule.calls()) {
+    for (uint64_t slot : call.slots()) {
+      MW_RETURN_IF_ERROR(withPrefix(checkInArena(rankClass, slot, 0, 1), "a slot: "));
+    }
+    MW_RETURN_IF_ERROR(checkEachInstruction(
+        program, rankClass.tasks(call.task()),
+        [&](const Instruction& each) { return checkOperands(rankClass, call, each); }));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status checkTasks(const program::Program& program, const program::RankClass& rankClass) {
+  for (const program::Task& task : rankClass.tasks()) {
+    MW_RETURN_IF_ERROR(checkEachInstruction(program, task, [&](const Instruction& each) {
+      return checkInstruction(program, rankClass, each);
+    }));
+  }
+  MW_RETURN_IF_ERROR(checkSchedule(program, rankClass, rankClass.train()));
+  return checkSchedule(program, rankClass, rankClass.eval());
+}
+
+}  // namespace meshwright::validation

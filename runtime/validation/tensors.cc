@@ -1,0 +1,162 @@
+// Checks meshes, tensors, their layouts, and their places in the arenas.
+#include <algorithm>
+#include <set>
+
+#include "runtime/program/data_type.h"
+#include "runtime/program/layout.h"
+#include "runtime/program/roles.h"
+#include "runtime/support/status_macros.h"
+#include "runtime/validation/checks.h"
+#include "runtime/validation/validate.h"
+
+namespace meshwright::validation {
+namespace {
+
+using program::Tensor;
+
+absl::Status checkMesh(const program::Mesh& mesh, int worldSize) {
+  std::vector<bool> seen(worldSize);
+  MW_RETURN_IF_ERROR(claimRanks(mesh.ranks(), seen));
+  std::vector<int64_t> sizes;
+  for (const program::Mesh::Axis& axis : mesh.axes()) sizes.push_back(axis.size());
+  if (checkedByteSize(1, sizes) != mesh.ranks_size()) {
+    return invalidInput("its axes are ", formatShape(sizes), " but it has ", mesh.ranks_size(),
+                        " ranks");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status checkFactor(const program::Mesh& mesh, const program::DimLayout::Factor& factor,
+                         std::set<int>& usedAxes) {
+  if (factor.axes().empty()) return absl::OkStatus();
+  int64_t coordinates = 1;
+  for (int axis : factor.axes()) {
+    MW_RETURN_IF_ERROR(checkIndex("mesh axis", axis, mesh.axes_size()));
+    if (!usedAxes.insert(axis).second) {
+      return invalidInput("it is split twice over the axis '", mesh.axes(axis).name(), "'");
+    }
+    coordinates *= mesh.axes(axis).size();
+  }
+  bool fits = factor.blocks_size() == coordinates && factor.size() >= 0;
+  int64_t left = factor.size();
+  for (int64_t block : factor.blocks()) {
+    fits = fits && block >= 0 && block <= left;
+    if (fits) left -= block;
+  }
+  if (fits && left == 0) return absl::OkStatus();
+  return invalidInput("the blocks ", formatShape(factor.blocks()), " do not cut a factor of ",
+                      factor.size(), " into ", coordinates);
+}
+
+absl::Status checkLayout(const program::Mesh& mesh, const Tensor& tensor) {
+  if (tensor.layout_size() != tensor.shape_size()) {
+    return invalidInput("it has ", tensor.layout_size(), " layouts for ", tensor.shape_size(),
+                        " dimensions");
+  }
+  std::set<int> usedAxes;
+  for (int dim = 0; dim < tensor.shape_size(); ++dim) {
+    std::vector<int64_t> sizes;
+    for (const program::DimLayout::Factor& factor : tensor.layout(dim).factors()) {
+      MW_RETURN_IF_ERROR(checkFactor(mesh, factor, usedAxes));
+      sizes.push_back(factor.size());
+    }
+    if (!sizes.empty() && checkedByteSize(1, sizes) != tensor.shape(dim)) {
+      return invalidInput("dimension ", dim, " of ", tensor.shape(dim), " has the factors ",
+                          formatShape(sizes));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status checkTensor(const program::Program& program, const Tensor& tensor) {
+  if (tensor.role() == Tensor::ROLE_UNSPECIFIED || !Tensor::Role_IsValid(tensor.role())) {
+    return invalidInput("its role ", tensor.role(), " is unknown");
+  }
+  if (!Tensor::Initializer_IsValid(tensor.initializer())) {
+    return invalidInput("its initializer ", tensor.initializer(), " is unknown");
+  }
+  const int64_t width = byteWidth(tensor.type());
+  if (width == 0) return invalidInput("its type ", tensor.type(), " is unknown");
+  if (tensor.shape_size() > kMostDimensions || !checkedByteSize(width, tensor.shape())) {
+    return invalidInput("its shape ", formatShape(tensor.shape()), " is impossible");
+  }
+  if (tensor.role() == Tensor::METRIC &&
+      (!isFloatingPoint(tensor.type()) || !tensor.shape().empty())) {
+    return invalidInput("a metric must be a float scalar, but it is ", dataTypeName(tensor.type()),
+                        " ", formatShape(tensor.shape()));
+  }
+  MW_RETURN_IF_ERROR(checkIndex("mesh", tensor.mesh(), program.meshes_size()));
+  return checkLayout(program.meshes(tensor.mesh()), tensor);
+}
+
+// Without listing the indices, of which there may be too many until the size is known to fit.
+int64_t heldElements(const program::Mesh& mesh, const Tensor& tensor,
+                     std::span<const int64_t> coordinates) {
+  if (std::ranges::count(tensor.shape(), 0) > 0) return 0;
+  int64_t elements = 1;
+  for (int dim = 0; dim < tensor.shape_size(); ++dim) {
+    if (tensor.layout(dim).factors().empty()) elements *= tensor.shape(dim);
+    for (const program::DimLayout::Factor& factor : tensor.layout(dim).factors()) {
+      int64_t block = 0;
+      for (int axis : factor.axes()) block = block * mesh.axes(axis).size() + coordinates[axis];
+      elements *= factor.axes().empty() ? factor.size() : factor.blocks(static_cast<int>(block));
+    }
+  }
+  return elements;
+}
+
+absl::Status checkPlacement(const program::Program& program, const program::RankClass& rankClass,
+                            const Tensor& tensor, const program::RankClass::Placement* placement) {
+  const program::Mesh& mesh = program.meshes(tensor.mesh());
+  const int64_t width = byteWidth(tensor.type());
+  for (int rank : rankClass.ranks()) {
+    const auto coordinates = meshCoordinates(mesh, rank);
+    const int64_t bytes = coordinates ? heldElements(mesh, tensor, *coordinates) * width : 0;
+    if (placement != nullptr) {
+      MW_RETURN_IF_ERROR(checkInArena(rankClass, placement->offset(), bytes, width));
+    } else if (bytes > 0 && tensor.role() != Tensor::INPUT) {
+      return invalidInput("rank ", rank, " holds a part of it, but has no place for that");
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string prefixFor(const Tensor& tensor) {
+  return absl::StrCat("tensor '", tensor.name(), "': ");
+}
+
+}  // namespace
+
+absl::Status checkMeshesAndTensors(const program::Program& program) {
+  for (int index = 0; const program::Mesh& mesh : program.meshes()) {
+    MW_RETURN_IF_ERROR(
+        withPrefix(checkMesh(mesh, program.world_size()), absl::StrCat("mesh ", index++, ": ")));
+  }
+  std::set<std::pair<Tensor::Role, std::string_view>> names;
+  for (const Tensor& tensor : program.tensors()) {
+    MW_RETURN_IF_ERROR(withPrefix(checkTensor(program, tensor), prefixFor(tensor)));
+    const Tensor::Role scope = isState(tensor.role()) ? Tensor::PARAMETER : tensor.role();
+    if (!names.emplace(scope, tensor.name()).second) {
+      return invalidInput("two tensors are named '", tensor.name(), "'");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status checkPlacements(const program::Program& program, const program::RankClass& rankClass) {
+  std::vector<const program::RankClass::Placement*> placements(program.tensors_size());
+  for (const program::RankClass::Placement& placement : rankClass.placements()) {
+    MW_RETURN_IF_ERROR(checkIndex("tensor", placement.tensor(), program.tensors_size()));
+    if (placements[placement.tensor()] != nullptr) {
+      return invalidInput(prefixFor(program.tensors(placement.tensor())), "it is placed twice");
+    }
+    placements[placement.tensor()] = &placement;
+  }
+  for (int index = 0; const Tensor& tensor : program.tensors()) {
+    MW_RETURN_IF_ERROR(withPrefix(checkPlacement(program, rankClass, tensor, placements[index++]),
+                                  prefixFor(tensor)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace meshwright::validation

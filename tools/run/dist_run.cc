@@ -1,0 +1,214 @@
+// dist-run: runs a compiled program on data.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "runtime/checkpoint/reader.h"
+#include "runtime/checkpoint/writer.h"
+#include "runtime/io/safetensors.h"
+#include "runtime/session/session.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+#include "tools/run/command_line.h"
+#include "tools/run/step_log.h"
+
+namespace meshwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array kFlags = {
+    Flag{"--data", "FILE", "Safetensors or .npz, with a tensor for each input, by name."},
+    Flag{"--steps", "N", "How many steps this run makes (default 1)."},
+    Flag{"--eval", "", "Run the forward pass only, and leave the state as it is."},
+    Flag{"--outputs", "FILE.safetensors", "Write the last step's outputs."},
+    Flag{"--metrics", "FILE.jsonl", "Write a line for each step."},
+    Flag{"--trace", "FILE.json", "Write a timeline of each rank's instructions, for Perfetto."},
+    Flag{"--timeout", "SECONDS", "How long a rank waits for another (default 1800)."},
+    Flag{"--load", "DIR|FILE", "Carry on from a checkpoint, or take weights from a file."},
+    Flag{"--save", "DIR", "Save a checkpoint after the last step."},
+    Flag{"--save-every", "N", "Also save after each step whose number is a multiple of N."},
+    Flag{"--threads", "N", "Threads for each rank (default: an equal share of the cores)."},
+};
+
+constexpr Tool kTool = {"dist-run",
+                        "Usage: dist-run PROGRAM --data FILE [options]\n\n"
+                        "Runs all the ranks of a program that dist-compile made.",
+                        kFlags};
+
+struct Request {
+  std::string program, data, load, outputs, metrics, trace, save;
+  StepKind kind = StepKind::kTrain;
+  int64_t steps = 1;
+  int64_t saveEvery = 0;
+  SessionOptions session;
+};
+
+absl::StatusOr<Clock::duration> parseTimeout(const CommandLine& line) {
+  constexpr double kMostSeconds = 1e9;
+  double seconds = 1800;
+  if (line.has("--timeout") &&
+      !(absl::SimpleAtod(line.text("--timeout"), &seconds) && seconds > 0)) {
+    return invalidInput("--timeout is '", line.text("--timeout"),
+                        "'; give a number of seconds above 0");
+  }
+  return std::chrono::ceil<Clock::duration>(
+      std::chrono::duration<double>(std::min(seconds, kMostSeconds)));
+}
+
+absl::StatusOr<Request> parseRequest(const CommandLine& line) {
+  if (line.positional().size() != 1) {
+    return invalidInput("expected one program and got ", formatNames(line.positional()),
+                        "; usage: dist-run PROGRAM --data FILE [options]");
+  }
+  Request request{.program = line.positional().front(),
+                  .data = line.text("--data"),
+                  .load = line.text("--load"),
+                  .outputs = line.text("--outputs"),
+                  .metrics = line.text("--metrics"),
+                  .trace = line.text("--trace"),
+                  .save = line.text("--save"),
+                  .kind = line.has("--eval") ? StepKind::kEval : StepKind::kTrain};
+  constexpr int64_t kMostSteps = 1'000'000'000'000;
+  constexpr int64_t kMostThreads = 4096;
+  MW_ASSIGN_OR_RETURN(request.steps, line.integer("--steps", 1, 0, kMostSteps));
+  MW_ASSIGN_OR_RETURN(request.saveEvery, line.integer("--save-every", 0, 1, kMostSteps));
+  MW_ASSIGN_OR_RETURN(request.session.backend.threadsPerRank,
+                      line.integer("--threads", 0, 1, kMostThreads));
+  MW_ASSIGN_OR_RETURN(request.session.backend.timeout, parseTimeout(line));
+  request.session.trace = !request.trace.empty();
+  if (request.saveEvery > 0 && request.save.empty()) {
+    return invalidInput("--save-every needs a folder; add --save DIR");
+  }
+  if (request.saveEvery > 0 && request.kind == StepKind::kEval) {
+    return invalidInput("--eval changes nothing that --save-every could save; drop one of them");
+  }
+  if (request.steps == 0 && !request.outputs.empty()) {
+    return invalidInput("--outputs needs a step to run, and --steps is 0");
+  }
+  return request;
+}
+
+bool isSameFile(const std::string& a, const std::string& b) {
+  std::error_code error;
+  if (fs::equivalent(a, b, error)) return true;
+  const fs::path first = fs::weakly_canonical(fs::absolute(a, error), error);
+  return !first.empty() && first == fs::weakly_canonical(fs::absolute(b, error), error);
+}
+
+absl::Status checkDestinations(const Request& request) {
+  using Named = std::pair<std::string_view, std::string>;
+  std::vector<Named> taken = {{"the program", request.program},
+                              {"--data", request.data},
+                              {"--load", request.load},
+                              {"--save", request.save}};
+  for (const auto& [flag, path] :
+       {Named{"--metrics", request.metrics}, Named{"--outputs", request.outputs},
+        Named{"--trace", request.trace}}) {
+    if (path.empty()) continue;
+    for (const auto& [other, otherPath] : taken) {
+      if (!otherPath.empty() && !isStream(path) && isSameFile(path, otherPath)) {
+        return invalidInput(flag, " and ", other, " are both '", path, "'; name another file");
+      }
+    }
+    MW_RETURN_IF_ERROR(withPrefix(checkWritable(path), absl::StrCat(flag, ": ")));
+    taken.emplace_back(flag, path);
+  }
+  return request.save.empty() ? absl::OkStatus() : checkCheckpointDestination(request.save);
+}
+
+absl::StatusOr<Dataset> bindData(const Request& request, const program::Program& program) {
+  TensorSet tensors;
+  if (!request.data.empty()) {
+    MW_ASSIGN_OR_RETURN(tensors, readTensorFile(request.data));
+  }
+  absl::StatusOr<Dataset> data = Dataset::bind(program, tensors);
+  if (data.ok()) return data;
+  return withPrefix(data.status(), request.data.empty()
+                                       ? "--data FILE is needed: "
+                                       : absl::StrCat("in '", request.data, "', "));
+}
+
+absl::Status loadState(const std::string& path, Session& session) {
+  if (std::error_code error; fs::is_directory(path, error)) return loadCheckpoint(path, session);
+  MW_ASSIGN_OR_RETURN(const TensorSet weights, readTensorFile(path));
+  const absl::StatusOr<std::vector<std::string>> unused = session.setWeights(weights);
+  MW_RETURN_IF_ERROR(withPrefix(unused.status(), absl::StrCat("in '", path, "', ")));
+  if (!unused->empty()) {
+    absl::FPrintF(stderr, "dist-run: note: the program has no use for %s in '%s'\n",
+                  formatNames(*unused), path);
+  }
+  return absl::OkStatus();
+}
+
+std::atomic<bool> interrupted = false;
+
+// The first signal ends the run after its step, so that no file is cut short. A second one kills.
+void catchInterruptions() {
+  for (int signal : {SIGINT, SIGTERM}) {
+    struct sigaction action {};
+    if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+    action.sa_handler = [](int) { interrupted = true; };
+    action.sa_flags = SA_RESETHAND | SA_RESTART;
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+absl::Status runSteps(const Request& request, Session& session, const Dataset& data, StepLog& log) {
+  const auto observe = [&](const StepReport& report) -> absl::Status {
+    MW_RETURN_IF_ERROR(log.record(report));
+    if (!interrupted) return absl::OkStatus();
+    return absl::CancelledError(absl::StrCat("interrupted after step ", report.step));
+  };
+  for (int64_t left = request.steps; left > 0;) {
+    int64_t count = left;
+    if (request.saveEvery > 0) {
+      count = std::min(left, request.saveEvery - session.progress().steps % request.saveEvery);
+    }
+    MW_RETURN_IF_ERROR(session.run(request.kind, count, data, observe));
+    left -= count;
+    if (left > 0) MW_RETURN_IF_ERROR(saveCheckpoint(request.save, session));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status writeResults(const Request& request, Session& session) {
+  // The checkpoint is the hardest to make again.
+  if (!request.save.empty()) MW_RETURN_IF_ERROR(saveCheckpoint(request.save, session));
+  if (!request.outputs.empty()) {
+    MW_ASSIGN_OR_RETURN(const TensorSet outputs, session.readOutputs());
+    MW_RETURN_IF_ERROR(writeSafetensors(request.outputs, outputs));
+  }
+  return request.trace.empty() ? absl::OkStatus() : session.writeTrace(request.trace);
+}
+
+absl::Status run(const CommandLine& line) {
+  MW_ASSIGN_OR_RETURN(const Request request, parseRequest(line));
+  MW_ASSIGN_OR_RETURN(ProgramFile file, readProgramFile(request.program));
+  MW_RETURN_IF_ERROR(checkDestinations(request));
+  const auto created = Session::create(std::move(file), request.session);
+  MW_RETURN_IF_ERROR(withPrefix(created.status(), absl::StrCat("'", request.program, "': ")));
+  Session& session = **created;
+  Dataset data;
+  if (request.steps > 0) {
+    MW_ASSIGN_OR_RETURN(data, bindData(request, session.program()));
+  }
+  if (!request.load.empty()) MW_RETURN_IF_ERROR(loadState(request.load, session));
+
+  catchInterruptions();
+  StepLog log(request.metrics, session.progress().steps + request.steps);
+  absl::Status status = runSteps(request, session, data, log);
+  status.Update(log.finish(status.ok()));
+  return status.ok() ? writeResults(request, session) : status;
+}
+
+}  // namespace
+}  // namespace meshwright
+
+int main(int argc, char** argv) {
+  return meshwright::runTool(meshwright::kTool, argc, argv, meshwright::run);
+}
