@@ -27,8 +27,8 @@ void appendJsonNumber(std::string& text, double value) {
     text += value > 0 ? "Infinity" : "-Infinity";
   } else {
     std::array<char, 32> buffer;
-    const std::string_view digits(buffer.data(),
-                                  std::to_chars(buffer.begin(), buffer.end(), value).ptr);
+    char* const first = buffer.data();
+    const std::string_view digits(first, std::to_chars(first, first + buffer.size(), value).ptr);
     text += digits;
     // A reader with an integer type would otherwise see one.
     if (digits.find_first_of(".e") == std::string_view::npos) text += ".0";

@@ -1,0 +1,205 @@
+#include "absl/strings/str_replace.h"
+#include "runtime/checkpoint/reader.h"
+#include "runtime/checkpoint/writer.h"
+#include "runtime/io/safetensors.h"
+#include "tests/runtime/support/helpers.h"
+#include "tests/runtime/support/programs.h"
+
+namespace meshwright {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::Key;
+using testing::Pointwise;
+
+constexpr int kWeights = 2;
+constexpr int kVelocity = 3;
+
+std::vector<float> stateOf(Session& session, int tensor) {
+  return valuesOf(session.readState(tensor).value());
+}
+
+// Starts with a checkpoint of two ranks after two steps.
+class Checkpoint : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK(runSteps(*session_, 2).status);
+    ASSERT_OK(saveCheckpoint(folder_, *session_));
+  }
+
+  void edit(std::string_view file, std::string_view before, std::string_view after) {
+    std::string text = readFile(fs::path(folder_) / file).value();
+    ASSERT_GT(absl::StrReplaceAll({{before, after}}, &text), 0) << before;
+    ASSERT_OK(writeFileAtomically(fs::path(folder_) / file, text));
+  }
+
+  // Also checks that a refusal changes nothing.
+  absl::Status loadInto(const ProgramFile& file = regressionProgram(2)) {
+    const auto session = openSession(file);
+    const std::vector<float> before = stateOf(*session, kWeights);
+    const absl::Status status = loadCheckpoint(folder_, *session);
+    if (!status.ok()) {
+      EXPECT_EQ(stateOf(*session, kWeights), before);
+      EXPECT_EQ(session->progress(), Progress());
+    }
+    return status;
+  }
+
+  const TemporaryFolder root_;
+  const std::string folder_ = root_ / "runs/first";
+  const std::string secondShard_ = "meshwright-save1-rank1.safetensors";
+  const std::unique_ptr<Session> session_ = openSession(regressionProgram(2));
+};
+
+TEST_F(Checkpoint, ResumingEqualsNotStopping) {
+  const auto resumed = openSession(regressionProgram(2));
+  ASSERT_OK(loadCheckpoint(folder_, *resumed));
+  const RunRecord record = runSteps(*resumed, 3);
+  EXPECT_THAT(record.steps, ElementsAre(3, 4, 5));
+  EXPECT_EQ(record.metrics, runSteps(*session_, 3).metrics);
+  EXPECT_EQ(stateOf(*resumed, kWeights), stateOf(*session_, kWeights));
+}
+
+TEST_F(Checkpoint, MovesBetweenRankCountsBitForBit) {
+  std::unique_ptr<Session> other;
+  for (int ranks : {8, 3, 1, 4}) {
+    other = openSession(regressionProgram(ranks));
+    ASSERT_OK(loadCheckpoint(folder_, *other));
+    EXPECT_EQ(stateOf(*other, kWeights), stateOf(*session_, kWeights));
+    EXPECT_EQ(stateOf(*other, kVelocity), stateOf(*session_, kVelocity));
+    ASSERT_OK(saveCheckpoint(folder_, *other));
+  }
+  ASSERT_OK(runSteps(*other, 3).status);
+  EXPECT_THAT(stateOf(*other, kWeights),
+              Pointwise(DoubleNear(1e-5), expectedRegression(5).weights));
+}
+
+TEST_F(Checkpoint, WritesReplicasOnceAndKeepsScalarsAndEmptyTensors) {
+  ProgramFile file{parsed<program::Program>(R"(
+      target { kind: CPU } world_size: 4
+      meshes { axes { name: "dp" size: 2 } axes { name: "tp" size: 2 } ranks: [0, 1, 2, 3] }
+      tensors { name: "fused" role: PARAMETER type: F32 initializer: STORED shape: [2, 6] layout {}
+                layout { factors { size: 2 } factors { size: 3 axes: 1 blocks: [2, 1] } } }
+      tensors { name: "count" role: BUFFER type: I64 initializer: STORED }
+      tensors { name: "none" role: BUFFER type: F32 initializer: STORED shape: 0 layout {} }
+      rank_classes { ranks: [0, 1, 2, 3] arena_bytes: 64 eval {}
+                     placements { tensor: 0 } placements { tensor: 1 offset: 32 } })"),
+                   {{"fused", floats({2, 6}, counting(12))},
+                    {"count", tensorOf<int64_t>(program::I64, {}, {42})},
+                    {"none", floats({0}, {})}}};
+  ASSERT_OK(saveCheckpoint(root_ / "tp", *openSession(file)));
+  EXPECT_THAT(filesIn(root_ / "tp"),
+              ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors", secondShard_));
+  const TensorSet shard = readSafetensors(root_ / ("tp/" + secondShard_)).value();
+  ASSERT_THAT(shard, ElementsAre(Key("fused")));
+  EXPECT_THAT(valuesOf(shard.at("fused")), ElementsAre(2, 5, 8, 11));
+
+  ASSERT_OK(mergeCheckpoint(root_ / "tp", root_ / "merged", false));
+  const TensorSet merged = readSafetensors(root_ / "merged").value();
+  EXPECT_EQ(valuesOf(merged.at("fused")), counting(12));
+  EXPECT_THAT(valuesOf<int64_t>(merged.at("count")), ElementsAre(42));
+  EXPECT_THAT(merged.at("none").shape, ElementsAre(0));
+  EXPECT_OK(loadCheckpoint(root_ / "tp", *openSession(file)));
+}
+
+TEST_F(Checkpoint, MergesOptimizerStateOnlyOnRequest) {
+  ASSERT_OK(mergeCheckpoint(folder_, root_ / "weights", false));
+  const TensorSet weights = readSafetensors(root_ / "weights").value();
+  ASSERT_THAT(weights, ElementsAre(Key("w")));
+  EXPECT_THAT(valuesOf(weights.at("w")),
+              Pointwise(DoubleNear(1e-5), expectedRegression(2).weights));
+  ASSERT_OK(mergeCheckpoint(folder_, root_ / "all", true));
+  EXPECT_THAT(readSafetensors(root_ / "all").value(), ElementsAre(Key("w"), Key("w.velocity")));
+}
+
+TEST_F(Checkpoint, SavingAgainRemovesOnlyItsOwnFiles) {
+  root_.write("runs/first/model.safetensors", "the user's");
+  root_.write("runs/first/meshwright-save1-rank0.safetensors.bak", "the user's");
+  root_.write("runs/first/meshwright-save2-rank7.safetensors", "from a killed save");
+  ASSERT_OK(saveCheckpoint(folder_, *openSession(regressionProgram(1))));
+  EXPECT_THAT(filesIn(folder_),
+              ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors.bak",
+                          "meshwright-save2-rank0.safetensors", "model.safetensors"));
+}
+
+TEST_F(Checkpoint, FailedSaveKeepsTheEarlierOneAndTheSession) {
+  const std::string obstacle = folder_ + "/meshwright-save2-rank1.safetensors";
+  fs::create_directory(obstacle);
+  const std::vector<std::string> before = filesIn(folder_);
+  ASSERT_OK(runSteps(*session_, 1).status);
+  EXPECT_TRUE(failsWith(saveCheckpoint(folder_, *session_), {"cannot write", obstacle}));
+  EXPECT_EQ(filesIn(folder_), before);
+  EXPECT_EQ(readManifest(folder_).value().steps, 2);
+  EXPECT_OK(loadInto());
+  EXPECT_OK(saveCheckpoint(root_ / "elsewhere", *session_));
+}
+
+TEST_F(Checkpoint, ChecksItsDestination) {
+  EXPECT_OK(checkCheckpointDestination(folder_));
+  EXPECT_OK(checkCheckpointDestination(root_ / "new/deeper/"));
+  EXPECT_THAT(filesIn(root_.path()), ElementsAre("runs"));
+  EXPECT_TRUE(failsWith(checkCheckpointDestination(root_.write("file", "") + "/below"),
+                        {"is not a folder"}));
+  const std::string foreign = root_.write("other/checkpoint.json", "{}");
+  EXPECT_TRUE(failsWith(checkCheckpointDestination(root_ / "other"), {"will not save over"}));
+  EXPECT_TRUE(failsWith(saveCheckpoint(root_ / "other", *session_), {"will not save over"}));
+  EXPECT_EQ(readFile(foreign).value(), "{}");
+}
+
+TEST_F(Checkpoint, RefusesAlteredTruncatedAndMissingShards) {
+  const std::string path = folder_ + "/" + secondShard_;
+  std::string bytes = readFile(path).value();
+  bytes.back() ^= 1;
+  ASSERT_OK(writeFileAtomically(path, bytes));
+  EXPECT_TRUE(failsWith(loadInto(), {secondShard_, "'w.velocity'", "checksum"}));
+  EXPECT_TRUE(failsWith(mergeCheckpoint(folder_, root_ / "merged", true), {"checksum"}));
+  EXPECT_THAT(filesIn(root_.path()), ElementsAre("runs"));
+  fs::resize_file(path, bytes.size() - 1);
+  EXPECT_TRUE(failsWith(loadInto(), {secondShard_, "truncated"}));
+  fs::remove(path);
+  EXPECT_TRUE(failsWith(loadInto(), {secondShard_, "'w'"}));
+  fs::remove(fs::path(folder_) / kManifestName);
+  EXPECT_TRUE(failsWith(loadInto(), {"there is no checkpoint"}));
+}
+
+TEST_F(Checkpoint, RefusesBadManifests) {
+  const std::array<std::string_view, 3> cases[] = {
+      {R"("version":1)", R"("version":2)", "upgrade Meshwright"},
+      {R"("step":2)", R"("step":-2)", "-2 is not a count"},
+      {R"("step":2)", R"("stop":2)", "'step' not found"},
+      {R"("tensors":[)", R"("tensors":[[)", "not valid JSON"},
+      {R"("file":")", R"("file":"../first/)", "in the checkpoint's folder"},
+      {"[[[3,5]]]", "[[[2,4]]]", "do not make up"},
+      {"F32", "F64", "has no float64 [3] piece of 'w'"},
+      {"\"parameter\"", "\"input\"", "role 'input'"}};
+  for (const auto& [before, after, message] : cases) {
+    edit(kManifestName, before, after);
+    EXPECT_TRUE(failsWith(loadInto(), {message}));
+    edit(kManifestName, after, before);
+  }
+  EXPECT_OK(loadInto());
+}
+
+TEST_F(Checkpoint, RefusesAnotherModelOrOptimizer) {
+  ProgramFile file = regressionProgram(1);
+  program::Tensor& weights = *file.program.mutable_tensors(kWeights);
+  program::Tensor& velocity = *file.program.mutable_tensors(kVelocity);
+  velocity.set_name("w.moment");
+  EXPECT_TRUE(failsWith(loadInto(file), {"optimizer's 'w.moment'", "dist-ckpt merge"}));
+  velocity.set_role(program::Tensor::PARAMETER);
+  EXPECT_TRUE(failsWith(loadInto(file), {"lacks 'w.moment'"}));
+  // A program that does not train has no use for the optimizer's state.
+  velocity.set_role(program::Tensor::OUTPUT);
+  EXPECT_OK(loadInto(file));
+  edit(kManifestName, "optimizer_state", "parameter");
+  EXPECT_TRUE(failsWith(loadInto(file), {"the program has no 'w.velocity'"}));
+  weights.set_initializer(program::Tensor::ZEROS);
+  weights.add_shape(1);
+  weights.add_layout();
+  EXPECT_TRUE(failsWith(loadInto(file), {"its 'w' is float32 [5]", "float32 [5, 1]"}));
+}
+
+}  // namespace
+}  // namespace meshwright

@@ -1,0 +1,255 @@
+// What every Transport and Communicator must do.
+#include <cmath>
+#include <thread>
+
+#include "runtime/program/element_type.h"
+#include "runtime/support/status_macros.h"
+#include "tests/runtime/support/backends.h"
+#include "tests/runtime/support/helpers.h"
+
+namespace meshwright {
+namespace {
+
+using program::Start;
+using testing::Each;
+using testing::ElementsAre;
+
+constexpr size_t kBufferBytes = 1 << 20;
+
+struct Rank {
+  int index;
+  Device& device;
+  Communicator& communicator;
+  DeviceAddress arena;
+
+  DeviceAddress buffer(int number) const { return arena + number * kBufferBytes; }
+
+  std::unique_ptr<Transfer> prepare(Collective collective, int source, int destination) const {
+    collective.source = buffer(source);
+    collective.destination = buffer(destination);
+    collective.description = "the test's collective";
+    return communicator.prepare(collective).value();
+  }
+
+  // Returns once the transfer has really finished.
+  absl::Status finish(Transfer& transfer) const {
+    MW_RETURN_IF_ERROR(transfer.wait());
+    MW_ASSIGN_OR_RETURN(const Device::Fence fence, device.enqueueFence());
+    return device.await(fence, [&] { return communicator.poll(); });
+  }
+
+  // Runs the collective once, and checks that it writes nothing past its result.
+  template <typename T>
+  std::vector<T> exchange(const Collective& collective, const std::vector<T>& source,
+                          size_t resultCount) const {
+    const auto transfer = prepare(collective, 0, 1);
+    const DeviceAddress end = buffer(1) + resultCount * sizeof(T);
+    putValues(device, buffer(0), source);
+    putValues(device, end, std::vector<uint8_t>(64, 0xab));
+    EXPECT_OK(transfer->start());
+    EXPECT_OK(finish(*transfer));
+    EXPECT_THAT(getValues<uint8_t>(device, end, 64), Each(0xab));
+    return getValues<T>(device, buffer(1), resultCount);
+  }
+};
+
+class CommunicatorConformance : public BackendTest {
+ protected:
+  void onRanks(int count, const std::function<void(const Rank&)>& body,
+               Clock::duration timeout = std::chrono::minutes(2)) {
+    auto program = parsed<program::Program>("target { kind: CPU } rank_classes {}");
+    program.set_world_size(count);
+    for (int rank = 0; rank < count; ++rank) program.mutable_rank_classes(0)->add_ranks(rank);
+    backend_ = GetParam().create(program, {.timeout = timeout}).value();
+    std::vector<std::jthread> threads;
+    for (int local = 0; int rank : backend_.transport->localRanks()) {
+      threads.emplace_back([&, rank, device = backend_.devices[local++].get()] {
+        const auto communicator = backend_.transport->connect(rank, *device).value();
+        body({rank, *device, *communicator, device->allocateArena(4 * kBufferBytes).value()});
+      });
+    }
+  }
+
+  Backend backend_;
+};
+
+Collective floatCollective(Start::Kind kind, std::vector<int> members,
+                           std::vector<int64_t> counts) {
+  return {kind, std::move(members), program::F32, Start::SUM, std::move(counts)};
+}
+
+std::vector<float> ramp(int64_t count, float first, float step = 1) {
+  std::vector<float> values = counting(count);
+  for (float& value : values) value = first + step * value;
+  return values;
+}
+
+void append(std::vector<float>& values, const std::vector<float>& more) {
+  values.insert(values.end(), more.begin(), more.end());
+}
+
+TEST_P(CommunicatorConformance, AllReducesAnyLength) {
+  onRanks(3, [](const Rank& rank) {
+    for (int64_t count : {0, 1, 31, 32, 33, 100'003}) {
+      EXPECT_EQ(rank.exchange(floatCollective(Start::ALL_REDUCE, {0, 1, 2}, {count}),
+                              ramp(count, 10.0F * rank.index), count),
+                ramp(count, 30, 3));
+    }
+  });
+}
+
+TEST_P(CommunicatorConformance, AllReducesInPlaceAgainAndAgain) {
+  onRanks(5, [](const Rank& rank) {
+    constexpr int64_t kCount = 70'000;
+    const auto transfer =
+        rank.prepare(floatCollective(Start::ALL_REDUCE, {0, 1, 2, 3, 4}, {kCount}), 0, 0);
+    for (float round : counting(20)) {
+      putValues(rank.device, rank.buffer(0), ramp(kCount, round * rank.index));
+      EXPECT_OK(transfer->start());
+      EXPECT_OK(transfer->wait());
+      EXPECT_EQ(getValues<float>(rank.device, rank.buffer(0), kCount), ramp(kCount, round * 10, 5));
+    }
+  });
+}
+
+TEST_P(CommunicatorConformance, ReducesEveryTypeInEveryWay) {
+  onRanks(3, [](const Rank& rank) {
+    for (program::DataType type :
+         {program::I8, program::U8, program::I16, program::I32, program::I64, program::F16,
+          program::BF16, program::F32, program::F64}) {
+      visitElementType(type, [&]<typename T>(std::type_identity<T>) {
+        const std::vector<T> own(200, static_cast<T>(std::array{3.0F, 7.0F, 2.0F}[rank.index]));
+        for (const auto& [reduction, expected] :
+             {std::pair{Start::SUM, 12}, {Start::MAX, 7}, {Start::MIN, 2}, {Start::PROD, 42}}) {
+          std::vector<float> results;
+          for (T value :
+               rank.exchange({Start::ALL_REDUCE, {0, 1, 2}, type, reduction, {200}}, own, 200)) {
+            results.push_back(static_cast<float>(value));
+          }
+          EXPECT_THAT(results, Each(expected)) << "type " << type << ", reduction " << reduction;
+        }
+      });
+    }
+  });
+}
+
+TEST_P(CommunicatorConformance, KeepsBooleansAndSignsAndNans) {
+  onRanks(2, [](const Rank& rank) {
+    const auto reduce = [&](program::DataType type, Start::Reduction reduction, const auto& own) {
+      return rank.exchange({Start::ALL_REDUCE, {0, 1}, type, reduction, {3}}, own, 3);
+    };
+    const std::vector<uint8_t> flags = {0, static_cast<uint8_t>(rank.index), 1};
+    EXPECT_THAT(reduce(program::BOOL, Start::SUM, flags), ElementsAre(0, 1, 1));
+    EXPECT_THAT(reduce(program::BOOL, Start::PROD, flags), ElementsAre(0, 0, 1));
+    const std::vector<int8_t> small(3, rank.index == 0 ? -5 : 4);
+    EXPECT_THAT(reduce(program::I8, Start::MAX, small), Each(4));
+    std::vector<float> numbers(3, 1);
+    numbers[rank.index] = NAN;
+    for (Start::Reduction reduction : {Start::MAX, Start::MIN}) {
+      EXPECT_THAT(reduce(program::F32, reduction, numbers),
+                  ElementsAre(testing::IsNan(), testing::IsNan(), 1));
+    }
+  });
+}
+
+TEST_P(CommunicatorConformance, GivesEveryMemberTheSameBitsEveryTime) {
+  constexpr int64_t kCount = 90'000;
+  std::array<std::vector<float>, 8> results;
+  for (int run = 0; run < 2; ++run) {
+    onRanks(4, [&](const Rank& rank) {
+      std::vector<float> own = ramp(kCount, 0.37F * rank.index);
+      for (float& value : own) value = std::tan(value);
+      results[run * 4 + rank.index] =
+          rank.exchange(floatCollective(Start::ALL_REDUCE, {0, 1, 2, 3}, {kCount}), own, kCount);
+    });
+  }
+  for (const std::vector<float>& result : results) EXPECT_TRUE(result == results[0]);
+}
+
+TEST_P(CommunicatorConformance, GathersAndScattersUnevenPiecesInMemberOrder) {
+  onRanks(3, [](const Rank& rank) {
+    const std::vector<int> members = {2, 0, 1};
+    const std::vector<int64_t> counts = {40'000, 0, 7};
+    const int member = (rank.index + 1) % 3;
+    const float first = member == 0 ? 0 : 40'000;
+    EXPECT_EQ(rank.exchange(floatCollective(Start::ALL_GATHER, members, counts),
+                            ramp(counts[member], first), 40'007),
+              counting(40'007));
+    EXPECT_EQ(rank.exchange(floatCollective(Start::REDUCE_SCATTER, members, counts),
+                            ramp(40'007, member), counts[member]),
+              ramp(counts[member], 3 * first + 3, 3));
+  });
+}
+
+TEST_P(CommunicatorConformance, SendsUnevenPiecesAllToAll) {
+  onRanks(3, [](const Rank& rank) {
+    const std::vector<int64_t> counts = {2, 0, 50'000, 3, 0, 1, 5, 0, 0};
+    const auto piece = [&](int from, int to) {
+      return ramp(counts[from * 3 + to], 1e5F * (from * 3 + to));
+    };
+    std::vector<float> sent;
+    std::vector<float> expected;
+    for (int peer = 0; peer < 3; ++peer) {
+      append(sent, piece(rank.index, peer));
+      append(expected, piece(peer, rank.index));
+    }
+    EXPECT_EQ(
+        rank.exchange(floatCollective(Start::ALL_TO_ALL, {0, 1, 2}, counts), sent, expected.size()),
+        expected);
+  });
+}
+
+TEST_P(CommunicatorConformance, LetsGroupsOverlapAndWaitsComeInAnyOrder) {
+  onRanks(4, [](const Rank& rank) {
+    const int row = rank.index / 2;
+    const int column = rank.index % 2;
+    const std::array<std::vector<int>, 3> groups = {
+        {{2 * row, 2 * row + 1}, {column, column + 2}, {rank.index}}};
+    std::vector<std::unique_ptr<Transfer>> transfers;
+    for (int i = 0; i < 3; ++i) {
+      transfers.push_back(rank.prepare(floatCollective(Start::ALL_REDUCE, groups[i], {1}), i, i));
+    }
+    for (int round = 0; round < 200; ++round) {
+      for (int i = 0; i < 3; ++i) {
+        putValues(rank.device, rank.buffer(i), std::vector<float>(1, round << rank.index));
+        EXPECT_OK(transfers[i]->start());
+      }
+      for (int i = 0; i < 3; ++i) EXPECT_OK(transfers[(i + round + rank.index) % 3]->wait());
+      for (int i = 0; i < 3; ++i) {
+        int expected = 0;
+        for (int member : groups[i]) expected += round << member;
+        EXPECT_THAT(getValues<float>(rank.device, rank.buffer(i), 1), ElementsAre(expected));
+      }
+    }
+  });
+}
+
+TEST_P(CommunicatorConformance, AbortEndsEveryWait) {
+  onRanks(3, [&](const Rank& rank) {
+    const auto transfer = rank.prepare(floatCollective(Start::ALL_REDUCE, {0, 1, 2}, {4}), 0, 1);
+    if (rank.index == 1) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      backend_.transport->abort(absl::InternalError("rank 1 broke"));
+      backend_.transport->abort(absl::InternalError("a consequence"));
+    } else {
+      EXPECT_OK(transfer->start());
+      EXPECT_TRUE(failsWith(rank.finish(*transfer), {"rank 1 broke"}));
+    }
+    EXPECT_TRUE(failsWith(rank.communicator.poll(), {"rank 1 broke"}));
+  });
+}
+
+TEST_P(CommunicatorConformance, TimeoutNamesTheRankAndTheOperation) {
+  const auto body = [](const Rank& rank) {
+    const auto transfer = rank.prepare(floatCollective(Start::ALL_REDUCE, {1, 0}, {4}), 0, 1);
+    if (rank.index == 1) return;
+    EXPECT_OK(transfer->start());
+    EXPECT_TRUE(failsWith(rank.finish(*transfer), {"rank 1", "the test's collective", "0.02 s"}));
+  };
+  onRanks(2, body, std::chrono::milliseconds(20));
+}
+
+INSTANTIATE_FOR_ALL_BACKENDS(CommunicatorConformance);
+
+}  // namespace
+}  // namespace meshwright

@@ -1,0 +1,179 @@
+// What every Device must do.
+#include "absl/strings/substitute.h"
+#include "tests/runtime/support/backends.h"
+#include "tests/runtime/support/helpers.h"
+#include "tests/runtime/support/programs.h"
+
+namespace meshwright {
+namespace {
+
+using testing::ElementsAre;
+
+struct Matrix {
+  int64_t rowStride;
+  int64_t columnStride;
+  std::array<int64_t, 2> batchStrides{};
+
+  int64_t at(int64_t outer, int64_t inner, int64_t row, int64_t column) const {
+    return outer * batchStrides[0] + inner * batchStrides[1] + row * rowStride +
+           column * columnStride;
+  }
+
+  void describe(program::Matmul::Matrix& matrix) const {
+    matrix.set_row_stride(rowStride);
+    matrix.set_column_stride(columnStride);
+    for (int64_t stride : batchStrides) matrix.add_batch_strides(stride);
+  }
+};
+
+// Small whole numbers, whose products add up exactly in any order.
+std::vector<float> smallIntegers(int64_t count, uint32_t seed) {
+  std::vector<float> values(count);
+  for (float& value : values) {
+    seed = seed * 1664525 + 1013904223;
+    value = static_cast<float>(seed >> 29) - 3;
+  }
+  return values;
+}
+
+class DeviceConformance : public BackendTest {
+ protected:
+  Device& open(std::string_view kernels = "") {
+    const auto program =
+        parsed<program::Program>(absl::StrCat("world_size: 1 rank_classes { ranks: 0 } ", kernels));
+    backend_ = GetParam().create(withTestKernels(program), {}).value();
+    return *backend_.devices.front();
+  }
+
+  // Also checks that the gaps in the result are left alone.
+  void checkMatmul(std::array<int64_t, 2> batch, int64_t m, int64_t n, int64_t k, Matrix lhs,
+                   Matrix rhs, Matrix result) {
+    program::Instruction instruction;
+    program::Matmul& matmul = *instruction.mutable_matmul();
+    parseInto(absl::Substitute("type: F32 batch: [$0, $1] m: $2 n: $3 k: $4", batch[0], batch[1], m,
+                               n, k),
+              matmul);
+    lhs.describe(*matmul.mutable_lhs());
+    rhs.describe(*matmul.mutable_rhs());
+    result.describe(*matmul.mutable_result());
+    const auto a = smallIntegers(lhs.at(batch[0] - 1, batch[1] - 1, m - 1, k - 1) + 1, 1);
+    const auto b = smallIntegers(rhs.at(batch[0] - 1, batch[1] - 1, k - 1, n - 1) + 1, 2);
+    std::vector<float> c(result.at(batch[0] - 1, batch[1] - 1, m - 1, n - 1) + 9, 0.5F);
+
+    Device& device = open();
+    const auto operation = device.prepare(instruction).value();
+    DeviceAddress first = device.allocateArena(4 * (a.size() + b.size() + c.size())).value();
+    DeviceAddress second = first + 4 * a.size();
+    DeviceAddress third = second + 4 * b.size();
+    putValues(device, first, a);
+    putValues(device, second, b);
+    putValues(device, third, c);
+    ASSERT_OK(operation->enqueue(std::array<void*, 3>{first, second, third}.data()));
+
+    for (int64_t index = 0; index < batch[0] * batch[1] * m * n; ++index) {
+      const int64_t column = index % n;
+      const int64_t row = index / n % m;
+      const int64_t inner = index / n / m % batch[1];
+      const int64_t outer = index / n / m / batch[1];
+      float sum = 0;
+      for (int64_t i = 0; i < k; ++i) {
+        sum += a[lhs.at(outer, inner, row, i)] * b[rhs.at(outer, inner, i, column)];
+      }
+      c[result.at(outer, inner, row, column)] = sum;
+    }
+    EXPECT_TRUE(getValues<float>(device, third, c.size()) == c) << matmul.ShortDebugString();
+  }
+
+  Backend backend_;
+};
+
+TEST_P(DeviceConformance, ArenaIsAlignedAndZeroed) {
+  for (size_t bytes : {0, 100, 3 << 20}) {
+    Device& device = open();
+    DeviceAddress arena = device.allocateArena(bytes).value();
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(arena) % 64, 0);
+    EXPECT_TRUE(getValues<char>(device, arena, bytes) == std::vector<char>(bytes));
+  }
+}
+
+TEST_P(DeviceConformance, WorkTakesEffectInOrder) {
+  Device& device = open();
+  const auto copy = device
+                        .prepare(parsed<program::Instruction>(
+                            "copy { source { bytes: 8 } destination { bytes: 8 } }"))
+                        .value();
+  DeviceAddress arena = device.allocateArena(16).value();
+  putValues<float>(device, arena, {1, 2});
+  ASSERT_OK(copy->enqueue(std::array<void*, 2>{arena, arena + 8}.data()));
+  std::array<float, 2> early{};
+  ASSERT_OK(device.download(arena, std::as_writable_bytes(std::span(early))));
+  putValues<float>(device, arena, {3, 4});
+  EXPECT_THAT(getValues<float>(device, arena, 4), ElementsAre(3, 4, 1, 2));
+  EXPECT_THAT(early, ElementsAre(1, 2));
+}
+
+TEST_P(DeviceConformance, KernelDoesEachItemOnce) {
+  for (int64_t items : {0, 1, 2, 7, 100'003}) {
+    for (int64_t cost : {int64_t{0}, int64_t{5000}, INT64_MAX}) {
+      Device& device = open(absl::Substitute(
+          "kernels { symbol: 'increment' work_items: $0 item_cost: $1 }", items, cost));
+      const auto launch =
+          device.prepare(parsed<program::Instruction>("launch { operands {} }")).value();
+      void* arena = device.allocateArena(4 * (items + 1)).value();
+      ASSERT_OK(launch->enqueue(&arena));
+      std::vector<float> expected(items, 1);
+      expected.push_back(0);
+      EXPECT_TRUE(getValues<float>(device, static_cast<DeviceAddress>(arena), items + 1) ==
+                  expected)
+          << items << " items of cost " << cost;
+    }
+  }
+}
+
+TEST_P(DeviceConformance, SequenceRunsEachTimeItIsQueued) {
+  Device& device = open("kernels { symbol: 'increment' work_items: 1 }");
+  const auto launch =
+      device.prepare(parsed<program::Instruction>("launch { operands {} }")).value();
+  DeviceAddress arena = device.allocateArena(8).value();
+  for (int sequence : {0, 1, 0, 0, 1}) {
+    void* counter = arena + sequence * sizeof(float);
+    ASSERT_OK(device.enqueueSequence(sequence, [&] { return launch->enqueue(&counter); }));
+  }
+  EXPECT_THAT(getValues<float>(device, arena, 2), ElementsAre(3, 2));
+}
+
+TEST_P(DeviceConformance, MultipliesInEveryTransposition) {
+  const std::array<int64_t, 3> shapes[] = {{1, 1, 1},      {4, 8, 8},      {1, 33, 70},
+                                           {33, 1, 70},    {33, 70, 1},    {67, 91, 83},
+                                           {16, 5000, 24}, {16, 24, 5000}, {5000, 24, 16}};
+  for (const auto& [m, n, k] : shapes) {
+    for (int64_t gap : {0, 3}) {
+      for (const Matrix& lhs : {Matrix{k + gap, 1}, Matrix{1, m + gap}}) {
+        for (const Matrix& rhs : {Matrix{n + gap, 1}, Matrix{1, k + gap}}) {
+          checkMatmul({1, 1}, m, n, k, lhs, rhs, {n + gap, 1});
+        }
+      }
+    }
+  }
+}
+
+TEST_P(DeviceConformance, MultipliesInterleavedHeads) {
+  // [2, 40, 3, 32] seen as [2, 3, 40, 32].
+  const Matrix heads{96, 1, {3840, 32}};
+  const Matrix headsTransposed{1, 96, {3840, 32}};
+  const Matrix scores{40, 1, {4800, 1600}};
+  const Matrix scoresTransposed{1, 40, {4800, 1600}};
+  checkMatmul({2, 3}, 40, 40, 32, heads, headsTransposed, scores);
+  checkMatmul({2, 3}, 40, 32, 40, scores, heads, heads);
+  checkMatmul({2, 3}, 40, 32, 40, scoresTransposed, heads, heads);
+}
+
+TEST_P(DeviceConformance, BroadcastsOverTheBatch) {
+  checkMatmul({2, 3}, 5, 4, 3, {3, 1, {15, 0}}, {4, 1, {0, 12}}, {4, 1, {60, 20}});
+  checkMatmul({1, 2}, 70, 70, 70, {70, 1, {0, 4900}}, {1, 70}, {70, 1, {0, 4900}});
+}
+
+INSTANTIATE_FOR_ALL_BACKENDS(DeviceConformance);
+
+}  // namespace
+}  // namespace meshwright

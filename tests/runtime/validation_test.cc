@@ -1,0 +1,139 @@
+#include "absl/strings/str_replace.h"
+#include "runtime/validation/validate.h"
+#include "tests/runtime/support/helpers.h"
+
+namespace meshwright {
+namespace {
+
+constexpr std::string_view kValid = R"(
+  target { kind: CPU } world_size: 2
+  meshes { axes { name: "dp" size: 2 } ranks: [1, 0] }
+  group_sets { groups { ranks: [0, 1] } }
+  group_sets { groups { ranks: [ 1, 0 ] } }
+  kernels { symbol: "k" work_items: 1 }
+  locations: "model.mlir:1:1"
+  tensors { name: "w" role: PARAMETER type: F32 initializer: ZEROS mesh: 0 shape: 5
+            layout { factors { size: 5 axes: 0 blocks: [3, 2] } } }
+  tensors { name: "loss" role: METRIC type: F64 }
+  rank_classes {
+    ranks: 0 arena_bytes: 256
+    placements { tensor: 0 offset: 248 } placements { tensor: 1 offset: 8 }
+    constants { offset: 250 data: "abc" }
+    index_checks { offset: 16 }
+    tasks { name: "main"
+      instructions { launch { kernel: 0 operands { slot: 1 offset: 4 bytes: 60 } } }
+      instructions { matmul { type: F32 batch: 2 m: 2 n: 3 k: 4
+        lhs { data { bytes: 64 } row_stride: 4 column_stride: 1 batch_strides: 8 }
+        rhs { data { offset: 64 bytes: 48 } row_stride: 1 column_stride: 4 batch_strides: 0 }
+        result { data { offset: 128 bytes: 48 } row_stride: 3 column_stride: 1 batch_strides: 6 } } }
+      instructions { copy { source { bytes: 7 } destination { offset: 9 bytes: 7 } } }
+      instructions { start { group_set: 0 kind: ALL_TO_ALL type: I16 counts: [1, 2, 3, 4] transfer: 1
+        source { offset: 32 bytes: 6 } destination { offset: 40 bytes: 8 } } }
+      instructions { wait { transfer: 1 } }
+    }
+    train { calls { task: 0 slots: 192 } }
+  }
+  rank_classes {
+    ranks: 1 arena_bytes: 128
+    placements { tensor: 0 offset: 100 } placements { tensor: 1 }
+    tasks {
+      instructions { start { kind: ALL_TO_ALL type: I16 counts: [1,2,3,4] transfer: 2
+        source { bytes: 14 } destination { offset: 16 bytes: 12 } } }
+      instructions { wait { transfer: 2 } }
+    }
+    train { calls { micro_batch: 0 } }
+  })";
+
+TEST(Validation, AcceptsAProgramThatFitsExactly) {
+  EXPECT_OK(validateProgram(parsed<program::Program>(kValid)));
+}
+
+struct Damage {
+  std::string_view before;
+  std::string_view after;
+  std::string_view message;
+};
+
+constexpr Damage kDamages[] = {
+    {"kind: CPU", "kind: 9", "target 9"},
+    {"world_size: 2", "world_size: 0", "0 ranks"},
+    {"world_size: 2", "world_size: 3", "rank 2 is in no class"},
+    {"ranks: [1, 0]", "ranks: [1, 1]", "mesh 0: rank 1 appears twice"},
+    {"\"dp\" size: 2", "\"dp\" size: 3", "axes are [3]"},
+    {"ranks: [0, 1]", "ranks: [0, 2]", "group set 0: rank 2"},
+    {"ranks: [0, 1]", "ranks: [1]", "counts are"},
+    {"work_items: 1", "work_items: -1", "kernel 'k'"},
+    {"role: PARAMETER", "role: 99", "tensor 'w': its role 99"},
+    {"initializer: ZEROS", "initializer: 99", "initializer 99"},
+    {"type: F64", "type: 99", "type 99"},
+    {"type: F64", "type: I64", "float scalar"},
+    {"\"loss\" role: METRIC", "\"w\" role: BUFFER", "two tensors are named 'w'"},
+    {"mesh: 0", "mesh: -1", "mesh -1"},
+    {"shape: 5", "shape: [5, 1]", "1 layouts for 2"},
+    {"shape: 5", "shape: 6", "has the factors [5]"},
+    {"shape: 5", "shape: 9000000000000000000", "impossible"},
+    {"axes: 0", "axes: 1", "mesh axis 1"},
+    {"axes: 0", "axes: [0, 0]", "split twice"},
+    {"blocks: [3, 2]", "blocks: [3, 1]", "blocks [3, 1]"},
+    {"blocks: [3, 2]", "blocks: [6, -1]", "blocks [6, -1]"},
+    {"blocks: [3, 2]", "blocks: [5]", "blocks [5]"},
+    {"ranks: 1 arena", "ranks: 0 arena", "rank class 1: rank 0 appears twice"},
+    {"arena_bytes: 256", "arena_bytes: 18446744073709551615", "the limit is"},
+    {"offset: 248", "offset: 252", "tensor 'w': 8 bytes at offset 252"},
+    {"offset: 248", "offset: 18446744073709551612", "do not fit"},
+    {"offset: 100", "offset: 101", "not a multiple of 4"},
+    {"placements { tensor: 1 }", "", "has no place"},
+    {"placements { tensor: 1 }", "placements { tensor: 0 }", "placed twice"},
+    {"placements { tensor: 1 }", "placements { tensor: 2 }", "tensor 2"},
+    {"data: \"abc\"", "data: \"abcdefg\"", "a constant: 7 bytes"},
+    {"data: \"abc\"", "", "0 entries"},
+    {"index_checks { offset: 16", "index_checks { offset: 248", "an index check"},
+    {"kernel: 0", "kernel: 1", "instruction 0 of task 'main' at model.mlir:1:1: kernel 1"},
+    {"slot: 1", "slot: 2", "slot 2"},
+    {"slots: 192", "slots: 193", "60 bytes at offset 197"},
+    {"slots: 192", "slots: 18446744073709551612", "a slot"},
+    {"task: 0", "task: 1", "task 1"},
+    {"m: 2", "m: 0", "sizes [2, 0, 3, 4]"},
+    {"batch_strides: 8", "batch_strides: 9", "lhs has 64 bytes, too few for 17"},
+    {"batch_strides: 8", "batch_strides: 9223372036854775807", "too few"},
+    {"batch_strides: 8", "batch_strides: -8", "batch stride -8"},
+    {"batch_strides: 8", "", "0 strides"},
+    {"batch_strides: 6", "batch_strides: 0", "result has the batch stride 0"},
+    {"row_stride: 4", "row_stride: 3", "lhs is 2 by 4 with the strides 3 and 1"},
+    {"row_stride: 3 column_stride: 1", "row_stride: 1 column_stride: 2", "result is 2 by 3"},
+    {"offset: 64", "offset: 66", "not a multiple of 4"},
+    {"source { bytes: 7 }", "source { bytes: 8 }", "copies 8 bytes into 7"},
+    {"instructions { wait { transfer: 2 } }", "instructions {}", "kind is unknown"},
+    {"group_set: 0", "group_set: 2", "group set 2"},
+    {"group_set: 0", "reduction: 9", "reduction 9"},
+    {"[1, 2, 3, 4]", "[1, 2, 3]", "4 lengths"},
+    {"[1, 2, 3, 4]", "[1, 2, 3, -4]", "4 lengths"},
+    {"[1, 2, 3, 4]", "[1, 3, 3, 4]", "source has 6 bytes"},
+    {"[1, 2, 3, 4]", "[1, 2, 4, 4]", "destination has 8 bytes"},
+    {"offset: 40", "offset: 36", "overlap"},
+    {"[1, 2, 3, 4]", "[1, 2, 3, 5]", "differs in kind, type, reduction or counts"},
+    {"wait { transfer: 2 }", "wait { transfer: 3 }", "rank 1 waits for transfer 3"},
+    {"instructions { wait { transfer: 2 } }", "", "never waits for the all-to-all"},
+    {"calls { micro_batch: 0 }", "", "rank 1 has no more transfers"},
+    {"kind: ALL_TO_ALL type: I16 counts: [1,2,3,4]",
+     "group_set: 1 kind: ALL_GATHER type: I16 counts: [1, 1]", "since rank 1 is in the all-gather"},
+    {"train { calls { micro_batch: 0 } }", "eval {}", "same schedules"},
+};
+
+TEST(Validation, NamesEachKindOfDamage) {
+  for (const auto& [before, after, message] : kDamages) {
+    std::string text(kValid);
+    ASSERT_EQ(absl::StrReplaceAll({{before, after}}, &text), 1) << before;
+    EXPECT_TRUE(failsWith(validateProgram(parsed<program::Program>(text)), {message})) << after;
+  }
+}
+
+TEST(Validation, RefusesATransferThatIsStartedTwice) {
+  auto program = parsed<program::Program>(kValid);
+  program::Task& task = *program.mutable_rank_classes(1)->mutable_tasks(0);
+  *task.mutable_instructions(1) = task.instructions(0);
+  EXPECT_TRUE(failsWith(validateProgram(program), {"starts transfer 2 again"}));
+}
+
+}  // namespace
+}  // namespace meshwright
