@@ -139,7 +139,7 @@ LogicalResult GraphImporter::checkNewOps(const Origin& origin) {
   for (Operation& op : llvm::make_range(first, body_.end())) {
     const Value result = op.getResult(0);
     if (fault = shapeFault(shapeOf(result)); !fault.empty()) {
-      fault = "the shape " + listText(shapeOf(result)) + " " + fault;
+      fault = llvm::formatv("the shape {0} {1}", listText(shapeOf(result)), fault).str();
     } else {
       const ScopedDiagnosticHandler capture(op.getContext(),
                                             [&](Diagnostic& error) { fault = error.str(); });

@@ -43,6 +43,13 @@ std::pair<std::string, unsigned> userFrame(StringRef trace) {
   return frame;
 }
 
+StringRef callArguments(const onnx::NodeProto& node) {
+  return property(node, "pkg.torch.onnx.fx_node")
+      .split("(args = (")
+      .second.split("), kwargs")
+      .first;
+}
+
 /// Whether the model is from the exporter that records each initializer's kind.
 bool recordsKinds(const onnx::GraphProto& graph) { return !property(graph, kSignatureKey).empty(); }
 
@@ -108,8 +115,7 @@ std::string signOfOlderOptimizer(const onnx::GraphProto& graph) {
 
 /// Whether the call that became `node` has a parameter, "%p_norm_weight", that the file lacks.
 bool readsLostParameter(const onnx::NodeProto& node, const llvm::StringSet<>& placeholders) {
-  const StringRef arguments = property(node, "pkg.torch.onnx.fx_node").split("args = ").second;
-  return llvm::any_of(llvm::split(arguments, '%'), [&](StringRef text) {
+  return llvm::any_of(llvm::split(callArguments(node), '%'), [&](StringRef text) {
     const StringRef name = text.take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
     return name.starts_with("p_") && !placeholders.contains(name);
   });
@@ -121,7 +127,8 @@ Origin::Origin(const onnx::NodeProto& proto)
     : node(proto.name().empty() && !proto.output().empty() ? proto.output(0) : proto.name()),
       opType(proto.op_type()),
       scopes(listItems(property(proto, "pkg.torch.onnx.name_scopes"))),
-      classes(listItems(property(proto, "pkg.torch.onnx.class_hierarchy"))) {
+      classes(listItems(property(proto, "pkg.torch.onnx.class_hierarchy"))),
+      torchArguments(callArguments(proto)) {
   // Both lists end with the operator, and start with the model itself.
   if (!classes.empty()) torchOp = classes.pop_back_val();
   if (!scopes.empty()) scopes.pop_back();

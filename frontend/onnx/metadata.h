@@ -22,6 +22,8 @@ struct Origin {
   SmallVector<std::string> classes;
   /// The PyTorch operator that became the node: "aten.embedding.default".
   std::string torchOp;
+  /// Its positional arguments as Python wrote them: "%p_weight, %x, 0".
+  std::string torchArguments;
   std::string file;
   unsigned line = 0;
 };

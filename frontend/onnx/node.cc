@@ -1,5 +1,7 @@
 #include "frontend/onnx/node.h"
 
+#include <cmath>
+
 #include "frontend/onnx/graph.h"
 #include "frontend/onnx/schema.h"
 #include "llvm/ADT/APSInt.h"
@@ -26,7 +28,19 @@ Tensor listedVector(Builder& builder, const List& values, Type element) {
 
 Builder& Node::builder() const { return graph_.builder(); }
 
-StringRef Node::torchOp() const { return origin_.torchOp; }
+bool Node::isFromTorch(StringRef op) const {
+  return StringRef(origin_.torchOp).starts_with(("aten." + op + ".").str());
+}
+
+std::optional<double> Node::torchArgument(StringRef op, size_t position) const {
+  const auto arguments = llvm::to_vector(llvm::split(origin_.torchArguments, ", "));
+  double number = 0;
+  if (!isFromTorch(op) || position >= arguments.size() ||
+      !llvm::to_float(arguments[position], number) || !std::isfinite(number)) {
+    return std::nullopt;
+  }
+  return number;
+}
 
 LogicalResult Node::fail(const Twine& message) const {
   return graph_.fail(origin_.describe() + ": " + message);

@@ -13,10 +13,12 @@ class NodeProto;
 #define MW_TRY(target, expression) MW_TRY_AS(MW_TRY_NAME(__COUNTER__), target, expression)
 #define MW_TRY_NAME(number) MW_TRY_JOIN(attempt, number)
 #define MW_TRY_JOIN(a, b) a##b
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarations.
 #define MW_TRY_AS(attempt, target, expression) \
   auto attempt = (expression);                 \
   if (failed(attempt)) return failure();       \
-  target = std::move(*(attempt))
+  target = std::move(*attempt)
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace meshwright::onnx_import {
 
@@ -35,8 +37,12 @@ class Node {
 
   Builder& builder() const;
   int opset() const { return opset_; }
-  /// The PyTorch operator that became this node, if the exporter said: "aten.embedding.default".
-  StringRef torchOp() const;
+
+  // The exporter drops some of what decides a gradient, but records the call that it translated.
+  /// Whether this node stands for PyTorch's operator `op`, such as "embedding".
+  bool isFromTorch(StringRef op) const;
+  /// That call's argument at `position`, if it is a number. No list may come before it.
+  std::optional<double> torchArgument(StringRef op, size_t position) const;
 
   /// Null for an optional input that is left out, and for a sequence.
   Tensor input(int i) const;

@@ -108,7 +108,7 @@ class Reader {
       return Ramp{cast<IntegerAttr>(fill.getValue()).getInt(), Shape(rankOf(tensor), 0)};
     }
     if (!isa<View, ConvertOp, AddOp, SubOp, MulOp>(op)) return std::nullopt;
-    const std::optional<Ramp> a = ramp(op->getOperand(0));
+    std::optional<Ramp> a = ramp(op->getOperand(0));
     if (!a || isa<ConvertOp>(op)) return a;
     if (isa<View>(op)) return throughView(op, *a);
     const std::optional<Ramp> b = ramp(op->getOperand(1));

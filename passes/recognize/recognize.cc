@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "llvm/ADT/TypeSwitch.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "passes/recognize/patterns.h"
 

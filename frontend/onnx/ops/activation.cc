@@ -78,7 +78,8 @@ Result convertSwish(Node& node) {
 
 Result convertDropout(Node& node) {
   MW_TRY(const int64_t training, node.input(2) ? node.constantInteger(2) : 0);
-  if (training != 0) {
+  // PyTorch's attention drops weights whatever the mode, though its export does not say so.
+  if (training != 0 || node.isFromTorch("scaled_dot_product_attention")) {
     MW_TRY(const double ratio, node.input(1) ? node.constantNumber(1) : 0.5);
     if (ratio != 0) {
       return node.fail(

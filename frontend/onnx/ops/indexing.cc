@@ -44,7 +44,7 @@ Result convertGather(Node& node) {
   const Tensor table = node.input(0);
   MW_TRY(const int64_t dim, node.axis(0));
   // PyTorch's embedding fails on a negative token, and so must its export.
-  const bool wraps = !node.torchOp().starts_with("aten.embedding");
+  const bool wraps = !node.isFromTorch("embedding");
   Tensor indices = toIndices(node.input(1));
   if (elementsIn(indices) <= kMostIndicesRead && node.constantOf(node.input(1))) {
     const int64_t size = table.shape()[dim];
@@ -60,7 +60,12 @@ Result convertGather(Node& node) {
       indices = node.builder().constant(DenseElementsAttr::get(indices.type(), ArrayRef(listed)));
     }
   }
-  return lookUp(table, indices, dim, 0, wraps);
+  const Tensor picked = lookUp(table, indices, dim, 0, wraps);
+  const double padding = node.torchArgument("embedding", 2).value_or(-1);
+  if (padding < 0 || padding >= static_cast<double>(table.shape()[dim])) return picked;
+  const Tensor isPadding =
+      broadcast(equal(indices, padding), picked.shape(), range(dim, dim + indices.rank()));
+  return select(isPadding, apply<StopGradientOp>(picked), picked);
 }
 
 /// The part of the data that the indices of a GatherElements or a ScatterElements reach.

@@ -39,12 +39,25 @@ Result classScores(Node& node) {
   return moveDim(scores, 1, scores.rank() - 1);
 }
 
-Result weighAndReduce(Node& node, const Labels& labels, Tensor losses) {
+/// Each token's cross entropy against all the classes alike.
+Tensor uniformLosses(Node& node, Tensor logits) {
+  const int64_t last = logits.rank() - 1;
+  Tensor logarithms = node.builder().make<LogSoftmaxOp>(logits.value(), last);
+  if (node.input(2)) logarithms = logarithms * broadcastTo(node.input(2), logits.shape());
+  return -mean(logarithms, last);
+}
+
+Result weighAndReduce(Node& node, const Labels& labels, Tensor scores, Tensor losses) {
   MW_TRY(const StringRef reduction, node.choice("reduction", {"mean", "sum", "none"}));
   const Tensor weights = node.input(2)
                              ? gather(node.input(2), labels.zeroWhereIgnored(labels.values()), 0)
                              : losses.filled(1);
   if (node.input(2)) losses = losses * weights;
+  if (const double smoothing = node.torchArgument("cross_entropy_loss", 5).value_or(0);
+      smoothing != 0) {
+    const Tensor uniform = labels.zeroWhereIgnored(uniformLosses(node, scores)) * smoothing;
+    losses = losses * (1 - smoothing) + uniform;
+  }
   if (reduction == "none") return losses;
   const Shape all = range(0, losses.rank());
   if (reduction == "mean" && !node.input(2) && !labels.ignore()) return mean(losses, all);
@@ -60,7 +73,7 @@ Result convertSoftmaxCrossEntropyLoss(Node& node) {
   const Labels labels(node);
   const Tensor losses = node.builder().make<CrossEntropyOp>(
       logits.type().clone(labels.values().shape()), logits, labels.values(), labels.ignore());
-  return weighAndReduce(node, labels, losses);
+  return weighAndReduce(node, labels, logits, losses);
 }
 
 Result convertNegativeLogLikelihoodLoss(Node& node) {
@@ -68,7 +81,7 @@ Result convertNegativeLogLikelihoodLoss(Node& node) {
   const Labels labels(node);
   const int64_t last = logarithms.rank() - 1;
   const Tensor picked = gather(logarithms, labels.zeroWhereIgnored(labels.values()), last, last);
-  return weighAndReduce(node, labels, labels.zeroWhereIgnored(-picked));
+  return weighAndReduce(node, labels, logarithms, labels.zeroWhereIgnored(-picked));
 }
 
 }  // namespace

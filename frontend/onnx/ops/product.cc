@@ -96,7 +96,8 @@ Result convertGemm(Node& node) {
   const Term a{node.input(0), batchLabels(0, node.flag("transA") ? "ki" : "ik")};
   const Term b{node.input(1), batchLabels(0, node.flag("transB") ? "jk" : "kj")};
   MW_TRY(const Tensor product, multiplyMatrices(node, a, b, {'i', 'j'}));
-  const Tensor scaled = product * node.number("alpha", 1);
+  const double alpha = node.number("alpha", 1);
+  const Tensor scaled = alpha == 1 ? product : product * alpha;
   if (!node.input(2) || node.number("beta", 1) == 0) return scaled;
   MW_TRY(const Tensor bias, node.stretch(node.input(2) * node.number("beta", 1), scaled.shape()));
   return scaled + bias;

@@ -82,7 +82,10 @@ Result convertSequenceLength(Node& node) {
 }
 
 Result convertIdentity(Node& node) {
-  return node.input(0) ? node.input(0) : yieldSequence(node, node.sequenceInput(0));
+  const Tensor x = node.input(0);
+  if (!x) return yieldSequence(node, node.sequenceInput(0));
+  const bool detaches = node.isFromTorch("detach") && isa<FloatType>(x.elementType());
+  return detaches && !node.constantOf(x) ? apply<StopGradientOp>(x) : x;
 }
 
 Result convertIf(Node& node) {
