@@ -28,3 +28,27 @@ foreach(pair "h;decls" "cc;defs")
   meshwright_tablegen(meshwright_dialects nn/base.td nn/interfaces.${suffix}.inc
     -gen-op-interface-${kind})
 endforeach()
+
+meshwright_mlir_library(meshwright_dist
+  dist/layout.cc
+  dist/mesh.cc
+  dist/ops.cc
+  dist/sharding.cc
+  dist/spec.cc
+  dist/step.cc
+  exec/ops.cc
+  DEPS meshwright_dialects)
+
+foreach(pair "h;decls" "cc;defs")
+  list(GET pair 0 suffix)
+  list(GET pair 1 kind)
+  foreach(dialect dist exec)
+    meshwright_tablegen(meshwright_dist ${dialect}/ops.td ${dialect}/ops.${suffix}.inc
+      -gen-op-${kind})
+    meshwright_tablegen(meshwright_dist ${dialect}/ops.td ${dialect}/dialect.${suffix}.inc
+      -gen-dialect-${kind} -dialect=${dialect})
+  endforeach()
+  meshwright_tablegen(meshwright_dist dist/attrs.td dist/attrs.${suffix}.inc
+    -gen-attrdef-${kind} -attrdefs-dialect=dist)
+  meshwright_tablegen(meshwright_dist exec/enums.td exec/enums.${suffix}.inc -gen-enum-${kind})
+endforeach()

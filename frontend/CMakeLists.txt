@@ -1,1 +1,15 @@
 add_subdirectory(onnx)
+
+meshwright_proto(meshwright_plan_schema plan/plan.proto)
+target_link_libraries(meshwright_plan_schema PUBLIC meshwright_optimizer_schema)
+
+meshwright_mlir_library(meshwright_frontend
+  compile.cc
+  model_file.cc
+  plan/apply.cc
+  plan/apply_shardings.cc
+  plan/apply_training.cc
+  plan/named_values.cc
+  plan/plan_file.cc
+  report.cc
+  DEPS meshwright_onnx meshwright_passes meshwright_plan_schema)

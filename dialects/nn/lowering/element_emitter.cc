@@ -11,7 +11,7 @@ Lanes ElementEmitter::constant(TypedAttr value) {
 Lanes ElementEmitter::element(Value tensor, const Index& flat) {
   const auto known = memo_.find({tensor.getAsOpaquePointer(), flat});
   if (known != memo_.end()) return known->second;
-  const Lanes value = lower(tensor, flat);
+  const Lanes value = isStored(tensor) ? opaqueElement(tensor, flat) : lower(tensor, flat);
   remember(tensor, flat, value);
   return value;
 }

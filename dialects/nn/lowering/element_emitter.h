@@ -22,6 +22,8 @@ class ElementEmitter {
 
   /// Element `flat` of `tensor`, counted row-major.
   Lanes element(Value tensor, const Index& flat);
+  /// Likewise, by the lowering of the tensor's op even if the tensor is stored.
+  Lanes lower(Value tensor, const Index& flat);
 
   /// Reads an operand of an Indexed op. Lanes where a given `predicate` is false read nothing,
   /// may be out of bounds, and give zero.
@@ -34,6 +36,8 @@ class ElementEmitter {
   virtual Value splat(Value scalar) = 0;
 
  protected:
+  /// Whether `tensor` is read with `opaqueElement` rather than computed where it is used.
+  virtual bool isStored(Value tensor) { return false; }
   /// An element of a tensor that no lowering produces: one in memory, or a reduction.
   virtual Lanes opaqueElement(Value tensor, const Index& flat) = 0;
 
@@ -45,8 +49,6 @@ class ElementEmitter {
   }
 
  private:
-  Lanes lower(Value tensor, const Index& flat);
-
   ImplicitLocOpBuilder& builder_;
   IndexSpace& space_;
   Memo memo_;

@@ -1,0 +1,114 @@
+#include "dialects/dist/ops.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include "dialects/dist/dialect.cc.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/dist/attrs.cc.inc"
+
+namespace meshwright::dist {
+namespace {
+
+LogicalResult verifyResultSharding(Operation* op) {
+  const Value result = op->getResult(0);
+  return shardingAttrOf(result).verifyFor(shapeOf(result), [&] { return op->emitError(); });
+}
+
+ArrayAttr axisNames(MeshAttr mesh, const Axes& axes) {
+  SmallVector<Attribute> names;
+  for (const int axis : axes) names.push_back(mesh.getNames()[axis]);
+  return ArrayAttr::get(mesh.getContext(), names);
+}
+
+LogicalResult verifyStep(Operation* op, Step::Kind kind, ArrayAttr axes) {
+  if (failed(verifyResultSharding(op))) return failure();
+  const Value input = op->getOperand(0);
+  if (!shardingAttrOf(input)) return op->emitOpError("needs an operand that has a sharding");
+  const Sharding to = shardingOf(op->getResult(0));
+  const std::optional<Step> step = Step::between(shardingOf(input), to);
+  if (step && step->kind == kind && axisNames(to.mesh, step->axes) == axes) return success();
+  return op->emitOpError() << "over " << axes << " does not lead from " << shardingAttrOf(input)
+                           << " to " << to.attr() << "; dist.reshard can";
+}
+
+/// A cotangent is laid out like its value, but is never asked to be partial.
+nn::Tensor markLike(nn::Tensor g, ShardingAttr sharding) {
+  const Spec spec{sharding.getSpec().dims};
+  return g.builder().make<ShardOp>(
+      g.value(), ShardingAttr::get(sharding.getContext(), sharding.getMesh(), spec));
+}
+
+}  // namespace
+}  // namespace meshwright::dist
+
+#define GET_OP_CLASSES
+#include "dialects/dist/ops.cc.inc"
+
+namespace meshwright::dist {
+
+void DistDialect::initialize() {
+  addAttributes<MeshAttr, ShardingAttr>();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/dist/ops.cc.inc"
+      >();
+}
+
+LogicalResult DistDialect::verifyOperationAttribute(Operation* op, NamedAttribute attribute) {
+  if (attribute.getName() == kMeshAttr) {
+    if (isa<ModuleOp>(op) && isa<MeshAttr>(attribute.getValue())) return success();
+    return op->emitError("dist.mesh must be a #dist.mesh, on a module");
+  }
+  if (attribute.getName() != kShardingAttr) {
+    return op->emitError() << attribute.getName() << " is unknown; did you mean dist.sharding?";
+  }
+  auto sharding = dyn_cast<ShardingAttr>(attribute.getValue());
+  auto type = op->getNumResults() == 1 ? dyn_cast<RankedTensorType>(op->getResultTypes()[0]) : nullptr;
+  if (!sharding || !type || !type.hasStaticShape() || op->getDialect() == this) {
+    return op->emitError("dist.sharding must be a #dist.sharding, on an nn op with one result; ")
+           << "mark other values with dist.shard";
+  }
+  if (isa<nn::Source>(op) && !sharding.getSpec().partial.empty()) {
+    return op->emitError("an input or a piece of state cannot be partial");
+  }
+  return verifyResultSharding(op);
+}
+
+LogicalResult ShardOp::verify() { return verifyResultSharding(*this); }
+
+nn::FactorRule ShardOp::getFactorRule() { return nn::FactorRule::elementwise(*this); }
+
+nn::Tensor ShardOp::pullback(unsigned /*operand*/, nn::Tensor g) {
+  return markLike(g, getSharding());
+}
+
+LogicalResult ReshardOp::verify() { return verifyResultSharding(*this); }
+
+nn::Tensor ReshardOp::pullback(unsigned /*operand*/, nn::Tensor g) {
+  // The reverse reshard. Its target is open: propagation takes it from the gradient's users.
+  const Spec open{std::vector<std::optional<DimLayout>>(g.rank())};
+  return g.builder().make<ReshardOp>(markLike(g, getSharding()).value(),
+                                     ShardingAttr::get(getContext(), getSharding().getMesh(), open));
+}
+
+Value buildStep(nn::Builder& builder, Value input, const Sharding& to) {
+  const Step step = Step::between(shardingOf(input), to).value();
+  const auto build = [&]<typename Op>() -> Value {
+    return builder.create<Op>(input, axisNames(to.mesh, step.axes), to.attr());
+  };
+  switch (step.kind) {
+    case Step::Kind::AllReduce: return build.operator()<AllReduceOp>();
+    case Step::Kind::AllGather: return build.operator()<AllGatherOp>();
+    case Step::Kind::ReduceScatter: return build.operator()<ReduceScatterOp>();
+    case Step::Kind::AllToAll: return build.operator()<AllToAllOp>();
+    case Step::Kind::LocalSlice: return build.operator()<LocalSliceOp>();
+    case Step::Kind::MakePartial: return build.operator()<MakePartialOp>();
+  }
+  llvm_unreachable("every kind is handled");
+}
+
+bool isStep(Operation* op) {
+  return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, LocalSliceOp, MakePartialOp>(op);
+}
+
+}  // namespace meshwright::dist

@@ -1,0 +1,167 @@
+#include "dialects/exec/ops.h"
+
+#include <numeric>
+
+#include "dialects/exec/dialect.cc.inc"
+#include "dialects/exec/enums.cc.inc"
+#define GET_OP_CLASSES
+#include "dialects/exec/ops.cc.inc"
+
+namespace meshwright::exec {
+
+void ExecDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/exec/ops.cc.inc"
+      >();
+}
+
+std::optional<Role> roleOf(Operation* op) {
+  if (isa<nn::InputOp>(op)) return Role::Input;
+  if (isa<nn::ParameterOp>(op)) return Role::Parameter;
+  if (isa<nn::BufferOp>(op)) return Role::Buffer;
+  if (isa<nn::OptimizerStateOp>(op)) return Role::OptimizerState;
+  if (isa<nn::OutputOp>(op)) return Role::Output;
+  if (isa<nn::MetricOp>(op)) return Role::Metric;
+  return std::nullopt;
+}
+
+StringAttr labelOf(Operation* op) { return op->getAttrOfType<StringAttr>("label"); }
+
+SmallVector<TaskOp> tasksOf(ModuleOp module) {
+  SmallVector<TaskOp> tasks;
+  for (auto ranks : module.getOps<RankClassOp>()) llvm::append_range(tasks, ranks.getOps<TaskOp>());
+  return tasks;
+}
+
+ModuleOp kernelModuleOf(ModuleOp module) { return module.lookupSymbol<ModuleOp>(kKernelModule); }
+
+LogicalResult TensorOp::verify() {
+  if (!getSharding().getSpec().partial.empty()) return emitOpError("cannot be partial");
+  if (getInit() && (!isa<DenseElementsAttr>(*getInit()) || getInit()->getType() != getType())) {
+    return emitOpError() << "needs an init that is dense and of type " << getType();
+  }
+  return getSharding().verifyFor(getType().getShape(), [&] { return emitOpError(); });
+}
+
+LogicalResult RankClassOp::verify() {
+  const ArrayRef<int64_t> ranks = getRanks();
+  if (ranks.empty() || ranks[0] < 0 ||
+      std::ranges::adjacent_find(ranks, std::greater_equal()) != ranks.end()) {
+    return emitOpError() << "needs increasing ranks, but has " << listText(ranks);
+  }
+  if (!llvm::all_of(*getBody(), llvm::IsaPred<TaskOp>)) return emitOpError("holds only tasks");
+  return success();
+}
+
+LogicalResult TaskOp::verify() {
+  if (getLabel() == kTrainTask || getLabel() == kEvalTask) return success();
+  return emitOpError() << R"(must be "train" or "eval", but is )" << getLabelAttr();
+}
+
+LogicalResult RankConstantOp::verify() {
+  const size_t ranks = (*this)->getParentOfType<RankClassOp>().getRanks().size();
+  if (getValues().size() == ranks) return success();
+  return emitOpError() << "needs a value for each of the class's " << ranks << " ranks";
+}
+
+LogicalResult DynamicSliceOp::verify() {
+  const auto dim = static_cast<int64_t>(getDim());
+  if (failed(nn::verifyDims(*this, dim, getInput())) ||
+      failed(nn::verifyDims(*this, dim, getResult()))) {
+    return failure();
+  }
+  Shape shape(shapeOf(getInput()));
+  shape[dim] = std::min(shape[dim], getType().getDimSize(dim));
+  return nn::verifyResultShape(*this, shape);
+}
+
+nn::Lanes DynamicSliceOp::emitElement(nn::ElementEmitter& emitter, ArrayRef<nn::Index> coordinates) {
+  const int64_t slack = shapeOf(getInput())[getDim()] - getType().getDimSize(getDim());
+  SmallVector<nn::Index> source(coordinates);
+  source[getDim()] =
+      source[getDim()] + emitter.space().data(emitter.load(getStart(), {}, {}).value(), slack + 1);
+  return emitter.load(getInput(), nn::linearize(source, shapeOf(getInput())), {});
+}
+
+LogicalResult StartOp::verify() {
+  if (!getResult().hasOneUse() || !isa<WaitOp>(*getResult().user_begin())) {
+    return emitOpError("needs one exec.wait as its only user");
+  }
+  if (getGroups().getType().getRank() != 2) return emitOpError("needs a row of ranks per group");
+  const int64_t members = getGroups().getType().getDimSize(1);
+  const int64_t total = std::accumulate(getCounts().begin(), getCounts().end(), int64_t{0});
+  const int64_t source = elementsIn(getSource());
+  const int64_t result = elementsIn(getResult());
+  const int64_t listed = std::ssize(getCounts());
+  bool fits = listed == members * members && source <= total && result <= total;
+  if (getKind() == Collective::AllReduce) {
+    fits = listed == 1 && source == total && result == total;
+  } else if (getKind() != Collective::AllToAll) {
+    const bool gathers = getKind() == Collective::AllGather;
+    fits = listed == members && (gathers ? result : source) == total &&
+           llvm::is_contained(getCounts(), gathers ? source : result);
+  }
+  if (fits) return success();
+  return emitOpError() << "has counts " << listText(getCounts()) << ", which do not turn " << source
+                       << " elements into " << result << " among " << members << " ranks";
+}
+
+LogicalResult WaitOp::verify() {
+  if (getPending().getDefiningOp<StartOp>()) return success();
+  return emitOpError("needs the result of an exec.start");
+}
+
+int64_t MatrixAccess::span() const {
+  int64_t last = ((rows - 1) * rowStride) + ((columns - 1) * columnStride);
+  for (auto [size, stride] : llvm::zip_equal(sizes, batchStrides)) last += (size - 1) * stride;
+  return last + 1;
+}
+
+std::array<MatrixAccess, 3> MatmulOp::getAccesses() {
+  const ArrayRef<int64_t> batch = getSizes().drop_back(3);
+  const ArrayRef<int64_t> mnk = getSizes().take_back(3);
+  const auto access = [&](ArrayRef<int64_t> listed, int64_t rows, int64_t columns) {
+    return MatrixAccess{listed[0], batch,   listed.slice(1, batch.size()),
+                        rows,      columns, listed[batch.size() + 1],
+                        listed.back()};
+  };
+  return {access(getLhsAccess(), mnk[0], mnk[2]), access(getRhsAccess(), mnk[2], mnk[1]),
+          access(getResultAccess(), mnk[0], mnk[1])};
+}
+
+LogicalResult MatmulOp::verify() {
+  for (const ArrayRef<int64_t> listed : {getLhsAccess(), getRhsAccess(), getResultAccess()}) {
+    if (getSizes().size() < 3 || listed.size() != getSizes().size() ||
+        *llvm::min_element(listed) < 0 || *llvm::min_element(getSizes()) < 1) {
+      return emitOpError("needs positive sizes, and for each tensor an offset and a stride per ")
+             << "dimension, none negative";
+    }
+  }
+  const std::array<Value, 3> tensors{getLhs(), getRhs(), getResult()};
+  for (auto [access, tensor] : llvm::zip_equal(getAccesses(), tensors)) {
+    if (access.offset + access.span() > elementsIn(tensor)) {
+      return emitOpError() << "reaches past the end of a " << tensor.getType();
+    }
+  }
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection& symbols) {
+  Operation* kernel = symbols.lookupNearestSymbolFrom(*this, getKernel());
+  if (!kernel) return emitOpError() << "names " << getKernel() << ", which does not exist";
+  auto function = dyn_cast<func::FuncOp>(kernel);
+  const auto type = FunctionType::get(getContext(), getOperandTypes(), getResultTypes());
+  if (!function || function.getFunctionType() == type) return success();
+  return emitOpError() << "calls a kernel of type " << function.getFunctionType();
+}
+
+LogicalResult ViewOp::verify() {
+  const auto offset = static_cast<int64_t>(getOffset());
+  if (offset >= 0 && offset <= elementsIn(getInput()) - elementsIn(getResult())) return success();
+  return emitOpError() << "reaches outside its input's " << elementsIn(getInput()) << " elements";
+}
+
+LogicalResult IndexCheckOp::verify() { return nn::verifyResultShape(*this, {2}); }
+
+}  // namespace meshwright::exec

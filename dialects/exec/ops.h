@@ -1,0 +1,58 @@
+// The exec dialect. ops.td documents its ops.
+#pragma once
+
+#include "dialects/dist/sharding.h"
+
+#include "dialects/exec/dialect.h.inc"
+#include "dialects/exec/enums.h.inc"
+
+namespace meshwright::exec {
+
+inline constexpr StringLiteral kTrainTask = "train";
+inline constexpr StringLiteral kEvalTask = "eval";
+/// The module that holds the kernels.
+inline constexpr StringLiteral kKernelModule = "kernels";
+
+/// On an op of a task: where each result lies in the arena.
+inline constexpr StringLiteral kOffsetsAttr = "exec.offsets";
+/// On an op of a kernel: its result is computed once and kept, not recomputed at each use.
+inline constexpr StringLiteral kStageAttr = "exec.stage";
+/// On an op of a kernel: the position of the argument in which it records a bad index.
+inline constexpr StringLiteral kCheckAttr = "exec.check";
+/// On a generated kernel: as in the program schema.
+inline constexpr StringLiteral kWorkItemsAttr = "exec.work_items";
+inline constexpr StringLiteral kItemCostAttr = "exec.item_cost";
+/// On the module of generated kernels: a dictionary of `triple`, `processor` and `features`.
+inline constexpr StringLiteral kTargetAttr = "exec.target";
+
+/// Where the matrices of a product lie in a tensor.
+struct MatrixAccess {
+  int64_t offset = 0;
+  ArrayRef<int64_t> sizes;  // Of the batch dimensions.
+  ArrayRef<int64_t> batchStrides;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t rowStride = 1;
+  int64_t columnStride = 1;
+
+  /// The elements from the first that is touched to the last.
+  int64_t span() const;
+};
+
+}  // namespace meshwright::exec
+
+#define GET_OP_CLASSES
+#include "dialects/exec/ops.h.inc"
+
+namespace meshwright::exec {
+
+/// The role of the tensor that an nn source, output or metric names.
+std::optional<Role> roleOf(Operation* op);
+/// The name that such an op gives.
+StringAttr labelOf(Operation* op);
+
+SmallVector<TaskOp> tasksOf(ModuleOp module);
+/// Null before fusion.
+ModuleOp kernelModuleOf(ModuleOp module);
+
+}  // namespace meshwright::exec

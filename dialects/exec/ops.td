@@ -1,0 +1,127 @@
+#ifndef MESHWRIGHT_EXEC_OPS_TD
+#define MESHWRIGHT_EXEC_OPS_TD
+
+include "dialects/exec/base.td"
+include "dialects/exec/enums.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def Exec_TensorOp : Exec_Op<"tensor", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "The global type and the sharding of a tensor that tasks name";
+  let description = "An `assigned` tensor is state that a step changes.";
+  let arguments = (ins Exec_Role:$role, StrAttr:$label, TypeAttrOf<Nn_Tensor>:$type,
+                       Dist_ShardingAttr:$sharding, OptionalAttr<ElementsAttr>:$init,
+                       UnitAttr:$assigned);
+  let assemblyFormat = [{
+    $role $label (`assigned` $assigned^)? (`init` `(` $init^ `)`)? `in` qualified($sharding)
+    attr-dict `of` $type
+  }];
+}
+
+def Exec_RankClassOp : Exec_Op<"rank_class",
+    [HasParent<"::mlir::ModuleOp">, IsolatedFromAbove, NoTerminator, SingleBlock]> {
+  let summary = "The tasks of ranks that run the same program";
+  let arguments = (ins DenseI64ArrayAttr:$ranks, OptionalAttr<I64Attr>:$arena_bytes);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$ranks (`arena` $arena_bytes^)? attr-dict-with-keyword $region";
+}
+
+def Exec_TaskOp : Exec_Op<"task",
+    [HasParent<"RankClassOp">, IsolatedFromAbove, NoTerminator, SingleBlock]> {
+  let summary = "Ops that run in order. `\"train\"` is a training step, and `\"eval\"` changes no state";
+  let arguments = (ins StrAttr:$label);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$label attr-dict-with-keyword $region";
+}
+
+def Exec_RankConstantOp : Exec_Op<"rank_constant", [Pure, HasParent<"TaskOp">]> {
+  let summary = "A number that differs between the ranks of a class, listed in their order";
+  let arguments = (ins DenseI64ArrayAttr:$values);
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "$values attr-dict `:` type($result)";
+}
+
+def Exec_DynamicSliceOp : Exec_Op<"dynamic_slice", [Pure, DeclareOpInterfaceMethods<Nn_Indexed>,
+                                                    AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Consecutive indices along `dim`, from a start that is known to keep them in range";
+  let arguments = (ins Nn_Tensor:$input, 0DTensorOf<[I64]>:$start, I64Attr:$dim);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = [{
+    $input `from` $start `along` $dim attr-dict `:` type($input) `,` type($start) `->` type($result)
+  }];
+}
+
+def Exec_StartOp : Exec_Op<"start", [SameOperandsAndResultElementType]> {
+  let summary = "Starts a collective within each row of `groups`";
+  let description = [{
+    Its result goes to one `exec.wait`, and to nothing else. `counts` are as in the program schema.
+    Every rank starts its collectives in the same order.
+  }];
+  let arguments = (ins Nn_Tensor:$source, Exec_Collective:$kind, I64ElementsAttr:$groups,
+                       DenseI64ArrayAttr:$counts,
+                       DefaultValuedAttr<Nn_Reduction, "::meshwright::nn::Reduction::Sum">:$reduction);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = [{
+    $kind $source `counts` $counts `within` `(` $groups `)` (`by` $reduction^)? attr-dict `:`
+    type($source) `->` type($result)
+  }];
+}
+
+def Exec_WaitOp : Exec_Op<"wait", [SameOperandsAndResultType]> {
+  let summary = "The result of a collective, once it has finished";
+  let arguments = (ins Nn_Tensor:$pending);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = "$pending attr-dict `:` type($result)";
+}
+
+def Exec_MatmulOp : Exec_Op<"matmul", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A library's product of matrices that lie in its tensors with strides";
+  let description = [{
+    `sizes` is [batch..., m, n, k]. Each access is [offset, batch strides..., row stride, column
+    stride], in elements; the program schema says which strides a library takes.
+  }];
+  let arguments = (ins Nn_FloatTensor:$lhs, Nn_FloatTensor:$rhs, DenseI64ArrayAttr:$sizes,
+                       DenseI64ArrayAttr:$lhs_access, DenseI64ArrayAttr:$rhs_access,
+                       DenseI64ArrayAttr:$result_access);
+  let results = (outs Nn_FloatTensor:$result);
+  let assemblyFormat = [{
+    $sizes $lhs $lhs_access `,` $rhs $rhs_access `into` $result_access attr-dict `:` type($lhs) `,`
+    type($rhs) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// Of the left operand, the right operand and the result.
+    std::array<MatrixAccess, 3> getAccesses();
+  }];
+}
+
+def Exec_LaunchOp : Exec_Op<"launch", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a generated kernel, a function of the module `@kernels`";
+  let arguments = (ins SymbolRefAttr:$kernel, Variadic<Nn_Tensor>:$inputs);
+  let results = (outs Variadic<Nn_Tensor>:$outputs);
+  let assemblyFormat = "$kernel `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
+  let hasVerifier = 0;
+}
+
+def Exec_ViewOp : Exec_Op<"view", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Consecutive elements of a tensor, in the same memory";
+  let arguments = (ins Nn_Tensor:$input, I64Attr:$offset);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = "$input `from` $offset attr-dict `:` type($input) `->` type($result)";
+}
+
+def Exec_CopyOp : Exec_Op<"copy", [SameOperandsAndResultType]> {
+  let summary = "The same value in other memory";
+  let arguments = (ins Nn_Tensor:$input);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def Exec_IndexCheckOp : Exec_Op<"index_check"> {
+  let summary = "Where a kernel records an index outside [0, `bound`), for the runtime to report";
+  let description = "`inputs` names the model's inputs from which the index is computed.";
+  let arguments = (ins I64Attr:$bound, StrAttr:$subject, StrArrayAttr:$inputs);
+  let results = (outs Nn_IndexTensor:$record);
+  let assemblyFormat = "$inputs `below` $bound $subject attr-dict `:` type($record)";
+}
+
+#endif

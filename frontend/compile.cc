@@ -1,0 +1,86 @@
+#include "frontend/compile.h"
+
+#include "dialects/exec/ops.h"
+#include "frontend/plan/apply.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Support/Timing.h"
+#include "passes/codegen/program_writer.h"
+#include "passes/registry.h"
+#include "runtime/io/file.h"
+#include "runtime/support/errors.h"
+
+namespace meshwright {
+namespace {
+
+LogicalResult runPasses(ModuleOp module, TimingScope& timing) {
+  registerCompilerPasses();
+  PassManager passes(module.getContext(), ModuleOp::getOperationName());
+  passes.enableTiming(timing);
+  for (const StringRef name : cpuPassOrder()) {
+    if (failed(parsePassPipeline(name, passes))) return failure();
+  }
+  return passes.run(module);
+}
+
+/// State that has no first value here is left for `dist-run --load`.
+LogicalResult storeWeight(exec::TensorOp op, const TensorSet& available, program::Tensor& tensor,
+                          TensorSet& stored) {
+  HostTensor weight{tensor.type(), {tensor.shape().begin(), tensor.shape().end()}};
+  if (op.getInit()) {
+    const auto bytes = std::make_shared<std::string>(bytesOf(cast<DenseElementsAttr>(*op.getInit())));
+    weight.data = asBytes(*bytes);
+    weight.owner = bytes;
+  } else if (const auto found = available.find(tensor.name()); found == available.end()) {
+    return success();
+  } else if (found->second.type == weight.type && found->second.shape == weight.shape) {
+    weight = found->second;
+  } else {
+    return emitError(op.getLoc()) << "'" << tensor.name() << "' is a " << op.getType()
+                                  << ", but the weights file has " << elementTypeName(found->second)
+                                  << " " << formatShape(found->second.shape) << "; make them agree";
+  }
+  tensor.set_initializer(program::Tensor::STORED);
+  stored[tensor.name()] = std::move(weight);
+  return success();
+}
+
+LogicalResult checkMemory(const program::Program& program, const PlanFile& plan) {
+  constexpr double kGib = 1 << 30;
+  for (const program::RankClass& ranks : program.rank_classes()) {
+    if (plan.message().has_memory_gib() &&
+        static_cast<double>(ranks.arena_bytes()) > plan.message().memory_gib() * kGib) {
+      return emitError(plan.locate("memory_gib"))
+             << "rank " << ranks.ranks(0) << " needs " << formatBytes(ranks.arena_bytes())
+             << ", more than memory_gib allows; shard more, or use a smaller batch";
+    }
+  }
+  return success();
+}
+
+}  // namespace
+
+FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan, bool timePasses) {
+  const ModuleOp module = *model.module;
+  DefaultTimingManager timer;
+  timer.setEnabled(timePasses);
+  TimingScope timing = timer.getRootScope();
+  if (!isLowered(module)) {
+    if (failed(applyPlan(module, plan)) || failed(runPasses(module, timing))) return failure();
+  } else if (plan.message().ByteSizeLong() > 0) {
+    return emitError(module->getLoc(), "this module is lowered already, so no plan applies to it");
+  }
+  const TimingScope linking = timing.nest("compile and link the kernels");
+  FailureOr<program::Program> program = writeProgram(module);
+  if (failed(program) || failed(checkMemory(*program, plan))) return failure();
+
+  CompiledModel compiled{std::move(*program)};
+  for (auto [op, tensor] : llvm::zip_equal(model.module->getOps<exec::TensorOp>(),
+                                           *compiled.program.mutable_tensors())) {
+    const bool isWeight = op.getRole() == exec::Role::Parameter || op.getRole() == exec::Role::Buffer;
+    if (isWeight && failed(storeWeight(op, model.weights, tensor, compiled.weights))) return failure();
+  }
+  return compiled;
+}
+
+}  // namespace meshwright

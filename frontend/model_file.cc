@@ -1,0 +1,80 @@
+#include "frontend/model_file.h"
+
+#include <filesystem>
+
+#include "dialects/nn/ops.h"
+#include "mlir/Parser/Parser.h"
+#include "runtime/io/file.h"
+#include "runtime/io/safetensors.h"
+#include "runtime/support/errors.h"
+
+namespace meshwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+FailureOr<ImportedModel> readMlir(MLIRContext& context, const std::string& path) {
+  const absl::StatusOr<std::string> text = readFile(path);
+  if (failed(check(context, text.status()))) return failure();
+  ImportedModel model{parseSourceString<ModuleOp>(*text, &context, path)};
+  if (!model.module) return failure();
+  const Attribute attribute = (*model.module)->getAttr(nn::kWeightsAttr);
+  if (!attribute) return model;
+  auto name = dyn_cast<StringAttr>(attribute);
+  if (!name) return model.module->emitError("nn.weights must be the name of a safetensors file");
+  absl::StatusOr<TensorSet> weights = readSafetensors(fs::path(path).parent_path() / name.str());
+  if (!weights.ok()) {
+    return emitError(model.module->getLoc())
+           << weights.status().message() << "; keep the file that nn.weights names beside the model";
+  }
+  model.weights = std::move(*weights);
+  return model;
+}
+
+FailureOr<ImportedModel> readOnnx(MLIRContext& context, const std::string& path,
+                                  const PlanFile& plan) {
+  const plan::Plan::Loss& loss = plan.message().loss();
+  const std::string& label = (loss.has_mse() ? loss.mse() : loss.cross_entropy()).label();
+  InputShapes shapes;
+  for (const plan::Plan::Input& input : plan.message().input()) {
+    if (input.name() != label) shapes[input.name()].assign(input.shape().begin(), input.shape().end());
+  }
+  FailureOr<ImportedModel> model = importOnnx(context, path, shapes);
+  if (failed(model) && !shapes.empty()) {
+    emitRemark(plan.locate("input", 0), "the plan gives the inputs' shapes here");
+  }
+  return model;
+}
+
+}  // namespace
+
+LogicalResult check(MLIRContext& context, const absl::Status& status) {
+  return status.ok() ? success() : emitError(UnknownLoc::get(&context), status.message());
+}
+
+FailureOr<ImportedModel> readModel(MLIRContext& context, const std::string& path,
+                                   const PlanFile& plan) {
+  const std::string extension = StringRef(fs::path(path).extension().string()).lower();
+  if (extension == ".mlir") return readMlir(context, path);
+  if (extension == ".onnx") return readOnnx(context, path, plan);
+  return emitError(UnknownLoc::get(&context))
+         << "cannot tell what kind of model '" << path << "' is; give an .onnx or an .mlir file";
+}
+
+LogicalResult writeModel(ImportedModel& model, const std::string& path) {
+  MLIRContext& context = *model.module->getContext();
+  if (failed(check(context, checkWritable(path)))) return failure();
+  (*model.module)->removeAttr(nn::kWeightsAttr);
+  if (!model.weights.empty() && !isStream(path)) {
+    const fs::path weights = fs::path(path).replace_extension(".safetensors");
+    if (weights == path) return check(context, invalidInput("'", path, "' must end in .mlir"));
+    if (failed(check(context, writeSafetensors(weights, model.weights)))) return failure();
+    (*model.module)->setAttr(nn::kWeightsAttr, StringAttr::get(&context, weights.filename().string()));
+  }
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  model.module->print(stream, OpPrintingFlags().enableDebugInfo());
+  return check(context, writeFileAtomically(path, text));
+}
+
+}  // namespace meshwright

@@ -1,0 +1,90 @@
+#include "frontend/plan/apply.h"
+
+#include "frontend/plan/named_values.h"
+#include "mlir/Pass/Pass.h"
+#include "passes/model.h"
+#include "passes/passes.h"
+#include "passes/registry.h"
+
+namespace meshwright {
+namespace {
+
+LogicalResult checkInputs(Block& body, const PlanFile& plan) {
+  std::vector<std::string> names;
+  std::map<std::string, ArrayRef<int64_t>> shapes;
+  for (auto input : body.getOps<nn::InputOp>()) {
+    names.push_back(input.getLabel().str());
+    shapes[names.back()] = shapeOf(input);
+  }
+  for (auto [index, input] : llvm::enumerate(plan.message().input())) {
+    const Location place = plan.locate("input", static_cast<int>(index));
+    const auto shape = shapes.find(input.name());
+    if (shape == shapes.end()) {
+      return emitError(place) << "the model has no input '" << input.name() << "'"
+                              << suggestNames(input.name(), names);
+    }
+    const Shape given(input.shape().begin(), input.shape().end());
+    if (shape->second != ArrayRef(given)) {
+      return emitError(place) << "input '" << input.name() << "' has the fixed shape "
+                              << listText(shape->second) << ", not " << listText(given)
+                              << "; change the model, or remove this entry";
+    }
+  }
+  return success();
+}
+
+LogicalResult checkSettings(Block& body, const PlanFile& plan) {
+  const plan::Plan& message = plan.message();
+  if (message.has_memory_gib() && !(message.memory_gib() > 0)) {
+    return emitError(plan.locate("memory_gib"), "memory_gib must be above 0");
+  }
+  const bool isAllF32 = llvm::all_of(body.getOps<nn::ParameterOp>(), [](nn::ParameterOp parameter) {
+    return parameter.getType().getElementType().isF32();
+  });
+  if (!message.has_precision() || (message.precision() == "f32" && isAllF32)) return success();
+  return emitError(plan.locate("precision"))
+         << "this version cannot change a model's precision to \"" << message.precision()
+         << "\"; remove `precision` to keep the model's own";
+}
+
+class ApplyPlanPass final : public PassWrapper<ApplyPlanPass, OperationPass<ModuleOp>> {
+ public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ApplyPlanPass)
+
+  ApplyPlanPass() = default;
+  ApplyPlanPass(const ApplyPlanPass& other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "apply-plan"; }
+  StringRef getDescription() const override { return "Write a plan into the model"; }
+
+  void getDependentDialects(DialectRegistry& registry) const override {
+    compilerDialects().appendTo(registry);
+  }
+
+  void runOnOperation() override {
+    const FailureOr<PlanFile> plan = PlanFile::read(getContext(), file_);
+    if (failed(plan) || failed(applyPlan(getOperation(), *plan))) signalPassFailure();
+  }
+
+ private:
+  Option<std::string> file_{*this, "file", llvm::cl::desc("The plan; by default an empty one")};
+};
+
+}  // namespace
+
+LogicalResult applyPlan(ModuleOp module, const PlanFile& plan) {
+  if (failed(verifyModel(module))) return failure();
+  Block& body = *modelBody(module);
+  // Training comes first, because a loss may add an input that a rule then matches.
+  if (failed(checkSettings(body, plan)) || failed(applyTraining(body, plan)) ||
+      failed(checkInputs(body, plan)) || failed(applyShardings(module, body, plan))) {
+    return failure();
+  }
+  // Names have served, and would keep equal ops from being merged.
+  for (Operation& op : body) op.removeAttr(nn::kNameAttr);
+  return verifyModel(module);
+}
+
+void registerApplyPlanPass() { PassRegistration<ApplyPlanPass>(); }
+
+}  // namespace meshwright

@@ -1,0 +1,20 @@
+// Writes a plan into a model as attributes and ops, so that later passes need only the IR.
+#pragma once
+
+#include "frontend/plan/plan_file.h"
+
+namespace meshwright {
+
+LogicalResult applyPlan(ModuleOp module, const PlanFile& plan);
+
+/// As `--apply-plan=file=PATH`.
+void registerApplyPlanPass();
+
+// Its parts.
+LogicalResult applyTraining(Block& body, const PlanFile& plan);
+LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan);
+
+/// The loss of a plan that names none, among the model's outputs of one float each.
+std::optional<std::string> defaultLoss(ArrayRef<std::string> scalarOutputs, bool trains);
+
+}  // namespace meshwright

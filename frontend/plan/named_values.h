@@ -1,0 +1,27 @@
+// The values of a model that a plan can refer to.
+#pragma once
+
+#include <map>
+
+#include "dialects/nn/ops.h"
+
+namespace meshwright {
+
+class NamedValues {
+ public:
+  /// Inputs, parameters and buffers.
+  static NamedValues sources(Block& body);
+  /// Outputs, and values with an `nn.name`.
+  static NamedValues computed(Block& body);
+
+  const std::vector<std::string>& names() const { return names_; }
+  ArrayRef<Value> find(const std::string& name) const;
+
+ private:
+  void add(StringRef name, Value value);
+
+  std::vector<std::string> names_;  // In the model's order.
+  std::map<std::string, SmallVector<Value, 1>> values_;
+};
+
+}  // namespace meshwright

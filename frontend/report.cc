@@ -1,0 +1,143 @@
+#include "frontend/report.h"
+
+#include <numeric>
+
+#include "dialects/exec/ops.h"
+#include "frontend/plan/apply.h"
+#include "llvm/Support/JSON.h"
+#include "passes/model.h"
+#include "runtime/program/data_type.h"
+#include "runtime/program/layout.h"
+
+namespace meshwright {
+namespace {
+
+namespace json = llvm::json;
+using exec::Role;
+
+void spellOutDefaults(plan::Optimizer& optimizer) {
+  if (optimizer.has_sgd()) {
+    plan::Optimizer::Sgd& sgd = *optimizer.mutable_sgd();
+    sgd.set_lr(sgd.lr());
+    sgd.set_momentum(sgd.momentum());
+    sgd.set_weight_decay(sgd.weight_decay());
+    return;
+  }
+  plan::Optimizer::AdamW& adamw = *optimizer.mutable_adamw();
+  adamw.set_lr(adamw.lr());
+  adamw.set_beta1(adamw.beta1());
+  adamw.set_beta2(adamw.beta2());
+  adamw.set_eps(adamw.eps());
+  adamw.set_weight_decay(adamw.weight_decay());
+}
+
+/// Has a rule for each input, parameter and buffer, in place of the patterns that matched them.
+plan::Plan completePlan(ModuleOp lowered, plan::Plan plan) {
+  const dist::MeshAttr mesh = meshOf(lowered);
+  google::protobuf::RepeatedPtrField<plan::Plan::Shard> rules;
+  std::vector<std::string> sources;
+  std::vector<std::string> scalarOutputs;
+  for (auto tensor : lowered.getOps<exec::TensorOp>()) {
+    const Role role = tensor.getRole();
+    if (role == Role::Input || role == Role::Parameter || role == Role::Buffer) {
+      plan::Plan::Shard& rule = *rules.Add();
+      rule.set_match(sources.emplace_back(tensor.getLabel()));
+      rule.set_spec(tensor.getSharding().getDimsText());
+    } else if (role == Role::Output && tensor.getType().getNumElements() == 1 &&
+               isa<FloatType>(tensor.getType().getElementType())) {
+      scalarOutputs.emplace_back(tensor.getLabel());
+    }
+  }
+  for (const plan::Plan::Shard& rule : plan.shard()) {
+    if (matchNames(rule.match(), sources).empty()) *rules.Add() = rule;
+  }
+  if (!mesh.getSizes().empty()) {
+    plan.set_mesh(mesh.getText());
+    *plan.mutable_shard() = rules;
+  }
+  if (plan.has_optimizer()) {
+    spellOutDefaults(*plan.mutable_optimizer());
+    const std::optional<std::string> loss = defaultLoss(scalarOutputs, /*trains=*/true);
+    if (!plan.has_loss() && loss) plan.mutable_loss()->set_output(*loss);
+  }
+  return plan;
+}
+
+/// A line for each top-level field.
+std::string planText(const plan::Plan& plan) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetUseUtf8StringEscaping(true);
+  printer.SetUseShortRepeatedPrimitives(true);
+  std::string nested;
+  std::ignore = printer.PrintToString(plan, &nested);
+  std::string text;
+  for (const StringRef line : llvm::split(StringRef(nested).rtrim(), '\n')) {
+    const bool continues = line.starts_with(" ") || line == "}";
+    if (!text.empty()) text += continues ? " " : "\n";
+    text += line.ltrim();
+  }
+  return text + "\n";
+}
+
+/// By a ring, or straight to each peer.
+int64_t sentBytes(const program::Program& program, const program::Start& start, int rank) {
+  const auto& groups = program.group_sets(start.group_set()).groups();
+  const auto& members = llvm::find_if(groups, [&](const auto& group) {
+                          return llvm::is_contained(group.ranks(), rank);
+                        })->ranks();
+  const int64_t count = members.size();
+  const auto member = static_cast<int>(llvm::find(members, rank) - members.begin());
+  const auto source = static_cast<int64_t>(start.source().bytes());
+  switch (start.kind()) {
+    case program::Start::ALL_REDUCE: return 2 * source * (count - 1) / count;
+    case program::Start::ALL_GATHER: return source * (count - 1);
+    case program::Start::REDUCE_SCATTER: return source - (start.counts(member) * byteWidth(start.type()));
+    default: return source - (start.counts((member * members.size()) + member) * byteWidth(start.type()));
+  }
+}
+
+json::Object describeClass(ModuleOp lowered, const program::Program& program,
+                           const program::RankClass& ranks) {
+  const int rank = ranks.ranks(0);
+  int64_t sent = 0;
+  for (const program::TaskCall& call : (ranks.has_train() ? ranks.train() : ranks.eval()).calls()) {
+    for (const program::Instruction& instruction : ranks.tasks(call.task()).instructions()) {
+      if (instruction.has_start()) sent += sentBytes(program, instruction.start(), rank);
+    }
+  }
+  int64_t state = 0;
+  json::Array parameters;
+  for (auto [op, tensor] : llvm::zip_equal(lowered.getOps<exec::TensorOp>(), program.tensors())) {
+    const std::vector<int64_t> local = localShape(program, tensor, rank);
+    const int64_t bytes = elementsIn(local) * byteWidth(tensor.type());
+    if (op.getRole() == Role::OptimizerState) state += bytes;
+    if (op.getRole() != Role::Parameter) continue;
+    state += op.getAssigned() ? 2 * bytes : bytes;  // One that is trained has a gradient.
+    parameters.push_back(json::Object{{"name", json::fixUTF8(tensor.name())},
+                                      {"global_shape", json::Array(tensor.shape())},
+                                      {"local_shape", json::Array(local)},
+                                      {"spec", op.getSharding().getDimsText()}});
+  }
+  return json::Object{{"ranks", json::Array(ranks.ranks())},
+                      {"peak_bytes", ranks.arena_bytes()},
+                      {"state_bytes", state},
+                      {"sent_bytes", sent},
+                      {"parameters", std::move(parameters)}};
+}
+
+}  // namespace
+
+std::string jsonReport(ModuleOp lowered, const program::Program& program, const PlanFile& plan) {
+  json::Array classes;
+  for (const program::RankClass& ranks : program.rank_classes()) {
+    classes.push_back(describeClass(lowered, program, ranks));
+  }
+  const json::Value report =
+      json::Object{{"plan", json::fixUTF8(planText(completePlan(lowered, plan.message())))},
+                   {"bubble_rate", 0},
+                   {"predicted_step_ms", nullptr},
+                   {"rank_classes", std::move(classes)}};
+  return llvm::formatv("{0:2}\n", report);
+}
+
+}  // namespace meshwright

@@ -1,0 +1,80 @@
+// Emits loops and memory accesses for the CPU. One loop of a nest runs in vector lanes.
+#pragma once
+
+#include "dialects/nn/ops.h"
+
+namespace meshwright {
+
+class CpuEmitter final : public nn::ElementEmitter {
+ public:
+  /// Values that pass from one iteration of a loop to the next.
+  using Carried = SmallVector<nn::Lanes>;
+  using Body = function_ref<Carried(const nn::Index&, Carried)>;
+  /// The part of a loop that one work item runs.
+  struct Chunk {
+    Value number;
+    int64_t length;  // A multiple of the vector's width.
+  };
+
+  using ElementEmitter::ElementEmitter;
+
+  /// Says that a stored tensor lies at `pointer`.
+  void place(Value tensor, Value pointer) { pointers_[tensor] = pointer; }
+  bool isPlaced(Value tensor) const { return pointers_.contains(tensor); }
+  /// Says that every read of `stage` from here on is of the element `value`; null undoes it.
+  void hold(Value stage, nn::Lanes value) { held_[stage] = value; }
+  /// The address of an element, in memory that holds tensors of `elementType`.
+  Value address(Value pointer, Type elementType, Value index);
+  /// `flat` counts up along the lanes.
+  void store(Value tensor, const nn::Index& flat, nn::Lanes value);
+
+  /// An index that has the value `flat`, made of one atom for each of `extents`.
+  nn::Index unflatten(Value flat, ArrayRef<int64_t> extents);
+  void forRange(Value begin, Value end, function_ref<void(Value)> body);
+  /// Nested scalar loops. The body gets their flat index.
+  Carried forEach(ArrayRef<int64_t> extents, Carried initial, Body body);
+  /// A loop that takes `width` indices at a time. Carried values have that many lanes, and lanes
+  /// past the end keep theirs. With a chunk, nothing is carried.
+  Carried forLanes(int64_t extent, int64_t width, Carried initial, Body body,
+                   std::optional<Chunk> chunk = std::nullopt);
+
+  nn::Lanes widen(nn::Lanes value, int64_t width);
+  /// Combines the lanes into one, always in the same order.
+  nn::Lanes combineLanes(nn::Reduction kind, nn::Lanes value);
+
+  nn::Lanes load(Value tensor, const nn::Index& flat, nn::Lanes predicate) override;
+  nn::Lanes valueOf(const nn::Index& index) override;
+  nn::Lanes checkIndex(Operation* op, nn::Lanes index, int64_t bound) override;
+  Value splat(Value scalar) override { return widen({*this, scalar}, lanes_.width).value(); }
+
+ private:
+  /// The loop that runs in lanes, if one is open.
+  struct LaneLoop {
+    int atom = -1;
+    int64_t width = 1;
+    nn::Lanes active;  // Null: all are.
+  };
+
+  bool isStored(Value tensor) override;
+  nn::Lanes opaqueElement(Value tensor, const nn::Index& flat) override {
+    return load(tensor, flat, {});
+  }
+
+  nn::Index bind(Value value, int64_t extent);
+  Carried loop(Value begin, Value end, int64_t step, Carried initial,
+               function_ref<Carried(Value, Carried)> body);
+  void when(nn::Lanes condition, function_ref<void()> body);
+  nn::Lanes laneNumbers(int64_t width);
+  nn::Lanes valueOfAtom(int id);
+  bool varies(const nn::Index& index);
+  /// The first lane's value, if the lanes' values are consecutive.
+  Value firstIfConsecutive(const nn::Index& index);
+  nn::Lanes loadFrom(Value pointer, Type elementType, const nn::Index& flat, nn::Lanes predicate);
+
+  DenseMap<Value, Value> pointers_;
+  DenseMap<Value, nn::Lanes> held_;
+  DenseMap<int, Value> atoms_;  // The lane loop's atom has the first lane's value.
+  LaneLoop lanes_;
+};
+
+}  // namespace meshwright

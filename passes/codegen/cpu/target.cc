@@ -1,0 +1,48 @@
+#include "passes/codegen/cpu/target.h"
+
+#include "dialects/exec/ops.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/Triple.h"
+
+namespace meshwright {
+
+CpuTarget CpuTarget::host() {
+  CpuTarget target{llvm::sys::getProcessTriple(), "generic"};
+  if (!llvm::Triple(target.triple).isX86()) return target;
+  target.processor = "x86-64";
+  const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
+  for (const char* feature :
+       {"sse4.2", "avx", "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"}) {
+    if (present.lookup(feature)) target.features.emplace_back(feature);
+  }
+  return target;
+}
+
+std::optional<CpuTarget> CpuTarget::of(ModuleOp kernels) {
+  auto fields = kernels->getAttrOfType<DictionaryAttr>(exec::kTargetAttr);
+  if (!fields) return std::nullopt;
+  const auto text = [&](StringRef name) {
+    auto value = fields.getAs<StringAttr>(name);
+    return value ? value.getValue() : "";
+  };
+  SmallVector<StringRef> features;
+  text("features").split(features, ',', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
+  return CpuTarget{text("triple").str(), text("processor").str(), {features.begin(), features.end()}};
+}
+
+void CpuTarget::record(ModuleOp kernels) const {
+  Builder builder(kernels.getContext());
+  kernels->setAttr(exec::kTargetAttr,
+                   builder.getDictionaryAttr({
+                       {"triple", builder.getStringAttr(triple)},
+                       {"processor", builder.getStringAttr(processor)},
+                       {"features", builder.getStringAttr(llvm::join(features, ","))},
+                   }));
+}
+
+int64_t CpuTarget::lanes() const {
+  if (llvm::is_contained(features, "avx512f")) return 16;
+  return llvm::is_contained(features, "avx") ? 8 : 4;
+}
+
+}  // namespace meshwright

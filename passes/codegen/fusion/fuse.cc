@@ -1,0 +1,166 @@
+// Groups each task's stages into kernels, and puts its kernels, calls and collectives in order.
+#include "passes/codegen/aliases.h"
+#include "passes/codegen/fusion/outliner.h"
+#include "passes/codegen/fusion/schedule.h"
+#include "passes/codegen/fusion/stage_element.h"
+#include "passes/codegen/fusion/stages.h"
+#include "passes/model.h"
+#include "passes/passes.h"
+
+namespace meshwright {
+namespace {
+
+/// A stage may join one of this many latest units. Going further back would keep it alive longer.
+constexpr int64_t kWindow = 8;
+constexpr size_t kMostStages = 16;
+/// A longer row that only its own kernel reads goes to the arena, not on the stack.
+constexpr int64_t kLongestScratchRow = 4096;
+
+/// Needs no instruction: it is in the arena before the step.
+bool isResident(Operation* op) { return isa<nn::Source, nn::ConstantOp, exec::RankConstantOp>(op); }
+bool isSink(Operation* op) { return isa<nn::OutputOp, nn::MetricOp, nn::AssignOp>(op); }
+
+/// A kernel's stages, or another op.
+struct Unit {
+  Operation* op = nullptr;
+  SmallVector<Value> stages;
+  DenseSet<Value> inputs;
+};
+
+class TaskFusion {
+ public:
+  explicit TaskFusion(Block& task) : task_(task), ops_(opsOf(task)) {}
+
+  void run(Outliner& outliner) {
+    chooseStages(task_);
+    for (Operation* op : llvm::make_filter_range(ops_, isResident)) addOp(op);
+    for (Operation* op : ops_) {
+      if (isGenerated(op)) {
+        if (isStage(op->getResult(0))) addStage(op->getResult(0));
+      } else if (!isResident(op) && !isSink(op) && !isa<exec::WaitOp>(op)) {
+        addOp(op);
+      }
+    }
+    for (auto wait : task_.getOps<exec::WaitOp>()) await(wait);
+    for (Operation* op : llvm::make_filter_range(ops_, isSink)) addOp(op);
+    rebuild(outliner);
+  }
+
+ private:
+  /// Waits are put off until a result is needed, so that collectives overlap other work.
+  void await(Value value) {
+    auto wait = value.getDefiningOp<exec::WaitOp>();
+    if (wait && !unitOf_.contains(value)) addOp(wait);
+  }
+
+  void addOp(Operation* op) {
+    for (const Value operand : op->getOperands()) {
+      const Value base = resolveAlias(operand, isStored).base;
+      await(base);
+      exported_.insert(base);
+    }
+    for (const Value result : op->getResults()) unitOf_[result] = std::ssize(units_);
+    units_.push_back({op});
+  }
+
+  void addStage(Value stage) {
+    const SetVector<Value> inputs = StageBody::of(stage).inputs;
+    int64_t ready = 0;
+    for (const Value input : inputs) {
+      await(input);
+      ready = std::max(ready, unitOf_.at(input));
+    }
+    int64_t position = std::max(ready, std::ssize(units_) - kWindow);
+    while (position < std::ssize(units_) && !canJoin(units_[position], stage, inputs)) ++position;
+    if (position == std::ssize(units_)) units_.emplace_back();
+    units_[position].stages.push_back(stage);
+    units_[position].inputs.insert_range(inputs);
+    unitOf_[stage] = position;
+    for (const Value input : inputs) {
+      if (unitOf_.at(input) != position) exported_.insert(input);
+    }
+  }
+
+  bool canJoin(const Unit& unit, Value stage, const SetVector<Value>& inputs) {
+    if (unit.op || unit.stages.size() == kMostStages) return false;
+    auto reduction = stage.getDefiningOp<nn::ReduceOp>();
+    const int64_t domain = elementsIn(reduction ? reduction.getInput() : stage);
+    const bool savesReading = llvm::any_of(inputs, [&](Value input) {
+      return llvm::is_contained(unit.stages, input) ||
+             (unit.inputs.contains(input) && elementsIn(input) == domain);
+    });
+    SmallVector<Value> stages = unit.stages;
+    stages.push_back(stage);
+    return savesReading && scheduler_.schedule(stages);
+  }
+
+  SmallVector<Value> resultsOf(const Unit& unit) {
+    const Schedule schedule = scheduler_.schedule(unit.stages).value();
+    return llvm::filter_to_vector(unit.stages, [&](Value stage) {
+      return exported_.contains(stage) || (schedule.isReadByLaterLoop(stage) &&
+                                           elementsIn(stage) / schedule.rows > kLongestScratchRow);
+    });
+  }
+
+  void rebuild(Outliner& outliner) {
+    OpBuilder builder = OpBuilder::atBlockEnd(&task_);
+    IRMapping launched;
+    for (const Unit& unit : units_) {
+      if (!unit.op) {
+        outliner.outline(builder, unit.stages, resultsOf(unit), launched);
+        continue;
+      }
+      for (OpOperand& operand : unit.op->getOpOperands()) {
+        const Alias alias = resolveAlias(operand.get(), isStored);
+        Value value = launched.lookupOrDefault(alias.base);
+        if (value.getType() != operand.get().getType()) {
+          value = builder.create<exec::ViewOp>(unit.op->getLoc(), operand.get().getType(), value,
+                                               alias.offset);
+        }
+        operand.set(value);
+      }
+      unit.op->moveBefore(&task_, task_.end());
+    }
+    for (Operation* op : llvm::reverse(ops_)) {
+      if (isGenerated(op)) op->erase();
+    }
+  }
+
+  Block& task_;
+  SmallVector<Operation*> ops_;
+  SmallVector<Unit> units_;
+  DenseMap<Value, int64_t> unitOf_;
+  DenseSet<Value> exported_;  // Read outside their own unit.
+  Scheduler scheduler_;
+};
+
+LogicalResult verifyFusible(Operation* op) {
+  if (isGenerated(op)) {
+    const auto isEmpty = [](Value operand) { return elementsIn(operand) == 0; };
+    if (llvm::none_of(op->getOperands(), isEmpty)) return success();
+    return op->emitOpError("has an empty operand; run --canonicalize first");
+  }
+  if (isResident(op) || isSink(op) || isa<exec::MatmulOp, exec::StartOp, exec::WaitOp>(op)) {
+    return success();
+  }
+  return op->emitOpError("has no lowering to a kernel; an nn.dot needs --lower-dots first");
+}
+
+}  // namespace
+
+LogicalResult fuseKernels(ModuleOp module) {
+  if (exec::kernelModuleOf(module)) return emitError(module.getLoc(), "the kernels are fused already");
+  auto kernels = ModuleOp::create(module.getLoc(), exec::kKernelModule);
+  module.push_back(kernels);
+  Outliner outliner(kernels);
+  for (exec::TaskOp task : exec::tasksOf(module)) {
+    eraseDeadOps(*task.getBody());
+    for (Operation& op : task.getOps()) {
+      if (failed(verifyFusible(&op))) return failure();
+    }
+    TaskFusion(*task.getBody()).run(outliner);
+  }
+  return success();
+}
+
+}  // namespace meshwright

@@ -1,0 +1,207 @@
+// Gives every value a place in its rank's arena. Named tensors and constants have fixed places,
+// which their producers write directly wherever that is safe; the rest share what follows.
+#include "dialects/exec/ops.h"
+#include "passes/codegen/arena.h"
+#include "passes/codegen/fusion/schedule.h"
+#include "passes/passes.h"
+
+namespace meshwright {
+namespace {
+
+/// The value that owns the memory in which `value` lies.
+Value ownerOf(Value value) {
+  while (isa<exec::ViewOp, exec::WaitOp>(value.getDefiningOp())) {
+    value = value.getDefiningOp()->getOperand(0);
+  }
+  return value;
+}
+
+bool isInstruction(Operation* op) {
+  return isa<exec::LaunchOp, exec::MatmulOp, exec::StartOp, exec::CopyOp>(op);
+}
+
+/// The op at which `op` is done with its operands and results.
+Operation* endOf(Operation* op) { return isa<exec::StartOp>(op) ? *op->user_begin() : op; }
+
+/// The instructions that read the memory of `value`.
+void collectReaders(Value value, SmallVector<Operation*>& readers) {
+  for (Operation* user : value.getUsers()) {
+    if (isa<exec::ViewOp, exec::WaitOp>(user)) collectReaders(user->getResult(0), readers);
+    if (isInstruction(user)) readers.push_back(user);
+  }
+}
+
+SmallVector<Operation*> readersOf(Value owner) {
+  SmallVector<Operation*> readers;
+  collectReaders(owner, readers);
+  return readers;
+}
+
+class Kernels {
+ public:
+  LogicalResult analyze(ModuleOp kernels) {
+    for (auto kernel : kernels.getOps<func::FuncOp>()) {
+      std::optional<Schedule> schedule = scheduleOf(kernel);
+      if (!schedule) return failure();
+      byName_[kernel.getSymNameAttr()] = {kernel, std::move(*schedule)};
+    }
+    return success();
+  }
+
+  /// Whether `result` can be written into the memory of `owner`, which is as large.
+  bool canReplace(OpResult result, Value owner) {
+    Operation* writer = result.getOwner();
+    for (Operation* reader : readersOf(owner)) {
+      if (reader != writer && !endOf(reader)->isBeforeInBlock(writer)) return false;
+    }
+    return llvm::all_of(writer->getOpOperands(), [&](OpOperand& operand) {
+      return ownerOf(operand.get()) != owner || worksInPlace(result, operand);
+    });
+  }
+
+ private:
+  bool worksInPlace(OpResult result, OpOperand& operand) {
+    if (auto start = dyn_cast<exec::StartOp>(result.getOwner())) {
+      return start.getKind() == exec::Collective::AllReduce;
+    }
+    auto launch = dyn_cast<exec::LaunchOp>(result.getOwner());
+    const auto entry = launch ? byName_.find(launch.getKernel().getLeafReference()) : byName_.end();
+    if (entry == byName_.end()) return false;
+    auto& [kernel, schedule] = entry->second;
+    return schedule.mayOverwrite(kernel.front().getTerminator()->getOperand(result.getResultNumber()),
+                                 kernel.getArgument(operand.getOperandNumber()));
+  }
+
+  DenseMap<StringAttr, std::pair<func::FuncOp, Schedule>> byName_;
+};
+
+class ClassMemory {
+ public:
+  explicit ClassMemory(Kernels& kernels) : kernels_(kernels) {}
+
+  void plan(exec::RankClassOp ranks) {
+    for (auto task : ranks.getOps<exec::TaskOp>()) placeFixedValues(*task.getBody());
+    int64_t size = fixed_.size();
+    for (auto task : ranks.getOps<exec::TaskOp>()) {
+      size = std::max(size, placeTemporaries(*task.getBody(), fixed_));
+    }
+    ranks.setArenaBytes(size);
+  }
+
+ private:
+  /// The tasks of a class share the place of a tensor that they name or list alike.
+  int64_t fixedPlace(Operation* op, Value value) {
+    if (isa<exec::IndexCheckOp>(op)) return fixed_.allocate(bytesIn(value));
+    const Attribute label = exec::labelOf(op);
+    auto [entry, isNew] = places_.try_emplace({op->getName(), label ? label : op->getAttrDictionary()});
+    if (isNew) entry->second = fixed_.allocate(bytesIn(value));
+    return entry->second;
+  }
+
+  /// Whether an instruction writes just this value, to a place that is still free to choose.
+  bool isPlaceable(Value value) const {
+    const Value owner = ownerOf(value);
+    return isInstruction(owner.getDefiningOp()) && bytesIn(owner) == bytesIn(value) &&
+           !offsets_.contains(owner);
+  }
+
+  static void copyOperand(Operation* sink, OpOperand& operand) {
+    operand.set(OpBuilder(sink).create<exec::CopyOp>(sink->getLoc(), operand.get()));
+  }
+
+  void placeFixedValues(Block& task) {
+    for (Operation& op : task) {
+      if (isa<nn::Source, nn::ConstantOp, exec::RankConstantOp, exec::IndexCheckOp>(op)) {
+        offsets_[op.getResult(0)] = fixedPlace(&op, op.getResult(0));
+      } else if (isa<nn::OutputOp, nn::MetricOp>(op)) {
+        if (!isPlaceable(op.getOperand(0))) copyOperand(&op, op.getOpOperand(0));
+        offsets_[ownerOf(op.getOperand(0))] = fixedPlace(&op, op.getOperand(0));
+      }
+    }
+    // Old values are read before any late copy writes a new one, so states can swap.
+    const auto assigns = llvm::to_vector(task.getOps<nn::AssignOp>());
+    DenseSet<Value> taken;
+    for (nn::AssignOp assign : assigns) {
+      if (!isPlaceable(assign.getValue()) || !taken.insert(ownerOf(assign.getValue())).second) {
+        copyOperand(assign, assign.getValueMutable());
+      }
+    }
+    for (nn::AssignOp assign : assigns) {
+      assign->moveBefore(&task, task.end());
+      if (!kernels_.canReplace(cast<OpResult>(ownerOf(assign.getValue())), assign.getState())) {
+        copyOperand(assign, assign.getValueMutable());
+      }
+      const int64_t state = offsets_.at(assign.getState());
+      offsets_[ownerOf(assign.getValue())] = state;
+    }
+  }
+
+  /// Returns the arena's size.
+  int64_t placeTemporaries(Block& task, Arena arena) {
+    DenseSet<Value> live;  // Temporaries whose memory is theirs to release.
+    DenseMap<Operation*, SmallVector<Value>> dying;
+    for (Operation& op : task) {
+      for (const OpResult result : op.getResults()) {
+        if (!isInstruction(&op) || offsets_.contains(result)) continue;
+        const int64_t offset = claimMemory(result, live, arena);
+        offsets_[result] = offset;
+        live.insert(result);
+        Operation* last = endOf(&op);
+        for (Operation* reader : readersOf(result)) {
+          if (last->isBeforeInBlock(endOf(reader))) last = endOf(reader);
+        }
+        dying[last].push_back(result);
+      }
+      for (const Value value : dying.lookup(&op)) {
+        if (live.erase(value)) arena.release(offsets_.at(value), bytesIn(value));
+      }
+      record(&op);
+    }
+    return arena.size();
+  }
+
+  /// An operand's memory, which is in the cache already, or else fresh memory.
+  int64_t claimMemory(OpResult result, DenseSet<Value>& live, Arena& arena) {
+    for (const Value operand : result.getOwner()->getOperands()) {
+      const Value owner = ownerOf(operand);
+      if (live.contains(owner) && bytesIn(owner) == bytesIn(result) &&
+          kernels_.canReplace(result, owner)) {
+        live.erase(owner);
+        return offsets_.at(owner);
+      }
+    }
+    return arena.allocate(bytesIn(result));
+  }
+
+  void record(Operation* op) {
+    if (op->getNumResults() == 0) return;
+    if (isa<exec::ViewOp, exec::WaitOp>(op)) {
+      int64_t offset = offsets_.at(op->getOperand(0));
+      if (auto view = dyn_cast<exec::ViewOp>(op)) {
+        offset += static_cast<int64_t>(view.getOffset()) * byteWidthOf(view.getType().getElementType());
+      }
+      offsets_[op->getResult(0)] = offset;
+    }
+    Shape offsets;
+    for (const Value result : op->getResults()) offsets.push_back(offsets_.at(result));
+    op->setAttr(exec::kOffsetsAttr, DenseI64ArrayAttr::get(op->getContext(), offsets));
+  }
+
+  Kernels& kernels_;
+  Arena fixed_;
+  DenseMap<std::pair<OperationName, Attribute>, int64_t> places_;
+  DenseMap<Value, int64_t> offsets_;
+};
+
+}  // namespace
+
+LogicalResult planMemory(ModuleOp module) {
+  const ModuleOp kernelModule = exec::kernelModuleOf(module);
+  if (!kernelModule) return emitError(module.getLoc(), "there are no kernels; run --fuse-kernels first");
+  Kernels kernels;
+  if (failed(kernels.analyze(kernelModule))) return failure();
+  for (auto ranks : module.getOps<exec::RankClassOp>()) ClassMemory(kernels).plan(ranks);
+  return success();
+}
+
+}  // namespace meshwright

@@ -1,0 +1,118 @@
+#include "passes/codegen/program_writer.h"
+
+#include "dialects/exec/ops.h"
+#include "passes/codegen/cpu/link.h"
+#include "passes/codegen/task_writer.h"
+#include "passes/model.h"
+
+namespace meshwright {
+namespace {
+
+void writeMesh(dist::MeshAttr mesh, program::Mesh& out) {
+  for (auto [name, size] : llvm::zip_equal(mesh.getNames(), mesh.getSizes())) {
+    program::Mesh::Axis& axis = *out.add_axes();
+    axis.set_name(name.str());
+    axis.set_size(size);
+  }
+  for (const int64_t position : llvm::seq(mesh.getRankCount())) {
+    out.add_ranks(static_cast<int32_t>(mesh.getRankAt(position)));
+  }
+}
+
+void writeTensor(exec::TensorOp op, program::Tensor& out) {
+  using Tensor = program::Tensor;
+  constexpr std::array kRoles{Tensor::INPUT,           Tensor::PARAMETER, Tensor::BUFFER,
+                              Tensor::OPTIMIZER_STATE, Tensor::OUTPUT,    Tensor::METRIC};
+  const ArrayRef<int64_t> shape = op.getType().getShape();
+  out.set_name(op.getLabel().str());
+  out.set_role(kRoles[static_cast<size_t>(op.getRole())]);
+  out.set_type(dataTypeOf(op.getType().getElementType()));
+  out.mutable_shape()->Assign(shape.begin(), shape.end());
+  if (op.getRole() == exec::Role::OptimizerState) out.set_initializer(Tensor::ZEROS);
+  for (const dist::DimLayout& layout : dist::Sharding::from(op.getSharding(), shape).dims) {
+    program::DimLayout& dim = *out.add_layout();
+    for (const dist::Factor& factor : layout) {
+      program::DimLayout::Factor& written = *dim.add_factors();
+      written.set_size(factor.size);
+      written.mutable_axes()->Assign(factor.axes.begin(), factor.axes.end());
+      written.mutable_blocks()->Assign(factor.blocks.begin(), factor.blocks.end());
+    }
+  }
+}
+
+LogicalResult writeKernels(ModuleOp kernels, ProgramTables& tables) {
+  program::Program& out = tables.program;
+  const CpuTarget target = CpuTarget::of(kernels).value();
+  out.mutable_target()->set_kind(program::Target::CPU);
+  out.mutable_target()->set_triple(target.triple);
+  out.mutable_target()->set_processor(target.processor);
+  out.mutable_target()->mutable_features()->Assign(target.features.begin(), target.features.end());
+  for (Operation& function : kernels.getOps()) {
+    auto items = function.getAttrOfType<IntegerAttr>(exec::kWorkItemsAttr);
+    auto cost = function.getAttrOfType<IntegerAttr>(exec::kItemCostAttr);
+    if (!items || !cost || items.getInt() == 0) continue;
+    const StringAttr symbol = SymbolTable::getSymbolName(&function);
+    tables.kernels[symbol] = out.kernels_size();
+    program::Kernel& kernel = *out.add_kernels();
+    kernel.set_symbol(symbol.str());
+    kernel.set_work_items(items.getInt());
+    kernel.set_item_cost(cost.getInt());
+  }
+  FailureOr<std::string> image = linkCpuKernels(kernels, target);
+  if (failed(image)) return failure();
+  out.set_kernel_image(std::move(*image));
+  return success();
+}
+
+}  // namespace
+
+program::DataType dataTypeOf(Type element) {
+  if (isa<FloatType>(element)) return element.isF32() ? program::F32 : program::F64;
+  switch (element.getIntOrFloatBitWidth()) {
+    case 1: return program::BOOL;
+    case 8: return program::I8;
+    case 16: return program::I16;
+    case 32: return program::I32;
+    default: return program::I64;
+  }
+}
+
+std::string bytesOf(DenseElementsAttr value) {
+  std::string bytes;
+  if (value.getElementType().isInteger(1)) {
+    for (const bool element : value.getValues<bool>()) bytes += element ? '\1' : '\0';
+    return bytes;
+  }
+  const ArrayRef<char> raw = value.getRawData();
+  for (int64_t copies = value.isSplat() ? value.size() : 1; copies > 0; --copies) {
+    bytes.append(raw.begin(), raw.end());
+  }
+  return bytes;
+}
+
+bool isLowered(ModuleOp module) {
+  const ModuleOp kernels = exec::kernelModuleOf(module);
+  return kernels && CpuTarget::of(kernels);
+}
+
+FailureOr<program::Program> writeProgram(ModuleOp module) {
+  const dist::MeshAttr mesh = meshOf(module);
+  if (!mesh) return failure();
+  ProgramTables tables;
+  program::Program& out = tables.program;
+  out.set_compiler_version(MESHWRIGHT_VERSION);
+  out.set_world_size(static_cast<int32_t>(mesh.getRankCount()));
+  writeMesh(mesh, *out.add_meshes());
+  for (auto tensor : module.getOps<exec::TensorOp>()) {
+    if (tensor.getSharding().getMesh() != mesh) return tensor.emitOpError("is on another mesh");
+    tables.tensors[{tensor.getRole(), tensor.getLabelAttr()}] = out.tensors_size();
+    writeTensor(tensor, *out.add_tensors());
+  }
+  if (failed(writeKernels(exec::kernelModuleOf(module), tables))) return failure();
+  for (auto ranks : module.getOps<exec::RankClassOp>()) {
+    if (failed(writeRankClass(ranks, tables))) return failure();
+  }
+  return std::move(out);
+}
+
+}  // namespace meshwright

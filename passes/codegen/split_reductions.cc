@@ -1,0 +1,67 @@
+// Reduces long runs in two levels, which keeps rounding errors small and gives threads work to share.
+#include "dialects/exec/ops.h"
+#include "passes/passes.h"
+
+namespace meshwright {
+namespace {
+
+using nn::Tensor;
+
+constexpr int64_t kLongestRun = 1 << 14;
+/// Rows are spread over many lanes, and enough of them keep the threads busy.
+constexpr int64_t kLongestRow = 1 << 18;
+constexpr int64_t kEnoughRows = 8;
+constexpr int64_t kChunk = 1 << 12;
+constexpr int64_t kSmallestChunk = 1 << 7;
+
+/// A chunk that ends on the boundaries of `sizes`, so that indices into broadcasts stay linear.
+int64_t chunkFor(ArrayRef<int64_t> sizes) {
+  int64_t chunk = 1;
+  for (const int64_t size : llvm::reverse(sizes)) {
+    int64_t taken = std::min(size, std::max<int64_t>(1, kChunk / chunk));
+    while (size % taken != 0) --taken;
+    chunk *= taken;
+    if (taken < size) break;
+  }
+  return chunk >= kSmallestChunk ? chunk : kChunk;
+}
+
+Tensor reduceInLevels(nn::Reduction kind, Tensor x, ArrayRef<int64_t> dims) {
+  const Shape sizes = nn::pick(x.shape(), dims);
+  const int64_t count = elementsIn(sizes);
+  if (count <= kLongestRun || elementsIn(x) == 0) return reduce(kind, x, dims);
+  for (size_t gap = dims.size() - 1; gap > 0; --gap) {
+    if (dims[gap] == dims[gap - 1] + 1) continue;
+    return reduceInLevels(kind, reduceInLevels(kind, x, dims.drop_front(gap)), dims.take_front(gap));
+  }
+  const int64_t outer = elementsIn(x.shape().take_front(dims.front()));
+  const int64_t inner = elementsIn(x.shape().drop_front(dims.back() + 1));
+  if (inner == 1 && outer >= kEnoughRows && count <= kLongestRow) return reduce(kind, x, dims);
+
+  const int64_t chunk = chunkFor(sizes);
+  const int64_t even = count / chunk * chunk;
+  const Tensor run = reshape(x, {outer, count, inner});
+  const Tensor chunks = even == count ? run : sliceDim(run, 1, 0, even);
+  Tensor partial = reduce(kind, reshape(chunks, {outer, count / chunk, chunk, inner}), 2);
+  if (even < count) {
+    const Tensor rest = reduce(kind, sliceDim(run, 1, even, count - even), 1);
+    partial = nn::concat({partial, reshape(rest, {outer, 1, inner})}, 1);
+  }
+  return reshape(reduceInLevels(kind, partial, 1), nn::pick(x.shape(), nn::otherDims(x.rank(), dims)));
+}
+
+}  // namespace
+
+LogicalResult splitReductions(ModuleOp module) {
+  for (exec::TaskOp task : exec::tasksOf(module)) {
+    for (nn::ReduceOp op : llvm::to_vector(task.getOps<nn::ReduceOp>())) {
+      if (elementsIn(nn::pick(shapeOf(op.getInput()), op.getDims())) <= kLongestRun) continue;
+      nn::Builder builder(op);
+      op.replaceAllUsesWith(reduceInLevels(op.getKind(), builder(op.getInput()), op.getDims()).value());
+      op.erase();
+    }
+  }
+  return success();
+}
+
+}  // namespace meshwright

@@ -1,0 +1,195 @@
+#include "passes/codegen/task_writer.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+#include "passes/codegen/program_writer.h"
+#include "passes/locations.h"
+
+namespace meshwright {
+namespace {
+
+int64_t offsetOf(Value value) {
+  auto result = cast<OpResult>(value);
+  return result.getOwner()->getAttrOfType<DenseI64ArrayAttr>(
+      exec::kOffsetsAttr)[result.getResultNumber()];
+}
+
+void writeOperand(Value value, program::Operand& out) {
+  out.set_offset(offsetOf(value));
+  out.set_bytes(bytesIn(value));
+}
+
+void writeMatrix(Value tensor, const exec::MatrixAccess& access, program::Matmul::Matrix& out) {
+  const int64_t width = byteWidthOf(typeOf(tensor).getElementType());
+  out.mutable_data()->set_offset(offsetOf(tensor) + (access.offset * width));
+  out.mutable_data()->set_bytes(access.span() * width);
+  out.set_row_stride(access.rowStride);
+  out.set_column_stride(access.columnStride);
+  out.mutable_batch_strides()->Assign(access.batchStrides.begin(), access.batchStrides.end());
+}
+
+class ClassWriter {
+ public:
+  explicit ClassWriter(ProgramTables& tables)
+      : tables_(tables), class_(*tables.program.add_rank_classes()) {}
+
+  LogicalResult write(exec::RankClassOp ranks) {
+    if (!ranks.getArenaBytes()) return ranks.emitOpError("has no arena; run --plan-memory first");
+    class_.mutable_ranks()->Assign(ranks.getRanks().begin(), ranks.getRanks().end());
+    class_.set_arena_bytes(*ranks.getArenaBytes());
+    for (auto task : ranks.getOps<exec::TaskOp>()) {
+      isEval_ = task.getLabel() == exec::kEvalTask;
+      (isEval_ ? class_.mutable_eval() : class_.mutable_train())->add_calls()->set_task(class_.tasks_size());
+      task_ = class_.add_tasks();
+      task_->set_name(task.getLabel().str());
+      for (Operation& op : task.getOps()) {
+        if (failed(writeOp(&op))) return failure();
+      }
+    }
+    return success();
+  }
+
+ private:
+  LogicalResult writeOp(Operation* op) {
+    auto offsets = op->getAttrOfType<DenseI64ArrayAttr>(exec::kOffsetsAttr);
+    if ((offsets ? offsets.size() : 0) != op->getNumResults()) {
+      return op->emitOpError("needs an offset for each result; run --plan-memory first");
+    }
+    if (exec::roleOf(op)) return place(op);
+    const bool isKnown =
+        llvm::TypeSwitch<Operation*, bool>(op)
+            .Case<exec::LaunchOp, exec::MatmulOp, exec::CopyOp, exec::StartOp, exec::WaitOp,
+                  exec::IndexCheckOp, exec::RankConstantOp, nn::ConstantOp>([&](auto known) {
+              add(known);
+              return true;
+            })
+            .Default(llvm::IsaPred<exec::ViewOp, nn::AssignOp>);
+    return isKnown ? success() : op->emitOpError("is no instruction; run --fuse-kernels first");
+  }
+
+  LogicalResult place(Operation* op) {
+    const auto tensor = tables_.tensors.find({exec::roleOf(op).value(), exec::labelOf(op)});
+    if (tensor == tables_.tensors.end()) return op->emitOpError("has no exec.tensor");
+    const bool isSource = isa<nn::Source>(op);
+    program::RankClass::Placement*& placement = placements_[tensor->second];
+    if (!placement) placement = class_.add_placements();
+    placement->set_tensor(tensor->second);
+    placement->set_offset(offsetOf(isSource ? op->getResult(0) : op->getOperand(0)));
+    if (isEval_ && !isSource) placement->set_written_by_eval(true);
+    return success();
+  }
+
+  int locationOf(Operation* op) {
+    const std::string text = describeLocation(op->getLoc());
+    auto [entry, isNew] = tables_.locations.try_emplace(text, tables_.program.locations_size());
+    if (isNew) tables_.program.add_locations(text);
+    return entry->second;
+  }
+
+  program::Instruction& instruction(Operation* op) {
+    program::Instruction& added = *task_->add_instructions();
+    added.set_location(locationOf(op));
+    return added;
+  }
+
+  void add(exec::LaunchOp op) {
+    const auto kernel = tables_.kernels.find(op.getKernel().getLeafReference());
+    if (kernel == tables_.kernels.end()) return;
+    program::Launch& launch = *instruction(op).mutable_launch();
+    launch.set_kernel(kernel->second);
+    for (const Value input : op.getInputs()) writeOperand(input, *launch.add_operands());
+    for (const Value output : op.getOutputs()) writeOperand(output, *launch.add_operands());
+  }
+
+  void add(exec::MatmulOp op) {
+    program::Matmul& matmul = *instruction(op).mutable_matmul();
+    const auto [lhs, rhs, result] = op.getAccesses();
+    matmul.set_type(dataTypeOf(op.getType().getElementType()));
+    matmul.mutable_batch()->Assign(result.sizes.begin(), result.sizes.end());
+    matmul.set_m(result.rows);
+    matmul.set_n(result.columns);
+    matmul.set_k(lhs.columns);
+    writeMatrix(op.getLhs(), lhs, *matmul.mutable_lhs());
+    writeMatrix(op.getRhs(), rhs, *matmul.mutable_rhs());
+    writeMatrix(op.getResult(), result, *matmul.mutable_result());
+  }
+
+  void add(exec::CopyOp op) {
+    if (bytesIn(op) == 0) return;
+    program::Copy& copy = *instruction(op).mutable_copy();
+    writeOperand(op.getInput(), *copy.mutable_source());
+    writeOperand(op.getResult(), *copy.mutable_destination());
+  }
+
+  int groupSetOf(DenseIntElementsAttr groups) {
+    auto [entry, isNew] = tables_.groupSets.try_emplace(groups, tables_.program.group_sets_size());
+    if (!isNew) return entry->second;
+    program::GroupSet& set = *tables_.program.add_group_sets();
+    for (auto [position, rank] : llvm::enumerate(groups.getValues<int64_t>())) {
+      if (position % groups.getType().getDimSize(1) == 0) set.add_groups();
+      set.mutable_groups()->rbegin()->add_ranks(static_cast<int32_t>(rank));
+    }
+    return entry->second;
+  }
+
+  void add(exec::StartOp op) {
+    using Start = program::Start;
+    constexpr std::array kKinds{Start::ALL_REDUCE, Start::ALL_GATHER, Start::REDUCE_SCATTER,
+                                Start::ALL_TO_ALL};
+    constexpr std::array kReductions{Start::SUM, Start::MAX, Start::MIN, Start::PROD};
+    Start& start = *instruction(op).mutable_start();
+    start.set_kind(kKinds[static_cast<size_t>(op.getKind())]);
+    start.set_group_set(groupSetOf(op.getGroups()));
+    start.set_type(dataTypeOf(op.getType().getElementType()));
+    start.set_reduction(kReductions[static_cast<size_t>(op.getReduction())]);
+    start.mutable_counts()->Assign(op.getCounts().begin(), op.getCounts().end());
+    writeOperand(op.getSource(), *start.mutable_source());
+    writeOperand(op.getResult(), *start.mutable_destination());
+    start.set_transfer(transfers_.try_emplace(op, transfers_.size()).first->second);
+  }
+
+  void add(exec::WaitOp op) {
+    instruction(op).mutable_wait()->set_transfer(transfers_.at(op.getPending()));
+  }
+
+  void add(exec::IndexCheckOp op) {
+    program::RankClass::IndexCheck& check = *class_.add_index_checks();
+    check.set_offset(offsetOf(op));
+    check.set_bound(static_cast<int64_t>(op.getBound()));
+    check.set_location(locationOf(op));
+    check.set_subject(op.getSubject().str());
+    for (const StringRef input : op.getInputs().getAsValueRange<StringAttr>()) {
+      check.add_inputs(input.str());
+    }
+  }
+
+  void addConstant(Value value, ArrayRef<std::string> data) {
+    if (bytesIn(value) == 0 || !constants_.insert(offsetOf(value)).second) return;
+    program::RankClass::Constant& constant = *class_.add_constants();
+    constant.set_offset(offsetOf(value));
+    constant.mutable_data()->Assign(data.begin(), data.end());
+  }
+
+  void add(nn::ConstantOp op) { addConstant(op, bytesOf(cast<DenseElementsAttr>(op.getValue()))); }
+
+  void add(exec::RankConstantOp op) {
+    addConstant(op, llvm::map_to_vector(op.getValues(), [&](int64_t value) {
+                  return bytesOf(DenseElementsAttr::get(op.getType(), value));
+                }));
+  }
+
+  ProgramTables& tables_;
+  program::RankClass& class_;
+  program::Task* task_ = nullptr;
+  bool isEval_ = false;
+  DenseMap<int, program::RankClass::Placement*> placements_;
+  DenseMap<Value, int> transfers_;
+  DenseSet<int64_t> constants_;  // Their offsets.
+};
+
+}  // namespace
+
+LogicalResult writeRankClass(exec::RankClassOp ranks, ProgramTables& tables) {
+  return ClassWriter(tables).write(ranks);
+}
+
+}  // namespace meshwright

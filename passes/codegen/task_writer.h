@@ -1,0 +1,20 @@
+// Translates a class of ranks and its tasks into the runtime's schema.
+#pragma once
+
+#include "dialects/exec/ops.h"
+#include "runtime/program/program.pb.h"
+
+namespace meshwright {
+
+/// A program being written, and where things stand in its lists.
+struct ProgramTables {
+  program::Program program;
+  DenseMap<std::pair<exec::Role, StringAttr>, int> tensors;
+  DenseMap<StringAttr, int> kernels;  // Those with no work are left out.
+  DenseMap<Attribute, int> groupSets;
+  llvm::StringMap<int> locations;
+};
+
+LogicalResult writeRankClass(exec::RankClassOp ranks, ProgramTables& tables);
+
+}  // namespace meshwright

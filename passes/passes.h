@@ -1,0 +1,37 @@
+// The passes from a model to generated kernels. pipeline.cc registers them and gives their order.
+#pragma once
+
+#include "dialects/mlir.h"
+
+namespace meshwright {
+
+/// Checks that the module is one `func.func @main()` of our ops, with distinct labels.
+LogicalResult verifyModel(ModuleOp module);
+
+// autodiff/
+LogicalResult expandGradients(ModuleOp module);
+LogicalResult decomposeComposites(ModuleOp module);
+
+// training/
+LogicalResult differentiateLoss(ModuleOp module);
+LogicalResult attachOptimizer(ModuleOp module);
+LogicalResult addEvaluation(ModuleOp module);
+
+// sharding/
+LogicalResult propagateShardings(ModuleOp module);
+LogicalResult insertReshards(ModuleOp module);
+LogicalResult lowerReshards(ModuleOp module);
+LogicalResult verifyShardings(ModuleOp module);
+
+// partition/
+LogicalResult partitionRanks(ModuleOp module);
+
+// codegen/
+LogicalResult lowerDots(ModuleOp module);
+LogicalResult splitReductions(ModuleOp module);
+LogicalResult fuseKernels(ModuleOp module);
+LogicalResult planMemory(ModuleOp module);
+LogicalResult generateCpuKernels(ModuleOp module);
+LogicalResult lowerKernelsToLlvm(ModuleOp module);
+
+}  // namespace meshwright

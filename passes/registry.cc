@@ -1,0 +1,98 @@
+#include "passes/registry.h"
+
+#include "dialects/dist/ops.h"
+#include "dialects/exec/ops.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/Pass.h"
+#include "mlir/Transforms/Passes.h"
+#include "passes/passes.h"
+#include "passes/recognize/recognize.h"
+
+namespace meshwright {
+namespace {
+
+struct PassEntry {
+  StringLiteral name;
+  LogicalResult (*run)(ModuleOp);
+  StringLiteral summary;
+};
+
+constexpr PassEntry kPasses[] = {
+    {"verify-model", verifyModel, "Check that the module is a model"},
+    {"differentiate-loss", differentiateLoss, "Ask for the gradients that nn.minimize needs"},
+    {"expand-gradients", expandGradients, "Expand nn.grad into ordinary ops, in reverse mode"},
+    {"decompose", decomposeComposites, "Replace composite ops by their definitions"},
+    {"propagate-shardings", propagateShardings, "Give every value a sharding"},
+    {"attach-optimizer", attachOptimizer, "Append clipping, the schedule and the update"},
+    {"insert-reshards", insertReshards, "Reshard operands so that each op follows its rule"},
+    {"lower-reshards", lowerReshards, "Replace reshards by collectives and local slices"},
+    {"add-evaluation", addEvaluation, "Add a copy of the step that does not train"},
+    {"verify-shardings", verifyShardings, "Check each op's shardings against its rule"},
+    {"partition", partitionRanks, "Make a program with local shapes for each class of ranks"},
+    {"lower-dots", lowerDots, "Turn products into library calls or into loops"},
+    {"split-reductions", splitReductions, "Do long reductions in levels"},
+    {"fuse-kernels", fuseKernels, "Fuse ops into kernels, and put off waits"},
+    {"plan-memory", planMemory, "Give each value its place in the arena"},
+    {"generate-cpu-kernels", generateCpuKernels, "Generate the kernels' loops and vector code"},
+    {"lower-kernels-to-llvm", lowerKernelsToLlvm, "Lower generated kernels to the LLVM dialect"},
+};
+
+// Canonicalization drops shardings, so it does not run between propagation and partitioning.
+constexpr StringLiteral kCpuPassOrder[] = {
+    "differentiate-loss", "expand-gradients", "canonicalize", "cse",
+    "decompose", "canonicalize", "cse", "canonicalize", "cse",
+    "propagate-shardings", "attach-optimizer", "propagate-shardings",
+    "insert-reshards", "lower-reshards", "cse", "add-evaluation",
+    "partition", "canonicalize", "cse",
+    "lower-dots", "split-reductions", "canonicalize", "cse",
+    "fuse-kernels", "plan-memory", "generate-cpu-kernels", "lower-kernels-to-llvm",
+};
+
+class ListedPass final : public PassWrapper<ListedPass, OperationPass<ModuleOp>> {
+ public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ListedPass)
+
+  explicit ListedPass(const PassEntry& entry) : entry_(&entry) {}
+
+  StringRef getName() const override { return entry_->name; }
+  StringRef getArgument() const override { return entry_->name; }
+  StringRef getDescription() const override { return entry_->summary; }
+
+  void getDependentDialects(DialectRegistry& registry) const override {
+    compilerDialects().appendTo(registry);
+  }
+
+  void runOnOperation() override {
+    if (failed(entry_->run(getOperation()))) signalPassFailure();
+  }
+
+ private:
+  const PassEntry* entry_;
+};
+
+}  // namespace
+
+DialectRegistry compilerDialects() {
+  DialectRegistry registry;
+  registry.insert<nn::NnDialect, dist::DistDialect, exec::ExecDialect, func::FuncDialect,
+                  arith::ArithDialect, math::MathDialect, scf::SCFDialect, cf::ControlFlowDialect,
+                  vector::VectorDialect, ub::UBDialect, LLVM::LLVMDialect>();
+  return registry;
+}
+
+void registerCompilerPasses() {
+  registerCanonicalizerPass();
+  registerCSEPass();
+  registerPass(createRecognizePass);
+  for (const PassEntry& entry : kPasses) {
+    registerPass([&entry] { return std::make_unique<ListedPass>(entry); });
+  }
+}
+
+ArrayRef<StringLiteral> cpuPassOrder() { return kCpuPassOrder; }
+
+}  // namespace meshwright

@@ -1,0 +1,16 @@
+// The dialects, the passes by their `dist-opt` names, and the order in which they compile a model.
+#pragma once
+
+#include "dialects/mlir.h"
+
+namespace meshwright {
+
+DialectRegistry compilerDialects();
+
+/// May be called more than once.
+void registerCompilerPasses();
+
+/// What follows `apply-plan`, up to kernels in the LLVM dialect.
+ArrayRef<StringLiteral> cpuPassOrder();
+
+}  // namespace meshwright

@@ -1,0 +1,38 @@
+// A layout for each factor of an op's rule, from which the shardings of all its tensors follow.
+#pragma once
+
+#include "dialects/dist/sharding.h"
+
+namespace meshwright {
+
+/// An op's tensors are its operands and then its results, as in its rule.
+SmallVector<Value> tensorsOf(Operation* op);
+
+class FactorSplit {
+ public:
+  /// Starts with every factor whole.
+  FactorSplit(const nn::FactorRule& rule, dist::MeshAttr mesh)
+      : rule_(&rule), mesh_(mesh), layouts_(rule.factors.size()) {}
+
+  /// Splits the factors of tensor `position` as `sharding` does, except those that are split
+  /// already, that must stay whole, or that would use an axis twice.
+  void adopt(size_t position, const dist::Sharding& sharding);
+
+  /// Not partial.
+  dist::Sharding shardingOf(size_t position, ArrayRef<int64_t> shape) const;
+  /// The axes over which a reduced factor is split, so that the result is partial.
+  dist::Axes reducedAxes() const;
+  bool uses(int axis) const { return llvm::is_contained(used_, axis); }
+
+ private:
+  Shape sizesOf(const nn::FactorRule::Dim& dim) const;
+  SmallVector<dist::DimLayout> project(const nn::FactorRule::Dim& dim,
+                                       const dist::DimLayout& layout) const;
+
+  const nn::FactorRule* rule_;
+  dist::MeshAttr mesh_;
+  SmallVector<dist::DimLayout> layouts_;
+  dist::Axes used_;
+};
+
+}  // namespace meshwright

@@ -1,0 +1,123 @@
+#include "passes/sharding/op_sharding.h"
+
+#include "passes/sharding/factor_split.h"
+#include "passes/sharding/reshard_plan.h"
+
+namespace meshwright {
+namespace {
+
+using dist::Sharding;
+using OperandSet = nn::FactorRule::OperandSet;
+
+/// A zero is the sum of zeros, so it counts as a partial sum over any axis.
+bool isPartialSum(Value value, int axis) {
+  const Sharding sharding = dist::shardingOf(value);
+  return nn::isFilledWith(value, 0) ||
+         (sharding.isPartialOver(axis) && sharding.reduction == nn::Reduction::Sum);
+}
+
+/// Whether to reduce over `axis` after `op`, which is linear in `set`, rather than before it.
+bool isWorthPassing(Operation* op, const OperandSet& set, int axis) {
+  int64_t elements = 0;
+  for (const unsigned position : set) {
+    const Value operand = op->getOperand(position);
+    if (!isPartialSum(operand, axis)) return false;
+    if (nn::isFilledWith(operand, 0)) continue;
+    // Another user would have it reduced anyway.
+    if (!llvm::all_equal(operand.getUsers())) return false;
+    elements += elementsIn(operand);
+  }
+  return elements > 0 && elementsIn(op->getResult(0)) <= elements;
+}
+
+OpSharding shardingsUnder(const FactorSplit& split, const nn::FactorRule& rule, Operation* op) {
+  OpSharding choice;
+  for (auto [position, operand] : llvm::enumerate(op->getOperands())) {
+    choice.operands.push_back(split.shardingOf(position, shapeOf(operand)));
+  }
+  choice.result = split.shardingOf(op->getNumOperands(), shapeOf(op->getResult(0)))
+                      .withPartial(split.reducedAxes(), rule.reduction);
+  return choice;
+}
+
+void passPartialSum(OpSharding& choice, const OperandSet& set, int axis) {
+  const auto extend = [&](Sharding& sharding) {
+    dist::Axes axes = sharding.partial;
+    axes.push_back(axis);
+    sharding = sharding.withPartial(axes, nn::Reduction::Sum);
+  };
+  for (const unsigned position : set) extend(choice.operands[position]);
+  extend(choice.result);
+}
+
+/// Lets partial sums pass over each free axis for which `passes` holds for a linear set.
+OpSharding withPartialSums(const FactorSplit& split, const nn::FactorRule& rule, Operation* op,
+                           function_ref<bool(const OperandSet&, int)> passes) {
+  OpSharding choice = shardingsUnder(split, rule, op);
+  for (const int axis : llvm::seq(static_cast<int>(choice.result.mesh.getSizes().size()))) {
+    if (split.uses(axis)) continue;
+    const auto* set =
+        llvm::find_if(rule.linearSets, [&](const OperandSet& each) { return passes(each, axis); });
+    if (set != rule.linearSets.end()) passPartialSum(choice, *set, axis);
+  }
+  return choice;
+}
+
+int64_t costOf(const OpSharding& choice, Operation* op, const Sharding& wanted) {
+  int64_t cost = reshardCost(choice.result, wanted);
+  for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
+    if (!isCheapToRemake(operand)) cost += reshardCost(dist::shardingOf(operand), needed);
+  }
+  return cost;
+}
+
+}  // namespace
+
+bool isCheapToRemake(Value value) {
+  return isa_and_present<nn::FillOp, nn::BroadcastOp>(value.getDefiningOp());
+}
+
+OpSharding chooseOpSharding(Operation* op, const Sharding& wanted) {
+  const nn::FactorRule rule = cast<nn::Shardable>(op).getFactorRule();
+  SmallVector<Sharding> shardings = llvm::map_to_vector(op->getOperands(), dist::shardingOf);
+  shardings.push_back(wanted);
+
+  // Each tensor has its way in turn, the result first, and the others fill in what it leaves.
+  std::optional<OpSharding> best;
+  int64_t lowest = 0;
+  for (const size_t turn : llvm::seq(shardings.size())) {
+    const size_t lead = (turn + shardings.size() - 1) % shardings.size();
+    FactorSplit split(rule, wanted.mesh);
+    split.adopt(lead, shardings[lead]);
+    split.adopt(op->getNumOperands(), wanted);
+    for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
+    OpSharding choice = withPartialSums(split, rule, op, [&](const OperandSet& set, int axis) {
+      return isWorthPassing(op, set, axis);
+    });
+    const int64_t cost = costOf(choice, op, wanted);
+    if (!best || cost < lowest) {
+      best = std::move(choice);
+      lowest = cost;
+    }
+    if (lowest == 0) break;
+  }
+  return *best;
+}
+
+bool followsRule(Operation* op) {
+  const nn::FactorRule rule = cast<nn::Shardable>(op).getFactorRule();
+  const SmallVector<Sharding> shardings = llvm::map_to_vector(tensorsOf(op), dist::shardingOf);
+  // Zeros are a partial sum of zeros.
+  if (nn::isFilledWith(op->getResult(0), 0) && shardings[0].reduction == nn::Reduction::Sum) {
+    return true;
+  }
+  FactorSplit split(rule, shardings[0].mesh);
+  for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
+  const OpSharding implied = withPartialSums(split, rule, op, [&](const OperandSet& set, int axis) {
+    return llvm::all_of(set, [&](unsigned each) { return shardings[each].isPartialOver(axis); });
+  });
+  return ArrayRef(implied.operands) == ArrayRef(shardings).drop_back() &&
+         implied.result == shardings.back();
+}
+
+}  // namespace meshwright

@@ -1,0 +1,23 @@
+// Shardings under which each rank can run an op on its own pieces.
+#pragma once
+
+#include "dialects/dist/sharding.h"
+
+namespace meshwright {
+
+struct OpSharding {
+  SmallVector<dist::Sharding> operands;
+  dist::Sharding result;
+};
+
+/// Whether making `value` anew in another sharding is better than resharding it.
+bool isCheapToRemake(Value value);
+
+/// The choice that needs the least communication to get the operands from their shardings, and the
+/// result to `wanted`. The op is Shardable with one result, and its operands have shardings.
+OpSharding chooseOpSharding(Operation* op, const dist::Sharding& wanted);
+
+/// Whether the shardings that the op's tensors have are such a choice.
+bool followsRule(Operation* op);
+
+}  // namespace meshwright

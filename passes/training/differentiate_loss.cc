@@ -1,0 +1,56 @@
+// Asks for the gradient of each parameter that `nn.minimize` trains.
+#include "passes/model.h"
+#include "passes/passes.h"
+
+namespace meshwright {
+namespace {
+
+/// As in PyTorch, a parameter that the loss does not reach gets no update, not even weight decay.
+SmallVector<Value> trainedParameters(Block& body, Value loss) {
+  DenseSet<Value> reached{loss};
+  for (Operation& op : llvm::reverse(body)) {
+    const bool isReached =
+        llvm::any_of(op.getResults(), [&](Value result) { return reached.contains(result); });
+    if (!isReached || isa<nn::StopGradientOp>(op)) continue;
+    for (const Value operand : op.getOperands()) {
+      if (isa<FloatType>(typeOf(operand).getElementType())) reached.insert(operand);
+    }
+  }
+  SmallVector<Value> trained;
+  for (auto parameter : body.getOps<nn::ParameterOp>()) {
+    if (!parameter.getFrozen() && reached.contains(parameter)) trained.push_back(parameter);
+  }
+  return trained;
+}
+
+}  // namespace
+
+LogicalResult differentiateLoss(ModuleOp module) {
+  Block* body = modelBody(module);
+  if (!body) return failure();
+  auto requests = llvm::to_vector(body->getOps<nn::MinimizeOp>());
+  if (requests.size() > 1) return requests[1].emitOpError("repeats; minimize the losses' sum");
+  if (requests.empty() || !body->getOps<nn::GradientOp>().empty()) return success();
+
+  nn::MinimizeOp minimize = requests[0];
+  const SmallVector<Value> trained = trainedParameters(*body, minimize.getLoss());
+  if (trained.empty()) {
+    return emitError(minimize.getLoc())
+           << "there is nothing to train: the loss depends on no parameter that is not frozen; "
+           << "freeze less, or leave the optimizer out";
+  }
+  nn::Builder builder(minimize);
+  if (llvm::none_of(body->getOps<nn::MetricOp>(),
+                    [](nn::MetricOp metric) { return metric.getLabel() == kLossMetric; })) {
+    builder.create<nn::MetricOp>(kLossMetric, minimize.getLoss());
+  }
+  auto grad = builder.create<nn::GradOp>(ValueRange(trained).getTypes(), minimize.getLoss(),
+                                         /*seed=*/Value(), trained);
+  for (auto [parameter, gradient] : llvm::zip_equal(trained, grad.getGradients())) {
+    builder.setLoc(parameter.getLoc());
+    builder.create<nn::GradientOp>(parameter, gradient);
+  }
+  return success();
+}
+
+}  // namespace meshwright

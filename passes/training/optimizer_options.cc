@@ -1,0 +1,90 @@
+#include "passes/training/optimizer_options.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "google/protobuf/io/tokenizer.h"
+#include "google/protobuf/text_format.h"
+
+namespace meshwright {
+namespace {
+
+struct FirstError final : google::protobuf::io::ErrorCollector {
+  void RecordError(int /*line*/, int /*column*/, absl::string_view text) override {
+    if (message.empty()) message = text;
+  }
+  std::string message;
+};
+
+}  // namespace
+
+const plan::Optimizer::Decay* decayOf(const plan::Optimizer& options) {
+  if (options.has_cosine()) return &options.cosine();
+  return options.has_linear() ? &options.linear() : nullptr;
+}
+
+double baseLearningRate(const plan::Optimizer& options) {
+  return options.has_sgd() ? options.sgd().lr() : options.adamw().lr();
+}
+
+LogicalResult verifyOptimizer(const plan::Optimizer& options, Location place) {
+  if (options.method_case() == plan::Optimizer::METHOD_NOT_SET) {
+    return emitError(place, "the optimizer has no method; add `adamw { lr: 1e-3 }` or `sgd { }`");
+  }
+  bool valid = true;
+  const auto require = [&](StringRef name, double value, bool holds, StringRef demand) {
+    if (holds && std::isfinite(value)) return;
+    emitError(place) << "the optimizer's " << name << " is " << absl::StrCat(value)
+                     << ", but must be " << demand;
+    valid = false;
+  };
+  const auto notNegative = [&](StringRef name, double value) {
+    require(name, value, value >= 0, "at least 0");
+  };
+  const auto fraction = [&](StringRef name, double value) {
+    require(name, value, value >= 0 && value < 1, "at least 0 and below 1");
+  };
+  const plan::Optimizer::Sgd& sgd = options.sgd();
+  const plan::Optimizer::AdamW& adamw = options.adamw();
+  notNegative("lr", baseLearningRate(options));
+  notNegative("weight_decay", options.has_sgd() ? sgd.weight_decay() : adamw.weight_decay());
+  notNegative("momentum", sgd.momentum());
+  if (sgd.nesterov()) require("momentum", sgd.momentum(), sgd.momentum() > 0, "above 0 for nesterov");
+  fraction("beta1", adamw.beta1());
+  fraction("beta2", adamw.beta2());
+  notNegative("eps", adamw.eps());
+  if (options.has_clip_norm()) {
+    require("clip_norm", options.clip_norm(), options.clip_norm() > 0, "above 0, or left out");
+  }
+  if (const plan::Optimizer::Decay* decay = decayOf(options)) {
+    notNegative("warmup", static_cast<double>(decay->warmup()));
+    notNegative("min_lr", decay->min_lr());
+    require("schedule's steps", static_cast<double>(decay->steps()),
+            decay->steps() > 0 && decay->steps() >= decay->warmup(),
+            "above 0 and at least its warmup, which they include");
+  }
+  return success(valid);
+}
+
+FailureOr<plan::Optimizer> optimizerOf(nn::MinimizeOp op) {
+  FirstError error;
+  google::protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  plan::Optimizer options;
+  if (!parser.ParseFromString(op.getOptimizer().str(), &options)) {
+    return op.emitOpError() << "cannot read its optimizer: " << error.message
+                            << " Write it as in a plan, such as \"adamw { lr: 1e-3 }\"";
+  }
+  if (failed(verifyOptimizer(options, op.getLoc()))) return failure();
+  return options;
+}
+
+std::string optimizerText(const plan::Optimizer& options) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  std::string text;
+  std::ignore = printer.PrintToString(options, &text);
+  return StringRef(text).trim().str();
+}
+
+}  // namespace meshwright

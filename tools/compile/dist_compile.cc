@@ -1,0 +1,106 @@
+// dist-compile: compiles a model and a plan into a program for dist-run.
+#include "frontend/compile.h"
+#include "frontend/report.h"
+#include "llvm/Support/FileSystem.h"
+#include "passes/registry.h"
+#include "runtime/io/file.h"
+#include "runtime/program/program_file.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+#include "tools/compile/command_line.h"
+
+namespace meshwright {
+namespace {
+
+struct Request {
+  std::string model;
+  std::string plan;
+  std::string output;
+  std::string target;
+  std::string report;
+  bool listPasses = false;
+  bool timePasses = false;
+};
+
+/// The values are copied out, because linking the kernels resets LLVM's options.
+Request parseRequest(int argc, char** argv) {
+  namespace cl = llvm::cl;
+  static cl::OptionCategory options("Options");
+  static const cl::opt<std::string> model(cl::Positional, cl::desc("MODEL"), cl::cat(options));
+  static const cl::opt<std::string> plan("plan", cl::value_desc("PLAN"), cl::cat(options),
+                                         cl::desc("The mesh, shardings, loss and optimizer"));
+  static const cl::opt<std::string> output("o", cl::value_desc("PROGRAM"), cl::cat(options),
+                                           cl::desc("The file to write"));
+  static const cl::opt<std::string> target("target", cl::value_desc("cpu"), cl::init("cpu"),
+                                           cl::desc("What the ranks run on"), cl::cat(options));
+  static const cl::opt<std::string> report("report", cl::value_desc("FILE.json"), cl::cat(options),
+                                           cl::desc("Describe the shardings, memory and traffic"));
+  static const cl::opt<bool> listPasses("list-passes", cl::cat(options),
+                                        cl::desc("Only print the passes, as flags of dist-opt"));
+  static const cl::opt<bool> timePasses("timing", cl::desc("Print each pass's time"), cl::cat(options));
+  parseCommandLine(argc, argv, "dist-compile", options,
+                   "dist-compile compiles a model (.onnx or .mlir) into a program for dist-run.\n");
+  return {model, plan, output, target, report, listPasses, timePasses};
+}
+
+absl::Status checkDestination(const std::string& path, const Request& request) {
+  for (const std::string& source : {request.model, request.plan}) {
+    if (llvm::sys::fs::equivalent(path, source) && !isStream(path)) {
+      return invalidInput("writing '", path, "' would destroy an input; choose another name");
+    }
+  }
+  return checkWritable(path);
+}
+
+absl::Status checkRequest(const Request& request) {
+  if (request.target != "cpu") {
+    return invalidInput("this version has no target '", request.target, "'; use --target cpu");
+  }
+  if (request.listPasses) return absl::OkStatus();
+  if (request.model.empty() || request.output.empty()) {
+    return invalidInput("usage: dist-compile MODEL [--plan PLAN] -o PROGRAM; --help says more");
+  }
+  MW_RETURN_IF_ERROR(checkDestination(request.output, request));
+  if (request.report.empty()) return absl::OkStatus();
+  if (StringRef(request.report).ends_with(".html") || request.report == request.output) {
+    return invalidInput("cannot write the report to '", request.report, "'; name a .json file");
+  }
+  return checkDestination(request.report, request);
+}
+
+void listPasses(const Request& request) {
+  const bool needsQuotes = request.plan.find_first_of(" \t{}'=,") != std::string::npos;
+  llvm::outs() << "--apply-plan";
+  if (!request.plan.empty()) {
+    llvm::outs() << "=file=" << (needsQuotes ? '"' + request.plan + '"' : request.plan);
+  }
+  for (const StringRef name : cpuPassOrder()) llvm::outs() << "\n--" << name;
+  llvm::outs() << "\n";
+}
+
+LogicalResult run(const Request& request) {
+  const std::unique_ptr<MLIRContext> context = makeToolContext("dist-compile");
+  if (failed(check(*context, checkRequest(request)))) return failure();
+  if (request.listPasses) {
+    listPasses(request);
+    return success();
+  }
+  const FailureOr<PlanFile> plan = PlanFile::read(*context, request.plan);
+  if (failed(plan)) return failure();
+  FailureOr<ImportedModel> model = readModel(*context, request.model, *plan);
+  if (failed(model)) return failure();
+  const FailureOr<CompiledModel> compiled = compileModel(*model, *plan, request.timePasses);
+  if (failed(compiled)) return failure();
+  absl::Status written = writeProgramFile(request.output, compiled->program, compiled->weights);
+  if (written.ok() && !request.report.empty()) {
+    written = writeFileAtomically(request.report, jsonReport(*model->module, compiled->program, *plan));
+  }
+  return check(*context, written);
+}
+
+}  // namespace
+}  // namespace meshwright
+
+int main(int argc, char** argv) {
+  return mlir::succeeded(meshwright::run(meshwright::parseRequest(argc, argv))) ? 0 : 1;
+}
