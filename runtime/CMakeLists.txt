@@ -58,3 +58,6 @@ add_library(meshwright_runtime STATIC
 target_link_libraries(meshwright_runtime
   PUBLIC meshwright_validation absl::function_ref Threads::Threads
   PRIVATE absl::crc32c absl::str_format DNNL::dnnl nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_precompile_headers(meshwright_runtime PRIVATE
+  <chrono> <filesystem> <map> <set> <thread>
+  <absl/status/statusor.h> <absl/strings/str_format.h> <google/protobuf/message.h>)

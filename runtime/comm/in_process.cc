@@ -118,7 +118,7 @@ class InProcessTransfer final : public Transfer {
       ++done;
       next = meeting_.chunksTaken;
     }
-    if (done > 0 && (meeting_.chunksDone += done) == end) changes_.notify();
+    if (done > 0 && meeting_.chunksDone.fetch_add(done) + done == end) changes_.notify();
   }
 
   absl::Status timedOut() const {

@@ -1,7 +1,7 @@
 #include "runtime/comm/reduction.h"
 
-#include <algorithm>
 #include <array>
+#include <cmath>
 #include <type_traits>
 
 #include "runtime/program/element_type.h"
@@ -19,8 +19,8 @@ T combine(T a, T b) {
   using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   if constexpr (kReduction == Start::SUM) return static_cast<T>(Wrapping(a) + Wrapping(b));
   if constexpr (kReduction == Start::PROD) return static_cast<T>(Wrapping(a) * Wrapping(b));
-  if constexpr (kReduction == Start::MAX) return a > b || a != a ? a : b;
-  if constexpr (kReduction == Start::MIN) return a < b || a != a ? a : b;
+  if constexpr (kReduction == Start::MAX) return a > b || std::isnan(a) ? a : b;
+  if constexpr (kReduction == Start::MIN) return a < b || std::isnan(a) ? a : b;
 }
 
 // Works in blocks so small that all the buffers stream through the cache together, once.

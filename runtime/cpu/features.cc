@@ -20,8 +20,7 @@ constexpr std::string_view kArchitecture = "x86_64";
 
 Features hostFeatures() {
   // The builtin also asks whether the operating system saves the registers. It takes only literals.
-#define MW_FEATURE(name) \
-  { name, __builtin_cpu_supports(name) != 0 }
+#define MW_FEATURE(name) {name, __builtin_cpu_supports(name) != 0}
   return {MW_FEATURE("sse3"),
           MW_FEATURE("ssse3"),
           MW_FEATURE("sse4.1"),

@@ -185,7 +185,7 @@ GemmMethod fastestGemmMethod(const GemmShape& shape) {
 #if defined(__x86_64__)
   // With AVX2, sgemm is as fast as the primitive or up to 1.5 times faster, since it always packs
   // its operands. A call of it also costs half as much, which decides for tiny matrices.
-  constexpr int64_t kTinyProduct = 16 * 16 * 16;
+  constexpr int64_t kTinyProduct = int64_t{16} * 16 * 16;
   const bool hasAvx512 =
       (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
   if (!hasAvx512 || shape.m * shape.n * shape.k <= kTinyProduct) return GemmMethod::kSgemm;

@@ -37,7 +37,7 @@ std::optional<fs::path> followLinks(fs::path path) {
     std::error_code notALink;
     const fs::path next = fs::read_symlink(path, notALink);
     if (notALink) break;
-    struct statfs system {};
+    struct statfs system{};
     if (statfs(folderOf(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC) {
       return std::nullopt;
     }
@@ -59,10 +59,10 @@ absl::StatusOr<std::string> readToEnd(const FileDescriptor& file, const std::str
 
 // Standard output or standard error, if `path` names the same file.
 std::optional<int> standardStreamAt(const std::string& path) {
-  struct stat named {};
+  struct stat named{};
   if (stat(path.c_str(), &named) != 0) return std::nullopt;
   for (int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
-    struct stat own {};
+    struct stat own{};
     if (fstat(descriptor, &own) == 0 && own.st_dev == named.st_dev && own.st_ino == named.st_ino) {
       return descriptor;
     }
@@ -101,7 +101,7 @@ absl::Status FileDescriptor::write(std::span<const std::byte> bytes, std::string
 
 absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::open(const std::string& path) {
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  struct stat facts {};
+  struct stat facts{};
   if (!file.isOpen() || fstat(file.get(), &facts) != 0) return fileError("read", path);
   if (S_ISCHR(facts.st_mode)) {
     return invalidInput("cannot read '", path, "': it is a device; name a file");
@@ -147,7 +147,7 @@ absl::StatusOr<AtomicFile> AtomicFile::create(const std::string& path) {
     return AtomicFile(path, path, "", std::move(file));
   }
   const fs::path target = followLinks(path).value_or(path);
-  struct stat existing {};
+  struct stat existing{};
   const bool exists = stat(target.c_str(), &existing) == 0;
   if (!exists && errno != ENOENT) return fileError("write", path);
   if (!target.has_filename() || (exists && S_ISDIR(existing.st_mode))) {
@@ -191,7 +191,7 @@ absl::Status AtomicFile::commit() {
 }
 
 bool isStream(const std::string& path) {
-  struct stat facts {};
+  struct stat facts{};
   if (stat(path.c_str(), &facts) != 0 || S_ISDIR(facts.st_mode)) return false;
   return !S_ISREG(facts.st_mode) || !followLinks(path);
 }

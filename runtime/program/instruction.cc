@@ -2,12 +2,29 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 
 namespace meshwright {
+namespace {
 
 using program::Instruction;
+
+const char* collectiveName(program::Start::Kind kind) {
+  switch (kind) {
+    case program::Start::ALL_REDUCE:
+      return "all-reduce";
+    case program::Start::ALL_GATHER:
+      return "all-gather";
+    case program::Start::REDUCE_SCATTER:
+      return "reduce-scatter";
+    case program::Start::ALL_TO_ALL:
+      return "all-to-all";
+    default:
+      return "transfer";
+  }
+}
+
+}  // namespace
 
 std::vector<const program::Operand*> operandsOf(const Instruction& instruction) {
   switch (instruction.kind_case()) {
@@ -58,12 +75,8 @@ std::string instructionName(const program::Program& program, const Instruction& 
     }
     case Instruction::kCopy:
       return "copy";
-    case Instruction::kStart: {
-      std::string name =
-          absl::AsciiStrToLower(program::Start::Kind_Name(instruction.start().kind()));
-      std::ranges::replace(name, '_', '-');
-      return name;
-    }
+    case Instruction::kStart:
+      return collectiveName(instruction.start().kind());
     case Instruction::kWait:
     case Instruction::KIND_NOT_SET:
       break;

@@ -1,4 +1,5 @@
-// Which indices of a tensor a rank holds. The compiler, the data reader and checkpoints all ask here.
+// Which indices of a tensor a rank holds. The compiler, the data reader and checkpoints all ask
+// here.
 //
 // The meshes and layouts must be well formed; validateProgram() checks those that come from a file.
 #pragma once

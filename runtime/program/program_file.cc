@@ -52,8 +52,8 @@ absl::StatusOr<FileHeader> readHeader(const std::string& path, std::string_view 
                      ", and this runtime reads up to ", kProgramFormatVersion,
                      "; upgrade Meshwright, or compile the model again with this version"));
   }
-  const uint64_t expected = sizeof header + header.programBytes +
-                            paddingAfter(header.programBytes) + header.weightsBytes;
+  const uint64_t expected =
+      sizeof header + header.programBytes + paddingAfter(header.programBytes) + header.weightsBytes;
   if (std::max({header.programBytes, header.weightsBytes, expected}) > file.size()) {
     return damaged(path, absl::StrCat("truncated: it has ", file.size(), " bytes of ", expected));
   }

@@ -16,7 +16,7 @@
 #define MW_JOIN(a, b) MW_JOIN_TOKENS(a, b)
 
 // `target` is a declaration or an lvalue. Expands to several statements.
-#define MW_ASSIGN_OR_RETURN(target, expression)                                                \
-  auto MW_JOIN(mwResult, __LINE__) = (expression);                                             \
+#define MW_ASSIGN_OR_RETURN(target, expression)                                                  \
+  auto MW_JOIN(mwResult, __LINE__) = (expression);                                               \
   if (!MW_JOIN(mwResult, __LINE__).ok()) return std::move(MW_JOIN(mwResult, __LINE__)).status(); \
   target = *std::move(MW_JOIN(mwResult, __LINE__)) /* NOLINT(bugprone-macro-parentheses) */

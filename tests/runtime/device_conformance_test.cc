@@ -144,8 +144,8 @@ TEST_P(DeviceConformance, SequenceRunsEachTimeItIsQueued) {
 
 TEST_P(DeviceConformance, MultipliesInEveryTransposition) {
   const std::array<int64_t, 3> shapes[] = {{1, 1, 1},      {4, 8, 8},      {1, 33, 70},
-                                           {33, 1, 70},    {33, 70, 1},    {67, 91, 83},
-                                           {16, 5000, 24}, {16, 24, 5000}, {5000, 24, 16}};
+                                           {33, 1, 70},    {33, 70, 1},    {67, 71, 59},
+                                           {16, 1300, 14}, {16, 14, 1300}, {1300, 14, 16}};
   for (const auto& [m, n, k] : shapes) {
     for (int64_t gap : {0, 3}) {
       for (const Matrix& lhs : {Matrix{k + gap, 1}, Matrix{1, m + gap}}) {

@@ -150,7 +150,7 @@ std::atomic<bool> interrupted = false;
 // The first signal ends the run after its step, so that no file is cut short. A second one kills.
 void catchInterruptions() {
   for (int signal : {SIGINT, SIGTERM}) {
-    struct sigaction action {};
+    struct sigaction action{};
     if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
     action.sa_handler = [](int) { interrupted = true; };
     action.sa_flags = SA_RESETHAND | SA_RESTART;
