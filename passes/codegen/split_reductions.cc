@@ -1,4 +1,4 @@
-// Reduces long runs in two levels, which keeps rounding errors small and gives threads work to share.
+// Reduces long runs in levels, which gives threads work to share.
 #include "dialects/exec/ops.h"
 #include "passes/passes.h"
 

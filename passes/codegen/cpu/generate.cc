@@ -23,6 +23,20 @@ constexpr int64_t kScatterChunk = 1024;
 constexpr int64_t kRowRegisters = 2;
 constexpr int64_t kColumnRegisters = 4;
 
+/// Sums run in float64. Terms that cancel, such as an L1 loss's gradients, then give an exact zero
+/// and not noise, which AdamW would turn into a step.
+Type accumulatorOf(nn::ReduceOp op) {
+  const Type element = op.getType().getElementType();
+  return element.isF32() && op.getKind() == nn::Reduction::Sum ? Float64Type::get(op.getContext())
+                                                               : element;
+}
+
+Lanes accumulate(nn::ReduceOp op, Lanes total, Lanes value) {
+  return combine(op.getKind(), total, convert(value, total.elementType()));
+}
+
+Lanes finish(nn::ReduceOp op, Lanes total) { return convert(total, op.getType().getElementType()); }
+
 class KernelGenerator {
  public:
   KernelGenerator(func::FuncOp kernel, const Schedule& schedule, int64_t lanes)
@@ -129,7 +143,7 @@ class KernelGenerator {
     for (const Value stage : loop.stages) {
       const Lanes value = stageElement(emitter_, stage, schedule_.rows, row, column);
       if (auto reduction = stage.getDefiningOp<nn::ReduceOp>()) {
-        *total = combine(reduction.getKind(), *total, value);
+        *total = accumulate(reduction, *total, value);
         ++total;
       } else {
         emitter_.hold(stage, value);
@@ -151,7 +165,7 @@ class KernelGenerator {
   }
 
   Lanes identityOf(nn::ReduceOp op, int64_t width) {
-    const TypedAttr identity = nn::identityOf(op.getKind(), op.getType().getElementType());
+    const TypedAttr identity = nn::identityOf(op.getKind(), accumulatorOf(op));
     return emitter_.widen(emitter_.constant(identity), width);
   }
 
@@ -202,7 +216,7 @@ class KernelGenerator {
       });
     });
     for (auto [reduction, lanes] : llvm::zip_equal(reductions, totals)) {
-      const Lanes total = emitter_.combineLanes(reduction.getKind(), lanes);
+      const Lanes total = finish(reduction, emitter_.combineLanes(reduction.getKind(), lanes));
       emitter_.hold(reduction, total);
       if (emitter_.isPlaced(reduction)) emitter_.store(reduction, row, total);
     }
@@ -213,9 +227,10 @@ class KernelGenerator {
     const int64_t width = widthFor(nests[0].back(), kColumnRegisters);
     forVectors(nests[0], width, width, reducedCount(op), [&](const Index& kept) {
       const auto add = [&](const Index& along, const Carried& total) -> Carried {
-        return {combine(op.getKind(), total[0], stageElement(emitter_, op, 1, kept, along))};
+        return {accumulate(op, total[0], stageElement(emitter_, op, 1, kept, along))};
       };
-      emitter_.store(op, kept, emitter_.forEach(nests[1], {identityOf(op, width)}, add)[0]);
+      const Lanes total = emitter_.forEach(nests[1], {identityOf(op, width)}, add)[0];
+      emitter_.store(op, kept, finish(op, total));
     });
   }
 

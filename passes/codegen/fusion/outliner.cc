@@ -78,7 +78,7 @@ void Outliner::outline(OpBuilder& builder, ArrayRef<Value> stages, ArrayRef<Valu
 SymbolRefAttr Outliner::intern(OwningOpRef<func::FuncOp> kernel) {
   std::string text;
   llvm::raw_string_ostream stream(text);
-  kernel->print(stream, OpPrintingFlags().assumeVerified().useLocalScope());
+  kernel->print(stream, OpPrintingFlags().enableDebugInfo(false).assumeVerified().useLocalScope());
   auto [entry, isNew] = byText_.try_emplace(text);
   if (isNew) {
     kernel->setName(llvm::formatv("kernel{0}", byText_.size() - 1).str());
