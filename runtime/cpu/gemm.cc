@@ -5,6 +5,7 @@
 #include <oneapi/dnnl/dnnl_threadpool.h>
 
 #include <array>
+#include <mutex>
 #include <oneapi/dnnl/dnnl_threadpool_iface.hpp>
 #include <string_view>
 
@@ -196,6 +197,10 @@ GemmMethod fastestGemmMethod(const GemmShape& shape) {
 absl::StatusOr<std::unique_ptr<Gemm>> Gemm::create(const GemmShape& shape, GemmMethod method,
                                                    ThreadPool* pool) {
   if (method == GemmMethod::kPrimitive) {
+    // One rank fills oneDNN's cache and the others find their primitive there. The lock also shows
+    // that order to ThreadSanitizer, which cannot see into the library.
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
     auto primitive = std::make_unique<PrimitiveGemm>(pool);
     MW_ASSIGN_OR_RETURN(const bool isTuned, primitive->initialize(shape));
     if (isTuned) return primitive;

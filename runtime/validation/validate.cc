@@ -109,7 +109,7 @@ absl::Status checkProgram(const program::Program& program) {
 }  // namespace validation
 
 absl::Status validateProgram(const program::Program& program) {
-  const absl::Status status = validation::checkProgram(program);
+  absl::Status status = validation::checkProgram(program);
   if (status.ok()) return status;
   return invalidInput("the program is not valid: ", status.message(),
                       "; compile it again with this version of Meshwright");

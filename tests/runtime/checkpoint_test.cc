@@ -25,21 +25,21 @@ std::vector<float> stateOf(Session& session, int tensor) {
 class Checkpoint : public testing::Test {
  protected:
   void SetUp() override {
-    ASSERT_OK(runSteps(*session_, 2).status);
-    ASSERT_OK(saveCheckpoint(folder_, *session_));
+    ASSERT_OK(runSteps(*saved, 2).status);
+    ASSERT_OK(saveCheckpoint(folder, *saved));
   }
 
   void edit(std::string_view file, std::string_view before, std::string_view after) {
-    std::string text = readFile(fs::path(folder_) / file).value();
+    std::string text = readFile(fs::path(folder) / file).value();
     ASSERT_GT(absl::StrReplaceAll({{before, after}}, &text), 0) << before;
-    ASSERT_OK(writeFileAtomically(fs::path(folder_) / file, text));
+    ASSERT_OK(writeFileAtomically(fs::path(folder) / file, text));
   }
 
   // Also checks that a refusal changes nothing.
   absl::Status loadInto(const ProgramFile& file = regressionProgram(2)) {
     const auto session = openSession(file);
     const std::vector<float> before = stateOf(*session, kWeights);
-    const absl::Status status = loadCheckpoint(folder_, *session);
+    absl::Status status = loadCheckpoint(folder, *session);
     if (!status.ok()) {
       EXPECT_EQ(stateOf(*session, kWeights), before);
       EXPECT_EQ(session->progress(), Progress());
@@ -47,29 +47,29 @@ class Checkpoint : public testing::Test {
     return status;
   }
 
-  const TemporaryFolder root_;
-  const std::string folder_ = root_ / "runs/first";
-  const std::string secondShard_ = "meshwright-save1-rank1.safetensors";
-  const std::unique_ptr<Session> session_ = openSession(regressionProgram(2));
+  const TemporaryFolder root;
+  const std::string folder = root / "runs/first";
+  const std::string secondShard = "meshwright-save1-rank1.safetensors";
+  const std::unique_ptr<Session> saved = openSession(regressionProgram(2));
 };
 
 TEST_F(Checkpoint, ResumingEqualsNotStopping) {
   const auto resumed = openSession(regressionProgram(2));
-  ASSERT_OK(loadCheckpoint(folder_, *resumed));
+  ASSERT_OK(loadCheckpoint(folder, *resumed));
   const RunRecord record = runSteps(*resumed, 3);
   EXPECT_THAT(record.steps, ElementsAre(3, 4, 5));
-  EXPECT_EQ(record.metrics, runSteps(*session_, 3).metrics);
-  EXPECT_EQ(stateOf(*resumed, kWeights), stateOf(*session_, kWeights));
+  EXPECT_EQ(record.metrics, runSteps(*saved, 3).metrics);
+  EXPECT_EQ(stateOf(*resumed, kWeights), stateOf(*saved, kWeights));
 }
 
 TEST_F(Checkpoint, MovesBetweenRankCountsBitForBit) {
   std::unique_ptr<Session> other;
   for (int ranks : {8, 3, 1, 4}) {
     other = openSession(regressionProgram(ranks));
-    ASSERT_OK(loadCheckpoint(folder_, *other));
-    EXPECT_EQ(stateOf(*other, kWeights), stateOf(*session_, kWeights));
-    EXPECT_EQ(stateOf(*other, kVelocity), stateOf(*session_, kVelocity));
-    ASSERT_OK(saveCheckpoint(folder_, *other));
+    ASSERT_OK(loadCheckpoint(folder, *other));
+    EXPECT_EQ(stateOf(*other, kWeights), stateOf(*saved, kWeights));
+    EXPECT_EQ(stateOf(*other, kVelocity), stateOf(*saved, kVelocity));
+    ASSERT_OK(saveCheckpoint(folder, *other));
   }
   ASSERT_OK(runSteps(*other, 3).status);
   EXPECT_THAT(stateOf(*other, kWeights),
@@ -89,78 +89,78 @@ TEST_F(Checkpoint, WritesReplicasOnceAndKeepsScalarsAndEmptyTensors) {
                    {{"fused", floats({2, 6}, counting(12))},
                     {"count", tensorOf<int64_t>(program::I64, {}, {42})},
                     {"none", floats({0}, {})}}};
-  ASSERT_OK(saveCheckpoint(root_ / "tp", *openSession(file)));
-  EXPECT_THAT(filesIn(root_ / "tp"),
-              ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors", secondShard_));
-  const TensorSet shard = readSafetensors(root_ / ("tp/" + secondShard_)).value();
+  ASSERT_OK(saveCheckpoint(root / "tp", *openSession(file)));
+  EXPECT_THAT(filesIn(root / "tp"),
+              ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors", secondShard));
+  const TensorSet shard = readSafetensors(root / ("tp/" + secondShard)).value();
   ASSERT_THAT(shard, ElementsAre(Key("fused")));
   EXPECT_THAT(valuesOf(shard.at("fused")), ElementsAre(2, 5, 8, 11));
 
-  ASSERT_OK(mergeCheckpoint(root_ / "tp", root_ / "merged", false));
-  const TensorSet merged = readSafetensors(root_ / "merged").value();
+  ASSERT_OK(mergeCheckpoint(root / "tp", root / "merged", false));
+  const TensorSet merged = readSafetensors(root / "merged").value();
   EXPECT_EQ(valuesOf(merged.at("fused")), counting(12));
   EXPECT_THAT(valuesOf<int64_t>(merged.at("count")), ElementsAre(42));
   EXPECT_THAT(merged.at("none").shape, ElementsAre(0));
-  EXPECT_OK(loadCheckpoint(root_ / "tp", *openSession(file)));
+  EXPECT_OK(loadCheckpoint(root / "tp", *openSession(file)));
 }
 
 TEST_F(Checkpoint, MergesOptimizerStateOnlyOnRequest) {
-  ASSERT_OK(mergeCheckpoint(folder_, root_ / "weights", false));
-  const TensorSet weights = readSafetensors(root_ / "weights").value();
+  ASSERT_OK(mergeCheckpoint(folder, root / "weights", false));
+  const TensorSet weights = readSafetensors(root / "weights").value();
   ASSERT_THAT(weights, ElementsAre(Key("w")));
   EXPECT_THAT(valuesOf(weights.at("w")),
               Pointwise(DoubleNear(1e-5), expectedRegression(2).weights));
-  ASSERT_OK(mergeCheckpoint(folder_, root_ / "all", true));
-  EXPECT_THAT(readSafetensors(root_ / "all").value(), ElementsAre(Key("w"), Key("w.velocity")));
+  ASSERT_OK(mergeCheckpoint(folder, root / "all", true));
+  EXPECT_THAT(readSafetensors(root / "all").value(), ElementsAre(Key("w"), Key("w.velocity")));
 }
 
 TEST_F(Checkpoint, SavingAgainRemovesOnlyItsOwnFiles) {
-  root_.write("runs/first/model.safetensors", "the user's");
-  root_.write("runs/first/meshwright-save1-rank0.safetensors.bak", "the user's");
-  root_.write("runs/first/meshwright-save2-rank7.safetensors", "from a killed save");
-  ASSERT_OK(saveCheckpoint(folder_, *openSession(regressionProgram(1))));
-  EXPECT_THAT(filesIn(folder_),
+  root.write("runs/first/model.safetensors", "the user's");
+  root.write("runs/first/meshwright-save1-rank0.safetensors.bak", "the user's");
+  root.write("runs/first/meshwright-save2-rank7.safetensors", "from a killed save");
+  ASSERT_OK(saveCheckpoint(folder, *openSession(regressionProgram(1))));
+  EXPECT_THAT(filesIn(folder),
               ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors.bak",
                           "meshwright-save2-rank0.safetensors", "model.safetensors"));
 }
 
 TEST_F(Checkpoint, FailedSaveKeepsTheEarlierOneAndTheSession) {
-  const std::string obstacle = folder_ + "/meshwright-save2-rank1.safetensors";
+  const std::string obstacle = folder + "/meshwright-save2-rank1.safetensors";
   fs::create_directory(obstacle);
-  const std::vector<std::string> before = filesIn(folder_);
-  ASSERT_OK(runSteps(*session_, 1).status);
-  EXPECT_TRUE(failsWith(saveCheckpoint(folder_, *session_), {"cannot write", obstacle}));
-  EXPECT_EQ(filesIn(folder_), before);
-  EXPECT_EQ(readManifest(folder_).value().steps, 2);
+  const std::vector<std::string> before = filesIn(folder);
+  ASSERT_OK(runSteps(*saved, 1).status);
+  EXPECT_TRUE(failsWith(saveCheckpoint(folder, *saved), {"cannot write", obstacle}));
+  EXPECT_EQ(filesIn(folder), before);
+  EXPECT_EQ(readManifest(folder).value().steps, 2);
   EXPECT_OK(loadInto());
-  EXPECT_OK(saveCheckpoint(root_ / "elsewhere", *session_));
+  EXPECT_OK(saveCheckpoint(root / "elsewhere", *saved));
 }
 
 TEST_F(Checkpoint, ChecksItsDestination) {
-  EXPECT_OK(checkCheckpointDestination(folder_));
-  EXPECT_OK(checkCheckpointDestination(root_ / "new/deeper/"));
-  EXPECT_THAT(filesIn(root_.path()), ElementsAre("runs"));
-  EXPECT_TRUE(failsWith(checkCheckpointDestination(root_.write("file", "") + "/below"),
+  EXPECT_OK(checkCheckpointDestination(folder));
+  EXPECT_OK(checkCheckpointDestination(root / "new/deeper/"));
+  EXPECT_THAT(filesIn(root.path()), ElementsAre("runs"));
+  EXPECT_TRUE(failsWith(checkCheckpointDestination(root.write("file", "") + "/below"),
                         {"is not a folder"}));
-  const std::string foreign = root_.write("other/checkpoint.json", "{}");
-  EXPECT_TRUE(failsWith(checkCheckpointDestination(root_ / "other"), {"will not save over"}));
-  EXPECT_TRUE(failsWith(saveCheckpoint(root_ / "other", *session_), {"will not save over"}));
+  const std::string foreign = root.write("other/checkpoint.json", "{}");
+  EXPECT_TRUE(failsWith(checkCheckpointDestination(root / "other"), {"will not save over"}));
+  EXPECT_TRUE(failsWith(saveCheckpoint(root / "other", *saved), {"will not save over"}));
   EXPECT_EQ(readFile(foreign).value(), "{}");
 }
 
 TEST_F(Checkpoint, RefusesAlteredTruncatedAndMissingShards) {
-  const std::string path = folder_ + "/" + secondShard_;
+  const std::string path = folder + "/" + secondShard;
   std::string bytes = readFile(path).value();
   bytes.back() ^= 1;
   ASSERT_OK(writeFileAtomically(path, bytes));
-  EXPECT_TRUE(failsWith(loadInto(), {secondShard_, "'w.velocity'", "checksum"}));
-  EXPECT_TRUE(failsWith(mergeCheckpoint(folder_, root_ / "merged", true), {"checksum"}));
-  EXPECT_THAT(filesIn(root_.path()), ElementsAre("runs"));
+  EXPECT_TRUE(failsWith(loadInto(), {secondShard, "'w.velocity'", "checksum"}));
+  EXPECT_TRUE(failsWith(mergeCheckpoint(folder, root / "merged", true), {"checksum"}));
+  EXPECT_THAT(filesIn(root.path()), ElementsAre("runs"));
   fs::resize_file(path, bytes.size() - 1);
-  EXPECT_TRUE(failsWith(loadInto(), {secondShard_, "truncated"}));
+  EXPECT_TRUE(failsWith(loadInto(), {secondShard, "truncated"}));
   fs::remove(path);
-  EXPECT_TRUE(failsWith(loadInto(), {secondShard_, "'w'"}));
-  fs::remove(fs::path(folder_) / kManifestName);
+  EXPECT_TRUE(failsWith(loadInto(), {secondShard, "'w'"}));
+  fs::remove(fs::path(folder) / kManifestName);
   EXPECT_TRUE(failsWith(loadInto(), {"there is no checkpoint"}));
 }
 

@@ -43,7 +43,7 @@ struct Rank {
   std::vector<T> exchange(const Collective& collective, const std::vector<T>& source,
                           size_t resultCount) const {
     const auto transfer = prepare(collective, 0, 1);
-    const DeviceAddress end = buffer(1) + resultCount * sizeof(T);
+    DeviceAddress end = buffer(1) + resultCount * sizeof(T);
     putValues(device, buffer(0), source);
     putValues(device, end, std::vector<uint8_t>(64, 0xab));
     EXPECT_OK(transfer->start());
@@ -60,17 +60,17 @@ class CommunicatorConformance : public BackendTest {
     auto program = parsed<program::Program>("target { kind: CPU } rank_classes {}");
     program.set_world_size(count);
     for (int rank = 0; rank < count; ++rank) program.mutable_rank_classes(0)->add_ranks(rank);
-    backend_ = GetParam().create(program, {.timeout = timeout}).value();
+    backend = GetParam().create(program, {.timeout = timeout}).value();
     std::vector<std::jthread> threads;
-    for (int local = 0; int rank : backend_.transport->localRanks()) {
-      threads.emplace_back([&, rank, device = backend_.devices[local++].get()] {
-        const auto communicator = backend_.transport->connect(rank, *device).value();
+    for (int local = 0; int rank : backend.transport->localRanks()) {
+      threads.emplace_back([&, rank, device = backend.devices[local++].get()] {
+        const auto communicator = backend.transport->connect(rank, *device).value();
         body({rank, *device, *communicator, device->allocateArena(4 * kBufferBytes).value()});
       });
     }
   }
 
-  Backend backend_;
+  Backend backend;
 };
 
 Collective floatCollective(Start::Kind kind, std::vector<int> members,
@@ -205,9 +205,9 @@ TEST_P(CommunicatorConformance, LetsGroupsOverlapAndWaitsComeInAnyOrder) {
     const int column = rank.index % 2;
     const std::array<std::vector<int>, 3> groups = {
         {{2 * row, 2 * row + 1}, {column, column + 2}, {rank.index}}};
-    std::vector<std::unique_ptr<Transfer>> transfers;
+    std::array<std::unique_ptr<Transfer>, 3> transfers;
     for (int i = 0; i < 3; ++i) {
-      transfers.push_back(rank.prepare(floatCollective(Start::ALL_REDUCE, groups[i], {1}), i, i));
+      transfers[i] = rank.prepare(floatCollective(Start::ALL_REDUCE, groups[i], {1}), i, i);
     }
     for (int round = 0; round < 200; ++round) {
       for (int i = 0; i < 3; ++i) {
@@ -229,8 +229,8 @@ TEST_P(CommunicatorConformance, AbortEndsEveryWait) {
     const auto transfer = rank.prepare(floatCollective(Start::ALL_REDUCE, {0, 1, 2}, {4}), 0, 1);
     if (rank.index == 1) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
-      backend_.transport->abort(absl::InternalError("rank 1 broke"));
-      backend_.transport->abort(absl::InternalError("a consequence"));
+      backend.transport->abort(absl::InternalError("rank 1 broke"));
+      backend.transport->abort(absl::InternalError("a consequence"));
     } else {
       EXPECT_OK(transfer->start());
       EXPECT_TRUE(failsWith(rank.finish(*transfer), {"rank 1 broke"}));

@@ -41,8 +41,8 @@ class DeviceConformance : public BackendTest {
   Device& open(std::string_view kernels = "") {
     const auto program =
         parsed<program::Program>(absl::StrCat("world_size: 1 rank_classes { ranks: 0 } ", kernels));
-    backend_ = GetParam().create(withTestKernels(program), {}).value();
-    return *backend_.devices.front();
+    backend = GetParam().create(withTestKernels(program), {}).value();
+    return *backend.devices.front();
   }
 
   // Also checks that the gaps in the result are left alone.
@@ -84,7 +84,7 @@ class DeviceConformance : public BackendTest {
     EXPECT_TRUE(getValues<float>(device, third, c.size()) == c) << matmul.ShortDebugString();
   }
 
-  Backend backend_;
+  Backend backend;
 };
 
 TEST_P(DeviceConformance, ArenaIsAlignedAndZeroed) {

@@ -23,35 +23,35 @@ class Tools : public testing::Test {
  protected:
   void SetUp() override {
     store("program", regressionProgram(2));
-    ASSERT_OK(writeSafetensors(folder_ / "data", regressionData()));
+    ASSERT_OK(writeSafetensors(folder / "data", regressionData()));
   }
 
   void store(std::string_view name, const ProgramFile& file) {
-    ASSERT_OK(writeProgramFile(folder_ / name, file.program, file.weights));
+    ASSERT_OK(writeProgramFile(folder / name, file.program, file.weights));
   }
 
   // Runs a shell command in the folder, and keeps what it prints.
   int run(std::string_view command) {
-    const std::string line = absl::StrCat("cd '", folder_.path().string(),
-                                          "' && PATH='" MESHWRIGHT_TOOLS "':$PATH && { ", command,
-                                          "; } >'", logs_ / "out", "' 2>'", logs_ / "errors", "'");
+    const std::string line =
+        absl::StrCat("cd '", folder.path().string(), "' && PATH='" MESHWRIGHT_TOOLS "':$PATH && { ",
+                     command, "; } >'", logs / "out", "' 2>'", logs / "errors", "'");
     const int status = std::system(line.c_str());
-    output_ = readFile(logs_ / "out").value();
-    errors_ = readFile(logs_ / "errors").value();
+    output = readFile(logs / "out").value();
+    errors = readFile(logs / "errors").value();
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   }
 
   // It must fail, and leave no file.
   void expectRefusal(std::string_view command, std::initializer_list<std::string_view> phrases) {
-    const std::vector<std::string> before = filesIn(folder_.path());
+    const std::vector<std::string> before = filesIn(folder.path());
     EXPECT_EQ(run(command), 1) << command;
-    EXPECT_TRUE(mentions(errors_, phrases));
-    EXPECT_EQ(filesIn(folder_.path()), before) << command;
+    EXPECT_TRUE(mentions(errors, phrases));
+    EXPECT_EQ(filesIn(folder.path()), before) << command;
   }
 
   std::vector<double> column(std::string_view file, const char* key) {
     std::vector<double> values;
-    const std::string text = readFile(folder_ / file).value();
+    const std::string text = readFile(folder / file).value();
     for (std::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
       values.push_back(Json::parse(line).at(key));
     }
@@ -59,25 +59,24 @@ class Tools : public testing::Test {
   }
 
   std::vector<float> tensor(std::string_view file, const char* name) {
-    return valuesOf(readSafetensors(folder_ / file).value().at(name));
+    return valuesOf(readSafetensors(folder / file).value().at(name));
   }
 
-  const TemporaryFolder folder_;
-  const TemporaryFolder logs_;
-  std::string output_;
-  std::string errors_;
+  const TemporaryFolder folder;
+  const TemporaryFolder logs;
+  std::string output;
+  std::string errors;
 };
 
 TEST_F(Tools, TrainsSavesResumesAndMerges) {
   const RegressionResult expected = expectedRegression(7);
   store("wider", regressionProgram(4));
-  ASSERT_EQ(run("dist-run program --data data --steps 4 --save ckpt --metrics first"), 0)
-      << errors_;
-  EXPECT_TRUE(mentions(errors_, {"step 4/4  loss "}));
+  ASSERT_EQ(run("dist-run program --data data --steps 4 --save ckpt --metrics first"), 0) << errors;
+  EXPECT_TRUE(mentions(errors, {"step 4/4  loss "}));
   ASSERT_EQ(run("dist-run wider --data=data --steps=3 --load ckpt --save ckpt --metrics second "
                 "--outputs outputs --threads 2 && dist-ckpt merge ckpt -o merged"),
             0)
-      << errors_;
+      << errors;
   EXPECT_THAT(column("second", "step"), ElementsAre(5, 6, 7));
   EXPECT_THAT(column("second", "step_ms"), testing::Each(testing::Gt(0)));
   std::vector<double> losses = column("first", "loss");
@@ -88,26 +87,25 @@ TEST_F(Tools, TrainsSavesResumesAndMerges) {
               Pointwise(DoubleNear(1e-5), expected.lastPrediction));
 
   ASSERT_EQ(run("dist-ckpt show ckpt"), 0);
-  EXPECT_TRUE(
-      mentions(output_, {"step 7", "w.velocity  optimizer_state  float32 [5]", "[2:4] in"}));
+  EXPECT_TRUE(mentions(output, {"step 7", "w.velocity  optimizer_state  float32 [5]", "[2:4] in"}));
 }
 
 TEST_F(Tools, EvaluatesWithWeightsFromAFile) {
-  ASSERT_OK(writeSafetensors(folder_ / "zeros", {{"w", floats({5}, std::vector<float>(5))}}));
+  ASSERT_OK(writeSafetensors(folder / "zeros", {{"w", floats({5}, std::vector<float>(5))}}));
   ASSERT_EQ(run("dist-run program --data data --load zeros --eval --steps 2 --outputs outputs"), 0);
   EXPECT_EQ(tensor("outputs", "prediction"), std::vector<float>(6));
 }
 
 TEST_F(Tools, WritesALossThatIsNotFinite) {
-  ASSERT_OK(writeSafetensors(folder_ / "nans", {{"w", floats({5}, std::vector<float>(5, NAN))}}));
+  ASSERT_OK(writeSafetensors(folder / "nans", {{"w", floats({5}, std::vector<float>(5, NAN))}}));
   ASSERT_EQ(run("dist-run program --data data --load nans --metrics /dev/stdout && echo done"), 0);
-  EXPECT_TRUE(mentions(output_, {R"({"step": 1, "loss": NaN, "lr": 0.03125, "step_ms": )"}));
+  EXPECT_TRUE(mentions(output, {R"({"step": 1, "loss": NaN, "lr": 0.03125, "step_ms": )"}));
 }
 
 TEST_F(Tools, TracesEachRank) {
   ASSERT_EQ(run("dist-run program --data data --steps 2 --trace trace"), 0);
   std::map<std::pair<int, std::string>, int> counts;
-  const Json trace = Json::parse(readFile(folder_ / "trace").value());
+  const Json trace = Json::parse(readFile(folder / "trace").value());
   for (const Json& event : trace.at("traceEvents")) {
     if (event.at("ph") == "X") ++counts[{event.at("tid"), event.at("name")}];
   }
@@ -122,14 +120,14 @@ TEST_F(Tools, FailedStepKeepsOnlyWhatCameBefore) {
   store("lookup", lookupProgram());
   std::vector<int32_t> ids(24);
   ids[21] = -3;
-  ASSERT_OK(writeSafetensors(folder_ / "ids", {{"ids", tensorOf(program::I32, {24}, ids)}}));
+  ASSERT_OK(writeSafetensors(folder / "ids", {{"ids", tensorOf(program::I32, {24}, ids)}}));
   EXPECT_EQ(run("dist-run lookup --data ids --steps 9 --save ckpt --save-every 2 --metrics metrics "
                 "--outputs outputs"),
             1);
-  EXPECT_TRUE(mentions(errors_, {"dist-run: error: step 6", "index -3"}));
+  EXPECT_TRUE(mentions(errors, {"dist-run: error: step 6", "index -3"}));
   EXPECT_THAT(column("metrics", "step"), ElementsAre(1, 2, 3, 4, 5));
-  EXPECT_EQ(readManifest(folder_ / "ckpt").value().steps, 4);
-  EXPECT_FALSE(std::filesystem::exists(folder_ / "outputs"));
+  EXPECT_EQ(readManifest(folder / "ckpt").value().steps, 4);
+  EXPECT_FALSE(std::filesystem::exists(folder / "outputs"));
   expectRefusal("dist-run lookup --data ids --load ckpt --steps 2 --save new", {"step 6"});
 }
 
@@ -138,7 +136,7 @@ TEST_F(Tools, TerminationEndsTheRunWithWholeLines) {
                 "while [ ! -s metrics ] && kill -0 $!; do sleep 0.01; done; kill $!; wait $!"),
             1);
   EXPECT_TRUE(mentions(
-      errors_, {absl::StrCat("interrupted after step ", column("metrics", "step").size(), "\n")}));
+      errors, {absl::StrCat("interrupted after step ", column("metrics", "step").size(), "\n")}));
 }
 
 TEST_F(Tools, RefusesBadRequestsBeforeTheFirstStep) {
@@ -160,14 +158,14 @@ TEST_F(Tools, RefusesBadRequestsBeforeTheFirstStep) {
   expectRefusal(good + "--load .", {"there is no checkpoint"});
   expectRefusal("dist-ckpt merge .", {"add -o"});
   expectRefusal("dist-ckpt list .", {"got 'list'"});
-  ASSERT_EQ(run("dist-run program --steps 0 --save ckpt"), 0) << errors_;
+  ASSERT_EQ(run("dist-run program --steps 0 --save ckpt"), 0) << errors;
   expectRefusal("dist-ckpt merge ckpt -o ckpt/checkpoint.json", {"part of the checkpoint"});
 }
 
 TEST_F(Tools, ShowHelpAndVersion) {
   for (const std::string tool : {"dist-run", "dist-ckpt"}) {
     EXPECT_EQ(run(tool + " --help && " + tool + " --version"), 0);
-    EXPECT_TRUE(mentions(output_, {"Usage: " + tool, "(Meshwright) " MESHWRIGHT_VERSION}));
+    EXPECT_TRUE(mentions(output, {"Usage: " + tool, "(Meshwright) " MESHWRIGHT_VERSION}));
   }
 }
 

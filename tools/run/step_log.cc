@@ -52,7 +52,7 @@ absl::Status StepLog::flushMetrics() {
   if (!metricsFile_.isOpen()) {
     MW_ASSIGN_OR_RETURN(metricsFile_, openForWriting(metricsPath_));
   }
-  const absl::Status status = metricsFile_.write(asBytes(unwritten_), metricsPath_);
+  absl::Status status = metricsFile_.write(asBytes(unwritten_), metricsPath_);
   if (status.ok()) {
     bytesWritten_ += std::ssize(unwritten_);
   } else if (!isStream(metricsPath_)) {
