@@ -11,7 +11,7 @@ from torch import nn
 import oracle
 from cases import OPTIMIZERS, Case
 
-transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.full
 
 SGD = OPTIMIZERS["sgd"]
 STEPS, BATCH, LENGTH, VOCABULARY = 2, 4, 8, 50
@@ -32,24 +32,29 @@ class WithLoss(nn.Module):
         # Fresh biases are 0 and fresh norm weights 1, which would hide a mix-up among them.
         with torch.no_grad():
             for parameter in model.parameters():
-                parameter += torch.randn_like(parameter) * 0.02
+                parameter.add_(torch.randn_like(parameter), alpha=0.02)
 
     def forward(self, x, y, mask=None):
         return self.model(input_ids=x, labels=y, attention_mask=mask).loss
 
 
+def architecture(name, **options):
+    import transformers  # Installed only for --full.
+
+    model = getattr(transformers, name)
+    return model(model.config_class(**SIZES, **options))
+
+
 def gpt2(**options):
-    config = transformers.GPT2Config(**SIZES, bos_token_id=0, eos_token_id=0, **options)
-    return transformers.GPT2LMHeadModel(config)
+    return architecture("GPT2LMHeadModel", bos_token_id=0, eos_token_id=0, **options)
 
 
 def bert():
-    return transformers.BertForMaskedLM(transformers.BertConfig(**SIZES, intermediate_size=48))
+    return architecture("BertForMaskedLM", intermediate_size=48)
 
 
 def llama():
-    config = transformers.LlamaConfig(**SIZES, intermediate_size=48, num_key_value_heads=2)
-    return transformers.LlamaForCausalLM(config)
+    return architecture("LlamaForCausalLM", intermediate_size=48, num_key_value_heads=2)
 
 
 def split(*rules):
