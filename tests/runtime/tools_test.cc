@@ -35,6 +35,7 @@ class Tools : public testing::Test {
     const std::string line =
         absl::StrCat("cd '", folder.path().string(), "' && PATH='" MESHWRIGHT_TOOLS "':$PATH && { ",
                      command, "; } >'", logs / "out", "' 2>'", logs / "errors", "'");
+    // NOLINTNEXTLINE(bugprone-command-processor): the commands are the tests' own.
     const int status = std::system(line.c_str());
     output = readFile(logs / "out").value();
     errors = readFile(logs / "errors").value();
@@ -164,7 +165,7 @@ TEST_F(Tools, RefusesBadRequestsBeforeTheFirstStep) {
 
 TEST_F(Tools, ShowHelpAndVersion) {
   for (const std::string tool : {"dist-run", "dist-ckpt"}) {
-    EXPECT_EQ(run(tool + " --help && " + tool + " --version"), 0);
+    EXPECT_EQ(run(absl::StrCat(tool, " --help && ", tool, " --version")), 0);
     EXPECT_TRUE(mentions(output, {"Usage: " + tool, "(Meshwright) " MESHWRIGHT_VERSION}));
   }
 }
