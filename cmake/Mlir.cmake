@@ -17,26 +17,30 @@ function(meshwright_tablegen target source output)
   target_sources(${target} PRIVATE ${path})
 endfunction()
 
-# One precompiled header serves every library of the compiler.
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/mlir_pch.cc CONTENT "")
-add_library(meshwright_mlir STATIC ${PROJECT_BINARY_DIR}/mlir_pch.cc)
-target_include_directories(meshwright_mlir SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-target_link_libraries(meshwright_mlir PUBLIC MLIR LLVM)
+add_library(meshwright_mlir INTERFACE)
+target_include_directories(meshwright_mlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+target_link_libraries(meshwright_mlir INTERFACE MLIR LLVM)
 # The compiler's time goes into MLIR and LLVM, so its own code is built for a quick build.
-target_compile_options(meshwright_mlir PUBLIC $<$<CONFIG:Release>:-O1>)
-target_precompile_headers(meshwright_mlir PRIVATE
-  <map> <optional> <set> <string> <vector>
-  <llvm/ADT/MapVector.h> <llvm/ADT/SetVector.h> <llvm/ADT/TypeSwitch.h>
-  <llvm/Support/FormatVariadic.h>
-  <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h> <mlir/Dialect/Math/IR/Math.h>
-  <mlir/IR/Builders.h> <mlir/IR/BuiltinOps.h> <mlir/IR/DialectImplementation.h>
-  <mlir/IR/IRMapping.h> <mlir/IR/Matchers.h> <mlir/IR/PatternMatch.h>
-  <mlir/Pass/Pass.h> <mlir/Pass/PassManager.h>)
+target_compile_options(meshwright_mlir INTERFACE $<$<CONFIG:Release>:-O1>)
+
+# meshwright_precompile(NAME HEADERS... [DEPS libraries...]): libraries that are declared from now on
+# share a precompiled header of MLIR's core and HEADERS.
+function(meshwright_precompile name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" DEPS)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/${name}.cc CONTENT "")
+  add_library(${name} STATIC ${PROJECT_BINARY_DIR}/${name}.cc)
+  target_link_libraries(${name} PRIVATE meshwright_mlir ${arg_DEPS})
+  target_precompile_headers(${name} PRIVATE
+    <map> <set> <llvm/ADT/TypeSwitch.h> <mlir/Pass/PassManager.h>
+    ${PROJECT_SOURCE_DIR}/dialects/mlir.h ${arg_UNPARSED_ARGUMENTS})
+  set_property(GLOBAL PROPERTY MESHWRIGHT_PRECOMPILED ${name})
+endfunction()
 
 # meshwright_mlir_library(NAME SOURCES... DEPS libraries...)
 function(meshwright_mlir_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" DEPS)
   add_library(${name} STATIC ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PUBLIC meshwright_mlir ${arg_DEPS})
-  target_precompile_headers(${name} REUSE_FROM meshwright_mlir)
+  get_property(precompiled GLOBAL PROPERTY MESHWRIGHT_PRECOMPILED)
+  target_precompile_headers(${name} REUSE_FROM ${precompiled})
 endfunction()

@@ -1,3 +1,5 @@
+meshwright_precompile(meshwright_mlir_headers)
+
 meshwright_mlir_library(meshwright_dialects
   nn/builder.cc
   nn/factor_rule.cc
@@ -52,3 +54,5 @@ foreach(pair "h;decls" "cc;defs")
     -gen-attrdef-${kind} -attrdefs-dialect=dist)
   meshwright_tablegen(meshwright_dist exec/enums.td exec/enums.${suffix}.inc -gen-enum-${kind})
 endforeach()
+
+meshwright_precompile(meshwright_dialect_headers dist/ops.h exec/ops.h DEPS meshwright_dist)

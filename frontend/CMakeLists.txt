@@ -12,4 +12,4 @@ meshwright_mlir_library(meshwright_frontend
   plan/named_values.cc
   plan/plan_file.cc
   report.cc
-  DEPS meshwright_onnx meshwright_passes meshwright_plan_schema)
+  DEPS meshwright_onnx meshwright_passes meshwright_plan_schema meshwright_validation)

@@ -9,6 +9,7 @@
 #include "passes/registry.h"
 #include "runtime/io/file.h"
 #include "runtime/support/errors.h"
+#include "runtime/validation/validate.h"
 
 namespace meshwright {
 namespace {
@@ -28,7 +29,8 @@ LogicalResult storeWeight(exec::TensorOp op, const TensorSet& available, program
                           TensorSet& stored) {
   HostTensor weight{tensor.type(), {tensor.shape().begin(), tensor.shape().end()}};
   if (op.getInit()) {
-    const auto bytes = std::make_shared<std::string>(bytesOf(cast<DenseElementsAttr>(*op.getInit())));
+    const auto bytes =
+        std::make_shared<std::string>(bytesOf(cast<DenseElementsAttr>(*op.getInit())));
     weight.data = asBytes(*bytes);
     weight.owner = bytes;
   } else if (const auto found = available.find(tensor.name()); found == available.end()) {
@@ -77,9 +79,12 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
   CompiledModel compiled{std::move(*program)};
   for (auto [op, tensor] : llvm::zip_equal(model.module->getOps<exec::TensorOp>(),
                                            *compiled.program.mutable_tensors())) {
-    const bool isWeight = op.getRole() == exec::Role::Parameter || op.getRole() == exec::Role::Buffer;
-    if (isWeight && failed(storeWeight(op, model.weights, tensor, compiled.weights))) return failure();
+    const bool isWeight =
+        op.getRole() == exec::Role::Parameter || op.getRole() == exec::Role::Buffer;
+    if (isWeight && failed(storeWeight(op, model.weights, tensor, compiled.weights)))
+      return failure();
   }
+  if (failed(check(*module->getContext(), validateProgram(compiled.program)))) return failure();
   return compiled;
 }
 

@@ -25,7 +25,8 @@ FailureOr<ImportedModel> readMlir(MLIRContext& context, const std::string& path)
   absl::StatusOr<TensorSet> weights = readSafetensors(fs::path(path).parent_path() / name.str());
   if (!weights.ok()) {
     return emitError(model.module->getLoc())
-           << weights.status().message() << "; keep the file that nn.weights names beside the model";
+           << weights.status().message()
+           << "; keep the file that nn.weights names beside the model";
   }
   model.weights = std::move(*weights);
   return model;
@@ -37,7 +38,8 @@ FailureOr<ImportedModel> readOnnx(MLIRContext& context, const std::string& path,
   const std::string& label = (loss.has_mse() ? loss.mse() : loss.cross_entropy()).label();
   InputShapes shapes;
   for (const plan::Plan::Input& input : plan.message().input()) {
-    if (input.name() != label) shapes[input.name()].assign(input.shape().begin(), input.shape().end());
+    if (input.name() != label)
+      shapes[input.name()].assign(input.shape().begin(), input.shape().end());
   }
   FailureOr<ImportedModel> model = importOnnx(context, path, shapes);
   if (failed(model) && !shapes.empty()) {
@@ -69,7 +71,8 @@ LogicalResult writeModel(ImportedModel& model, const std::string& path) {
     const fs::path weights = fs::path(path).replace_extension(".safetensors");
     if (weights == path) return check(context, invalidInput("'", path, "' must end in .mlir"));
     if (failed(check(context, writeSafetensors(weights, model.weights)))) return failure();
-    (*model.module)->setAttr(nn::kWeightsAttr, StringAttr::get(&context, weights.filename().string()));
+    (*model.module)
+        ->setAttr(nn::kWeightsAttr, StringAttr::get(&context, weights.filename().string()));
   }
   std::string text;
   llvm::raw_string_ostream stream(text);

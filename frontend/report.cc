@@ -89,10 +89,14 @@ int64_t sentBytes(const program::Program& program, const program::Start& start, 
   const auto member = static_cast<int>(llvm::find(members, rank) - members.begin());
   const auto source = static_cast<int64_t>(start.source().bytes());
   switch (start.kind()) {
-    case program::Start::ALL_REDUCE: return 2 * source * (count - 1) / count;
-    case program::Start::ALL_GATHER: return source * (count - 1);
-    case program::Start::REDUCE_SCATTER: return source - (start.counts(member) * byteWidth(start.type()));
-    default: return source - (start.counts((member * members.size()) + member) * byteWidth(start.type()));
+    case program::Start::ALL_REDUCE:
+      return 2 * source * (count - 1) / count;
+    case program::Start::ALL_GATHER:
+      return source * (count - 1);
+    case program::Start::REDUCE_SCATTER:
+      return source - (start.counts(member) * byteWidth(start.type()));
+    default:
+      return source - (start.counts((member * members.size()) + member) * byteWidth(start.type()));
   }
 }
 

@@ -15,9 +15,9 @@ LogicalResult verifySize(Value tensor) {
     count = size > kMaxElements / count ? kMaxElements + 1 : count * std::max<int64_t>(size, 1);
   }
   if (rankOf(tensor) <= kMaxTensorRank && count <= kMaxElements) return success();
-  return emitError(tensor.getLoc()) << "a tensor of shape " << listText(shapeOf(tensor))
-                                    << " is past the limit of " << kMaxTensorRank
-                                    << " dimensions and 2^48 elements";
+  return emitError(tensor.getLoc())
+         << "a tensor of shape " << listText(shapeOf(tensor)) << " is past the limit of "
+         << kMaxTensorRank << " dimensions and 2^48 elements";
 }
 
 LogicalResult verifyLabels(Block& body) {
@@ -65,7 +65,8 @@ LogicalResult verifyModel(ModuleOp module) {
       if (failed(verifySize(result))) return failure();
     }
   }
-  if (llvm::none_of(*body, llvm::IsaPred<nn::OutputOp, nn::MetricOp, nn::AssignOp, nn::MinimizeOp>)) {
+  if (llvm::none_of(*body,
+                    llvm::IsaPred<nn::OutputOp, nn::MetricOp, nn::AssignOp, nn::MinimizeOp>)) {
     return emitError(body->getParentOp()->getLoc(), "the model has no result; add an nn.output");
   }
   return success(meshOf(module) != nullptr);

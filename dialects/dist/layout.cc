@@ -105,7 +105,8 @@ DimLayout mergeLayouts(ArrayRef<int64_t> mesh, ArrayRef<int64_t> sizes, ArrayRef
   return canonicalLayout(mesh, factors);
 }
 
-std::optional<SmallVector<DimLayout>> separateLayout(ArrayRef<int64_t> mesh, const DimLayout& layout,
+std::optional<SmallVector<DimLayout>> separateLayout(ArrayRef<int64_t> mesh,
+                                                     const DimLayout& layout,
                                                      ArrayRef<int64_t> sizes) {
   SmallVector<DimLayout> parts(sizes.size());
   if (layout.empty()) return parts;

@@ -41,7 +41,8 @@ Axes axesOf(const DimLayout& layout);
 /// The layout of a dimension that merges dimensions of these sizes and layouts.
 DimLayout mergeLayouts(ArrayRef<int64_t> mesh, ArrayRef<int64_t> sizes, ArrayRef<DimLayout> parts);
 /// The inverse; nothing if some rank's indices are not a product of indices of the parts.
-std::optional<SmallVector<DimLayout>> separateLayout(ArrayRef<int64_t> mesh, const DimLayout& layout,
+std::optional<SmallVector<DimLayout>> separateLayout(ArrayRef<int64_t> mesh,
+                                                     const DimLayout& layout,
                                                      ArrayRef<int64_t> sizes);
 
 /// The last axis of a layout that is not whole.

@@ -23,7 +23,8 @@ LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     count *= size;
   }
   const llvm::SmallDenseSet<int64_t> distinct(ranks.begin(), ranks.end());
-  const bool inRange = llvm::all_of(ranks, [](int64_t rank) { return rank >= 0 && rank < kMaxRanks; });
+  const bool inRange =
+      llvm::all_of(ranks, [](int64_t rank) { return rank >= 0 && rank < kMaxRanks; });
   if (ranks.empty() || (std::ssize(ranks) == count && distinct.size() == ranks.size() && inRange)) {
     return success();
   }

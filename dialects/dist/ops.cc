@@ -63,7 +63,8 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation* op, NamedAttribut
     return op->emitError() << attribute.getName() << " is unknown; did you mean dist.sharding?";
   }
   auto sharding = dyn_cast<ShardingAttr>(attribute.getValue());
-  auto type = op->getNumResults() == 1 ? dyn_cast<RankedTensorType>(op->getResultTypes()[0]) : nullptr;
+  auto type =
+      op->getNumResults() == 1 ? dyn_cast<RankedTensorType>(op->getResultTypes()[0]) : nullptr;
   if (!sharding || !type || !type.hasStaticShape() || op->getDialect() == this) {
     return op->emitError("dist.sharding must be a #dist.sharding, on an nn op with one result; ")
            << "mark other values with dist.shard";
@@ -87,8 +88,9 @@ LogicalResult ReshardOp::verify() { return verifyResultSharding(*this); }
 nn::Tensor ReshardOp::pullback(unsigned /*operand*/, nn::Tensor g) {
   // The reverse reshard. Its target is open: propagation takes it from the gradient's users.
   const Spec open{std::vector<std::optional<DimLayout>>(g.rank())};
-  return g.builder().make<ReshardOp>(markLike(g, getSharding()).value(),
-                                     ShardingAttr::get(getContext(), getSharding().getMesh(), open));
+  return g.builder().make<ReshardOp>(
+      markLike(g, getSharding()).value(),
+      ShardingAttr::get(getContext(), getSharding().getMesh(), open));
 }
 
 Value buildStep(nn::Builder& builder, Value input, const Sharding& to) {
@@ -97,18 +99,25 @@ Value buildStep(nn::Builder& builder, Value input, const Sharding& to) {
     return builder.create<Op>(input, axisNames(to.mesh, step.axes), to.attr());
   };
   switch (step.kind) {
-    case Step::Kind::AllReduce: return build.operator()<AllReduceOp>();
-    case Step::Kind::AllGather: return build.operator()<AllGatherOp>();
-    case Step::Kind::ReduceScatter: return build.operator()<ReduceScatterOp>();
-    case Step::Kind::AllToAll: return build.operator()<AllToAllOp>();
-    case Step::Kind::LocalSlice: return build.operator()<LocalSliceOp>();
-    case Step::Kind::MakePartial: return build.operator()<MakePartialOp>();
+    case Step::Kind::AllReduce:
+      return build.operator()<AllReduceOp>();
+    case Step::Kind::AllGather:
+      return build.operator()<AllGatherOp>();
+    case Step::Kind::ReduceScatter:
+      return build.operator()<ReduceScatterOp>();
+    case Step::Kind::AllToAll:
+      return build.operator()<AllToAllOp>();
+    case Step::Kind::LocalSlice:
+      return build.operator()<LocalSliceOp>();
+    case Step::Kind::MakePartial:
+      return build.operator()<MakePartialOp>();
   }
   llvm_unreachable("every kind is handled");
 }
 
 bool isStep(Operation* op) {
-  return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, LocalSliceOp, MakePartialOp>(op);
+  return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, LocalSliceOp, MakePartialOp>(
+      op);
 }
 
 }  // namespace meshwright::dist

@@ -9,7 +9,7 @@ struct Sharding {
   MeshAttr mesh;
   Shape shape;
   std::vector<DimLayout> dims;
-  Axes partial;  // Ascending.
+  Axes partial;                                  // Ascending.
   nn::Reduction reduction = nn::Reduction::Sum;  // Sum, if nothing is partial.
 
   static Sharding replicated(MeshAttr mesh, ArrayRef<int64_t> shape);

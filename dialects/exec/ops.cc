@@ -76,7 +76,8 @@ LogicalResult DynamicSliceOp::verify() {
   return nn::verifyResultShape(*this, shape);
 }
 
-nn::Lanes DynamicSliceOp::emitElement(nn::ElementEmitter& emitter, ArrayRef<nn::Index> coordinates) {
+nn::Lanes DynamicSliceOp::emitElement(nn::ElementEmitter& emitter,
+                                      ArrayRef<nn::Index> coordinates) {
   const int64_t slack = shapeOf(getInput())[getDim()] - getType().getDimSize(getDim());
   SmallVector<nn::Index> source(coordinates);
   source[getDim()] =
@@ -122,8 +123,8 @@ std::array<MatrixAccess, 3> MatmulOp::getAccesses() {
   const ArrayRef<int64_t> batch = getSizes().drop_back(3);
   const ArrayRef<int64_t> mnk = getSizes().take_back(3);
   const auto access = [&](ArrayRef<int64_t> listed, int64_t rows, int64_t columns) {
-    return MatrixAccess{listed[0], batch,   listed.slice(1, batch.size()),
-                        rows,      columns, listed[batch.size() + 1],
+    return MatrixAccess{listed[0],    batch,   listed.slice(1, batch.size()),
+                        rows,         columns, listed[batch.size() + 1],
                         listed.back()};
   };
   return {access(getLhsAccess(), mnk[0], mnk[2]), access(getRhsAccess(), mnk[2], mnk[1]),

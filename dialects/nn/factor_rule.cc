@@ -7,8 +7,8 @@ FactorRule FactorRule::labelled(Operation* op, ArrayRef<Shape> labels) {
   llvm::SmallDenseMap<int64_t, int> factorOfLabel;
   for (auto [position, dims] : llvm::enumerate(labels)) {
     const bool isResult = position >= op->getNumOperands();
-    Value tensor = isResult ? op->getResult(position - op->getNumOperands())
-                            : op->getOperand(position);
+    Value tensor =
+        isResult ? op->getResult(position - op->getNumOperands()) : op->getOperand(position);
     auto& factorsOfDims = rule.tensors.emplace_back();
     for (auto [label, size] : llvm::zip_equal(dims, shapeOf(tensor))) {
       Dim& dim = factorsOfDims.emplace_back();

@@ -39,8 +39,8 @@ dist::MeshAttr planMesh(ModuleOp module, const PlanFile& plan) {
     emitError(place) << "cannot read the mesh \"" << text << R"("; write it like "dp=2, tp=4")";
     return nullptr;
   }
-  auto mesh = parseFromPlan<dist::MeshAttr>("#dist.mesh<" + text + ">", place,
-                                            "the mesh \"" + text + "\"");
+  auto mesh =
+      parseFromPlan<dist::MeshAttr>("#dist.mesh<" + text + ">", place, "the mesh \"" + text + "\"");
   auto own = module->getAttrOfType<dist::MeshAttr>(dist::kMeshAttr);
   if (mesh && own && own != mesh) {
     emitError(place) << "the model is written for the mesh \"" << own.getText()
@@ -68,7 +68,8 @@ dist::ShardingAttr parseSpec(const plan::Plan::Shard& rule, dist::MeshAttr mesh,
 
 void mark(Value value, dist::ShardingAttr sharding) {
   Operation* op = value.getDefiningOp();
-  if (isa<nn::Source, dist::ShardOp, dist::ReshardOp>(op)) return dist::setSharding(value, sharding);
+  if (isa<nn::Source, dist::ShardOp, dist::ReshardOp>(op))
+    return dist::setSharding(value, sharding);
   // An op of its own outlives simplification, and marks the gradient too.
   op->removeAttr(dist::kShardingAttr);
   OpBuilder builder(op->getContext());
@@ -101,7 +102,8 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
     const dist::ShardingAttr sharding = parseSpec(rule, mesh, place);
     if (!sharding) return failure();
     // A pattern that is meant for weights must not catch the exporter's names for activations.
-    const bool isExactValue = !computed.find(rule.match()).empty() && sources.find(rule.match()).empty();
+    const bool isExactValue =
+        !computed.find(rule.match()).empty() && sources.find(rule.match()).empty();
     const NamedValues& scope =
         isExactValue || matchNames(rule.match(), sources.names()).empty() ? computed : sources;
     const std::vector<std::string> matches = matchNames(rule.match(), scope.names());

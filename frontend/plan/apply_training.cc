@@ -36,7 +36,9 @@ LogicalResult applyFreeze(Block& body, const PlanFile& plan) {
 class LossBuilder {
  public:
   LossBuilder(Block& body, Location place)
-      : body_(body), builder_(place, body.getTerminator()), computed_(NamedValues::computed(body)) {}
+      : body_(body),
+        builder_(place, body.getTerminator()),
+        computed_(NamedValues::computed(body)) {}
 
   Value build(const plan::Plan::Loss& loss) {
     if (loss.has_cross_entropy()) return crossEntropy(loss.cross_entropy());
@@ -61,7 +63,8 @@ class LossBuilder {
   Tensor floatNamed(const std::string& name) {
     const ArrayRef<Value> values = computed_.find(name);
     if (values.empty()) {
-      error() << "the model has no output '" << name << "'" << suggestNames(name, computed_.names());
+      error() << "the model has no output '" << name << "'"
+              << suggestNames(name, computed_.names());
     } else if (!isFloat(values[0])) {
       error() << "'" << name << "' is a " << values[0].getType() << ", but a loss needs floats";
     } else {
@@ -78,7 +81,8 @@ class LossBuilder {
     }
     for (auto input : body_.getOps<nn::InputOp>()) {
       if (input.getLabel() != name) continue;
-      if (shapeOf(input) == type.getShape() && isFloat(input) == isa<FloatType>(type.getElementType())) {
+      if (shapeOf(input) == type.getShape() &&
+          isFloat(input) == isa<FloatType>(type.getElementType())) {
         return convert(builder_(input), type.getElementType());
       }
       error() << "the loss needs labels of " << type << ", but the input '" << name << "' is a "
@@ -106,8 +110,8 @@ class LossBuilder {
     RankedTensorType tokens = logits.type().clone(logits.shape().drop_back());
     const Tensor labels = label(names.label(), tokens.clone(builder_.getI64Type()));
     if (!labels) return nullptr;
-    const Tensor losses = builder_.make<nn::CrossEntropyOp>(tokens, logits.value(), labels.value(),
-                                                            builder_.getI64IntegerAttr(kIgnoredLabel));
+    const Tensor losses = builder_.make<nn::CrossEntropyOp>(
+        tokens, logits.value(), labels.value(), builder_.getI64IntegerAttr(kIgnoredLabel));
     const Tensor counted = compare(nn::Comparison::Ne, labels, labels.filled(kIgnoredLabel));
     const Shape dims = range(0, labels.rank());
     const Tensor total = sum(losses, dims);

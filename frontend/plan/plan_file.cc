@@ -26,7 +26,8 @@ struct FirstError final : protobuf::io::ErrorCollector {
   std::string message;
 };
 
-void collectFields(const protobuf::Descriptor& message, bool nested, std::vector<std::string>& names) {
+void collectFields(const protobuf::Descriptor& message, bool nested,
+                   std::vector<std::string>& names) {
   for (const int index : llvm::seq(message.field_count())) {
     const protobuf::FieldDescriptor& field = *message.field(index);
     if (!llvm::is_contained(names, field.name())) names.emplace_back(field.name());
@@ -37,7 +38,8 @@ void collectFields(const protobuf::Descriptor& message, bool nested, std::vector
 /// Protobuf's complaint, with the way out.
 std::string explain(const std::string& complaint) {
   SmallVector<StringRef> parts;
-  const llvm::Regex unknownField(R"re(("([a-zA-Z.]*)" has no field named|no such field:) ["']([^"']*))re");
+  const llvm::Regex unknownField(
+      R"re(("([a-zA-Z.]*)" has no field named|no such field:) ["']([^"']*))re");
   if (!unknownField.match(complaint, &parts)) {
     return StringRef(complaint).rtrim('.').str() + "; docs/plan.md has a plan's syntax and fields";
   }

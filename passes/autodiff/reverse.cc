@@ -24,7 +24,8 @@ DenseSet<Value> activeValues(nn::GradOp grad) {
 
 class ReverseSweep {
  public:
-  explicit ReverseSweep(nn::GradOp grad) : grad_(grad), builder_(grad), active_(activeValues(grad)) {}
+  explicit ReverseSweep(nn::GradOp grad)
+      : grad_(grad), builder_(grad), active_(activeValues(grad)) {}
 
   LogicalResult run() {
     const SmallVector<Operation*> forward = llvm::to_vector(llvm::make_pointer_range(
@@ -46,7 +47,8 @@ class ReverseSweep {
 
  private:
   LogicalResult pullBack(Operation* op) {
-    const nn::Tensor g = op->getNumResults() == 1 ? cotangents_.lookup(op->getResult(0)) : nn::Tensor();
+    const nn::Tensor g =
+        op->getNumResults() == 1 ? cotangents_.lookup(op->getResult(0)) : nn::Tensor();
     if (!g) return success();
     builder_.setLoc(op->getLoc());
     for (OpOperand& operand : op->getOpOperands()) {

@@ -5,8 +5,9 @@ namespace {
 
 bool isConsecutive(ArrayRef<int64_t> shape, const nn::Strides& view) {
   const Shape dense = nn::Strides::rowMajor(shape).strides;
-  return llvm::all_of(llvm::seq(shape.size()),
-                      [&](size_t dim) { return shape[dim] == 1 || view.strides[dim] == dense[dim]; });
+  return llvm::all_of(llvm::seq(shape.size()), [&](size_t dim) {
+    return shape[dim] == 1 || view.strides[dim] == dense[dim];
+  });
 }
 
 }  // namespace

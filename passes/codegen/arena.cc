@@ -19,7 +19,8 @@ int64_t Arena::allocate(int64_t bytes) {
     if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
   }
   if (best == gaps_.end()) {
-    const bool endsInGap = !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_;
+    const bool endsInGap =
+        !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_;
     best = endsInGap ? std::prev(gaps_.end()) : gaps_.emplace(size_, 0).first;
     best->second = bytes;
     size_ = best->first + bytes;

@@ -68,8 +68,9 @@ class Kernels {
     const auto entry = launch ? byName_.find(launch.getKernel().getLeafReference()) : byName_.end();
     if (entry == byName_.end()) return false;
     auto& [kernel, schedule] = entry->second;
-    return schedule.mayOverwrite(kernel.front().getTerminator()->getOperand(result.getResultNumber()),
-                                 kernel.getArgument(operand.getOperandNumber()));
+    return schedule.mayOverwrite(
+        kernel.front().getTerminator()->getOperand(result.getResultNumber()),
+        kernel.getArgument(operand.getOperandNumber()));
   }
 
   DenseMap<StringAttr, std::pair<func::FuncOp, Schedule>> byName_;
@@ -93,7 +94,8 @@ class ClassMemory {
   int64_t fixedPlace(Operation* op, Value value) {
     if (isa<exec::IndexCheckOp>(op)) return fixed_.allocate(bytesIn(value));
     const Attribute label = exec::labelOf(op);
-    auto [entry, isNew] = places_.try_emplace({op->getName(), label ? label : op->getAttrDictionary()});
+    auto [entry, isNew] =
+        places_.try_emplace({op->getName(), label ? label : op->getAttrDictionary()});
     if (isNew) entry->second = fixed_.allocate(bytesIn(value));
     return entry->second;
   }
@@ -178,7 +180,8 @@ class ClassMemory {
     if (isa<exec::ViewOp, exec::WaitOp>(op)) {
       int64_t offset = offsets_.at(op->getOperand(0));
       if (auto view = dyn_cast<exec::ViewOp>(op)) {
-        offset += static_cast<int64_t>(view.getOffset()) * byteWidthOf(view.getType().getElementType());
+        offset +=
+            static_cast<int64_t>(view.getOffset()) * byteWidthOf(view.getType().getElementType());
       }
       offsets_[op->getResult(0)] = offset;
     }
@@ -197,7 +200,8 @@ class ClassMemory {
 
 LogicalResult planMemory(ModuleOp module) {
   const ModuleOp kernelModule = exec::kernelModuleOf(module);
-  if (!kernelModule) return emitError(module.getLoc(), "there are no kernels; run --fuse-kernels first");
+  if (!kernelModule)
+    return emitError(module.getLoc(), "there are no kernels; run --fuse-kernels first");
   Kernels kernels;
   if (failed(kernels.analyze(kernelModule))) return failure();
   for (auto ranks : module.getOps<exec::RankClassOp>()) ClassMemory(kernels).plan(ranks);

@@ -69,11 +69,16 @@ LogicalResult writeKernels(ModuleOp kernels, ProgramTables& tables) {
 program::DataType dataTypeOf(Type element) {
   if (isa<FloatType>(element)) return element.isF32() ? program::F32 : program::F64;
   switch (element.getIntOrFloatBitWidth()) {
-    case 1: return program::BOOL;
-    case 8: return program::I8;
-    case 16: return program::I16;
-    case 32: return program::I32;
-    default: return program::I64;
+    case 1:
+      return program::BOOL;
+    case 8:
+      return program::I8;
+    case 16:
+      return program::I16;
+    case 32:
+      return program::I32;
+    default:
+      return program::I64;
   }
 }
 

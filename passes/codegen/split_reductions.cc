@@ -32,7 +32,8 @@ Tensor reduceInLevels(nn::Reduction kind, Tensor x, ArrayRef<int64_t> dims) {
   if (count <= kLongestRun || elementsIn(x) == 0) return reduce(kind, x, dims);
   for (size_t gap = dims.size() - 1; gap > 0; --gap) {
     if (dims[gap] == dims[gap - 1] + 1) continue;
-    return reduceInLevels(kind, reduceInLevels(kind, x, dims.drop_front(gap)), dims.take_front(gap));
+    return reduceInLevels(kind, reduceInLevels(kind, x, dims.drop_front(gap)),
+                          dims.take_front(gap));
   }
   const int64_t outer = elementsIn(x.shape().take_front(dims.front()));
   const int64_t inner = elementsIn(x.shape().drop_front(dims.back() + 1));
@@ -47,7 +48,8 @@ Tensor reduceInLevels(nn::Reduction kind, Tensor x, ArrayRef<int64_t> dims) {
     const Tensor rest = reduce(kind, sliceDim(run, 1, even, count - even), 1);
     partial = nn::concat({partial, reshape(rest, {outer, 1, inner})}, 1);
   }
-  return reshape(reduceInLevels(kind, partial, 1), nn::pick(x.shape(), nn::otherDims(x.rank(), dims)));
+  return reshape(reduceInLevels(kind, partial, 1),
+                 nn::pick(x.shape(), nn::otherDims(x.rank(), dims)));
 }
 
 }  // namespace
@@ -57,7 +59,8 @@ LogicalResult splitReductions(ModuleOp module) {
     for (nn::ReduceOp op : llvm::to_vector(task.getOps<nn::ReduceOp>())) {
       if (elementsIn(nn::pick(shapeOf(op.getInput()), op.getDims())) <= kLongestRun) continue;
       nn::Builder builder(op);
-      op.replaceAllUsesWith(reduceInLevels(op.getKind(), builder(op.getInput()), op.getDims()).value());
+      op.replaceAllUsesWith(
+          reduceInLevels(op.getKind(), builder(op.getInput()), op.getDims()).value());
       op.erase();
     }
   }

@@ -38,7 +38,9 @@ class ClassWriter {
     class_.set_arena_bytes(*ranks.getArenaBytes());
     for (auto task : ranks.getOps<exec::TaskOp>()) {
       isEval_ = task.getLabel() == exec::kEvalTask;
-      (isEval_ ? class_.mutable_eval() : class_.mutable_train())->add_calls()->set_task(class_.tasks_size());
+      (isEval_ ? class_.mutable_eval() : class_.mutable_train())
+          ->add_calls()
+          ->set_task(class_.tasks_size());
       task_ = class_.add_tasks();
       task_->set_name(task.getLabel().str());
       for (Operation& op : task.getOps()) {

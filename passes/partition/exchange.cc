@@ -65,7 +65,8 @@ void planAllToAll(Exchange& exchange, const Sharding& from, const Sharding& to,
   Shape sender(coordinates);
   for (const int64_t peer : llvm::seq(members)) {
     sender[step.axes[0]] = peer;
-    llvm::append_range(exchange.counts, cutOf(both, step.splitDim, step.axes, sender).pieceElements());
+    llvm::append_range(exchange.counts,
+                       cutOf(both, step.splitDim, step.axes, sender).pieceElements());
   }
 }
 
@@ -76,7 +77,8 @@ Tensor pack(Tensor x, const Cut& cut) {
   const int64_t members = std::ssize(cut.blocks);
   if (cut.outer == 1 || elementsIn(x) == 0) return flatten(x);
   if (llvm::all_equal(cut.blocks)) {
-    return flatten(transpose(reshape(x, {cut.outer, members, cut.blocks[0] * cut.inner}), {1, 0, 2}));
+    return flatten(
+        transpose(reshape(x, {cut.outer, members, cut.blocks[0] * cut.inner}), {1, 0, 2}));
   }
   const Tensor rows = reshape(x, {cut.outer, totalOf(cut.blocks) * cut.inner});
   SmallVector<Tensor> pieces;
@@ -117,9 +119,10 @@ Tensor communicate(Tensor source, const Exchange& exchange, const Sharding& from
   if (kind == Kind::AllGather) collective = Collective::AllGather;
   if (kind == Kind::ReduceScatter) collective = Collective::ReduceScatter;
   const bool reduces = kind == Kind::AllReduce || kind == Kind::ReduceScatter;
-  const Tensor pending = builder.make<exec::StartOp>(
-      source.type().clone(shape), source.value(), collective, DenseIntElementsAttr::get(table, ranks),
-      exchange.counts, reduces ? from.reduction : nn::Reduction::Sum);
+  const Tensor pending =
+      builder.make<exec::StartOp>(source.type().clone(shape), source.value(), collective,
+                                  DenseIntElementsAttr::get(table, ranks), exchange.counts,
+                                  reduces ? from.reduction : nn::Reduction::Sum);
   return builder.make<exec::WaitOp>(pending.value());
 }
 
@@ -127,7 +130,8 @@ Tensor rankConstant(nn::Builder& builder, const Sharding& from, const Sharding& 
                     ArrayRef<Shape> coordinates) {
   Shape values;
   for (const Shape& each : coordinates) values.push_back(Exchange::at(from, to, each).rankConstant);
-  return builder.make<exec::RankConstantOp>(RankedTensorType::get({}, builder.getI64Type()), values);
+  return builder.make<exec::RankConstantOp>(RankedTensorType::get({}, builder.getI64Type()),
+                                            values);
 }
 
 }  // namespace
@@ -149,11 +153,21 @@ Exchange Exchange::at(const Sharding& from, const Sharding& to, ArrayRef<int64_t
     exchange.received = cutOf(from, step.gatheredDim, step.axes, coordinates);
   }
   switch (step.kind) {
-    case Kind::AllReduce: exchange.counts = {elementsIn(to.localShape(coordinates))}; break;
-    case Kind::AllGather: exchange.counts = exchange.received.pieceElements(); break;
-    case Kind::ReduceScatter: exchange.counts = exchange.sent.pieceElements(); break;
-    case Kind::AllToAll: planAllToAll(exchange, from, to, coordinates, member); break;
-    case Kind::MakePartial: exchange.rankConstant = member; break;
+    case Kind::AllReduce:
+      exchange.counts = {elementsIn(to.localShape(coordinates))};
+      break;
+    case Kind::AllGather:
+      exchange.counts = exchange.received.pieceElements();
+      break;
+    case Kind::ReduceScatter:
+      exchange.counts = exchange.sent.pieceElements();
+      break;
+    case Kind::AllToAll:
+      planAllToAll(exchange, from, to, coordinates, member);
+      break;
+    case Kind::MakePartial:
+      exchange.rankConstant = member;
+      break;
     case Kind::LocalSlice: {
       const ArrayRef<int64_t> blocks = exchange.sent.blocks;
       exchange.rankConstant = totalOf(blocks.take_front(member));
@@ -188,9 +202,10 @@ Value buildExchange(Tensor local, const Sharding& from, const Sharding& to,
     const auto& [outer, lengths, inner] = exchange.sent;
     const Tensor whole = reshape(local, {outer, lengths[0], inner});
     const Tensor start = rankConstant(builder, from, to, coordinates);
-    return reshape(builder.make<exec::DynamicSliceOp>(local.type().clone({outer, lengths[1], inner}),
-                                                      whole.value(), start.value(), 1),
-                   shape);
+    return reshape(
+        builder.make<exec::DynamicSliceOp>(local.type().clone({outer, lengths[1], inner}),
+                                           whole.value(), start.value(), 1),
+        shape);
   }
   const Tensor source = kind == Kind::AllGather ? flatten(local) : pack(local, exchange.sent);
   const Tensor pieces = communicate(source, exchange, from, {elementsIn(shape)});

@@ -57,10 +57,9 @@ void declareTensors(Block& body, OpBuilder& builder) {
     if (!role) continue;
     const bool isSource = isa<nn::Source>(op);
     const Value value = isSource ? op.getResult(0) : op.getOperand(0);
-    builder.create<exec::TensorOp>(op.getLoc(), *role, exec::labelOf(&op), typeOf(value),
-                                   dist::shardingOf(value).attr(),
-                                   op.getAttrOfType<ElementsAttr>("init"),
-                                   isSource && assigned.contains(value));
+    builder.create<exec::TensorOp>(
+        op.getLoc(), *role, exec::labelOf(&op), typeOf(value), dist::shardingOf(value).attr(),
+        op.getAttrOfType<ElementsAttr>("init"), isSource && assigned.contains(value));
   }
 }
 

@@ -11,7 +11,8 @@ LogicalResult lowerReshards(ModuleOp module) {
   for (auto reshard : llvm::to_vector(body->getOps<dist::ReshardOp>())) {
     Value value = reshard.getInput();
     if (!dist::shardingAttrOf(value)) {
-      return reshard.emitOpError("has an operand with no sharding; run --propagate-shardings first");
+      return reshard.emitOpError(
+          "has an operand with no sharding; run --propagate-shardings first");
     }
     nn::Builder builder(reshard);
     for (const dist::Sharding& next :

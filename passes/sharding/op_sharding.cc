@@ -63,6 +63,29 @@ OpSharding withPartialSums(const FactorSplit& split, const nn::FactorRule& rule,
   return choice;
 }
 
+/// `shardings` are those of the op's tensors.
+bool fitsRule(Operation* op, const nn::FactorRule& rule, ArrayRef<Sharding> shardings) {
+  // Where one rank holds all of a dimension, several splits of its factors give the same layout,
+  // so each tensor gets its turn to say which it is.
+  return llvm::any_of(llvm::seq(shardings.size()), [&](size_t lead) {
+    FactorSplit split(rule, shardings[0].mesh);
+    split.adopt(lead, shardings[lead]);
+    for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
+    const auto passes = [&](const OperandSet& set, int axis) {
+      return llvm::all_of(set, [&](unsigned each) { return shardings[each].isPartialOver(axis); });
+    };
+    const OpSharding implied = withPartialSums(split, rule, op, passes);
+    return ArrayRef(implied.operands) == shardings.drop_back() &&
+           implied.result == shardings.back();
+  });
+}
+
+bool fitsRule(Operation* op, const nn::FactorRule& rule, const OpSharding& choice) {
+  SmallVector<Sharding> shardings = choice.operands;
+  shardings.push_back(choice.result);
+  return fitsRule(op, rule, shardings);
+}
+
 int64_t costOf(const OpSharding& choice, Operation* op, const Sharding& wanted) {
   int64_t cost = reshardCost(choice.result, wanted);
   for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
@@ -95,13 +118,13 @@ OpSharding chooseOpSharding(Operation* op, const Sharding& wanted) {
       return isWorthPassing(op, set, axis);
     });
     const int64_t cost = costOf(choice, op, wanted);
-    if (!best || cost < lowest) {
+    if ((!best || cost < lowest) && fitsRule(op, rule, choice)) {
       best = std::move(choice);
       lowest = cost;
     }
-    if (lowest == 0) break;
+    if (best && lowest == 0) break;
   }
-  return *best;
+  return best ? *best : shardingsUnder(FactorSplit(rule, wanted.mesh), rule, op);
 }
 
 bool followsRule(Operation* op) {
@@ -111,13 +134,7 @@ bool followsRule(Operation* op) {
   if (nn::isFilledWith(op->getResult(0), 0) && shardings[0].reduction == nn::Reduction::Sum) {
     return true;
   }
-  FactorSplit split(rule, shardings[0].mesh);
-  for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
-  const OpSharding implied = withPartialSums(split, rule, op, [&](const OperandSet& set, int axis) {
-    return llvm::all_of(set, [&](unsigned each) { return shardings[each].isPartialOver(axis); });
-  });
-  return ArrayRef(implied.operands) == ArrayRef(shardings).drop_back() &&
-         implied.result == shardings.back();
+  return fitsRule(op, rule, shardings);
 }
 
 }  // namespace meshwright

@@ -104,7 +104,8 @@ class Propagation {
 
   static bool extend(State& state, const Sharding& offered) {
     bool changed = false;
-    for (auto [layout, open, offer] : llvm::zip_equal(state.sharding.dims, state.open, offered.dims)) {
+    for (auto [layout, open, offer] :
+         llvm::zip_equal(state.sharding.dims, state.open, offered.dims)) {
       const auto isTaken = [&](int axis) {
         return state.sharding.splitsOver(axis) || state.sharding.isPartialOver(axis);
       };

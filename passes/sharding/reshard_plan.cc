@@ -84,7 +84,8 @@ class Planner {
   bool allReduce() {
     const size_t before = current_.partial.size();
     const bool sameKind = current_.reduction == to_.reduction;
-    reduceOver([&](int axis) { return !to_.splitsOver(axis) && !(sameKind && to_.isPartialOver(axis)); });
+    reduceOver(
+        [&](int axis) { return !to_.splitsOver(axis) && !(sameKind && to_.isPartialOver(axis)); });
     return current_.partial.size() != before;
   }
 

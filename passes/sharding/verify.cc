@@ -11,7 +11,8 @@ bool isConsistent(Operation* op) {
   if (auto assign = dyn_cast<nn::AssignOp>(op)) {
     return dist::shardingOf(assign.getState()) == dist::shardingOf(assign.getValue());
   }
-  if (isa<nn::OutputOp, nn::MetricOp>(op)) return dist::shardingOf(op->getOperand(0)).partial.empty();
+  if (isa<nn::OutputOp, nn::MetricOp>(op))
+    return dist::shardingOf(op->getOperand(0)).partial.empty();
   if (isa<nn::Shardable>(op) && op->getNumResults() == 1) return followsRule(op);
   return isa<nn::Source, dist::ReshardOp>(op) || dist::isStep(op);
 }
@@ -23,7 +24,8 @@ LogicalResult verifyOp(Operation* op) {
   }
   if (isConsistent(op)) return success();
   InFlightDiagnostic error = op->emitOpError("cannot run on the pieces that ranks hold of ");
-  llvm::interleaveComma(tensors, error, [&](Value tensor) { error << dist::shardingAttrOf(tensor); });
+  llvm::interleaveComma(tensors, error,
+                        [&](Value tensor) { error << dist::shardingAttrOf(tensor); });
   return error << "; run --insert-reshards first";
 }
 

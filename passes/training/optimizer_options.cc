@@ -49,7 +49,8 @@ LogicalResult verifyOptimizer(const plan::Optimizer& options, Location place) {
   notNegative("lr", baseLearningRate(options));
   notNegative("weight_decay", options.has_sgd() ? sgd.weight_decay() : adamw.weight_decay());
   notNegative("momentum", sgd.momentum());
-  if (sgd.nesterov()) require("momentum", sgd.momentum(), sgd.momentum() > 0, "above 0 for nesterov");
+  if (sgd.nesterov())
+    require("momentum", sgd.momentum(), sgd.momentum() > 0, "above 0 for nesterov");
   fraction("beta1", adamw.beta1());
   fraction("beta2", adamw.beta2());
   notNegative("eps", adamw.eps());

@@ -1,5 +1,6 @@
 """Random programs with random shardings, built as MLIR text and in PyTorch side by side."""
 
+import itertools
 import math
 import random
 import string
@@ -64,7 +65,7 @@ class RandomProgram:
         if self.random.random() < 0.3:
             count = math.prod(self.axes[axis] for axis in axes)
             cuts = [0, *sorted(self.random.randint(0, size) for _ in range(count - 1)), size]
-            text += "{" + ", ".join(str(b - a) for a, b in zip(cuts, cuts[1:], strict=False)) + "}"
+            text += "{" + ", ".join(str(b - a) for a, b in itertools.pairwise(cuts)) + "}"
         return text
 
     def some_dim(self, size, free):
@@ -165,7 +166,9 @@ class RandomProgram:
         picked = torch.arange(start, x.shape[dim] if step > 0 else -1, step)
         starts, steps = [0] * len(x.shape), [1] * len(x.shape)
         starts[dim], steps[dim] = start, step
-        return self.view("slice", x, f"from {starts} by {steps}", x.tensor.index_select(dim, picked))
+        return self.view(
+            "slice", x, f"from {starts} by {steps}", x.tensor.index_select(dim, picked)
+        )
 
     def concat(self, x):
         dim, y = self.random.randrange(len(x.shape)), self.like(x)
@@ -193,7 +196,9 @@ class RandomProgram:
     def cross_entropy(self, x):
         labels = self.input(x.shape[:-1], bound=x.shape[-1])
         losses = -x.tensor.log_softmax(-1).gather(-1, labels.tensor.unsqueeze(-1)).squeeze(-1)
-        text = f"nn.cross_entropy {x.name}, {labels.name} ignore 1 : {x.type}, {labels.type} -> TYPE"
+        text = (
+            f"nn.cross_entropy {x.name}, {labels.name} ignore 1 : {x.type}, {labels.type} -> TYPE"
+        )
         return self.emit(text, losses * (labels.tensor != 1))
 
     def gather(self, x):
@@ -233,9 +238,10 @@ class RandomProgram:
             last.tensor, [leaf.tensor for leaf in leaves], seed.tensor, materialize_grads=True
         )
         names = ", ".join(f"%d{leaf.name[1:]}" for leaf in leaves)
+        inputs = ", ".join(leaf.name for leaf in leaves)
+        types = ", ".join(leaf.type for leaf in leaves)
         self.lines.append(
-            f"{names} = nn.grad {last.name} seed {seed.name} : {last.type} "
-            f"wrt {', '.join(leaf.name for leaf in leaves)} : {', '.join(leaf.type for leaf in leaves)}"
+            f"{names} = nn.grad {last.name} seed {seed.name} : {last.type} wrt {inputs} : {types}"
         )
         for leaf, gradient in zip(leaves, gradients, strict=True):
             self.output(f"d{leaf.name[1:]}", Value(f"%d{leaf.name[1:]}", gradient, self.element))

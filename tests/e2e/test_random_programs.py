@@ -14,6 +14,7 @@ TOLERANCES = {"f32": 1e-4, "f64": 1e-11}
     "seed",
     [
         *range(QUICK_SEEDS),
+        pytest.param(757, id="blocks-that-factor-in-two-ways"),
         *(pytest.param(seed, marks=pytest.mark.full) for seed in range(QUICK_SEEDS, FULL_SEEDS)),
     ],
 )

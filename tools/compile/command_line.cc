@@ -30,10 +30,12 @@ void parseCommandLine(int argc, char** argv, const std::string& tool,
 }
 
 std::unique_ptr<MLIRContext> makeToolContext(const std::string& tool) {
-  auto context = std::make_unique<MLIRContext>(compilerDialects(), MLIRContext::Threading::DISABLED);
+  auto context =
+      std::make_unique<MLIRContext>(compilerDialects(), MLIRContext::Threading::DISABLED);
   context->loadAllAvailableDialects();
   context->printOpOnDiagnostic(false);
-  context->getDiagEngine().registerHandler([tool](Diagnostic& diagnostic) { print(tool, diagnostic); });
+  context->getDiagEngine().registerHandler(
+      [tool](Diagnostic& diagnostic) { print(tool, diagnostic); });
   return context;
 }
 

@@ -37,7 +37,8 @@ Request parseRequest(int argc, char** argv) {
                                            cl::desc("Describe the shardings, memory and traffic"));
   static const cl::opt<bool> listPasses("list-passes", cl::cat(options),
                                         cl::desc("Only print the passes, as flags of dist-opt"));
-  static const cl::opt<bool> timePasses("timing", cl::desc("Print each pass's time"), cl::cat(options));
+  static const cl::opt<bool> timePasses("timing", cl::desc("Print each pass's time"),
+                                        cl::cat(options));
   parseCommandLine(argc, argv, "dist-compile", options,
                    "dist-compile compiles a model (.onnx or .mlir) into a program for dist-run.\n");
   return {model, plan, output, target, report, listPasses, timePasses};
@@ -93,7 +94,8 @@ LogicalResult run(const Request& request) {
   if (failed(compiled)) return failure();
   absl::Status written = writeProgramFile(request.output, compiled->program, compiled->weights);
   if (written.ok() && !request.report.empty()) {
-    written = writeFileAtomically(request.report, jsonReport(*model->module, compiled->program, *plan));
+    written =
+        writeFileAtomically(request.report, jsonReport(*model->module, compiled->program, *plan));
   }
   return check(*context, written);
 }

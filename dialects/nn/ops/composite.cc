@@ -151,7 +151,8 @@ LogicalResult AttentionOp::verify() {
   for (auto [position, operand] : llvm::enumerate(getOperands())) {
     if (shapeOf(operand) != ArrayRef(expected[position])) {
       return emitOpError() << "needs operand " << position << " to have shape "
-                           << listText(expected[position]) << ", not " << listText(shapeOf(operand));
+                           << listText(expected[position]) << ", not "
+                           << listText(shapeOf(operand));
     }
   }
   return verifyResultShape(*this, batched(queries, features));

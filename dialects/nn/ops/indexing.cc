@@ -32,7 +32,8 @@ struct Lookup {
     Shape ofTable = range(0, rankOf(table));
     ofTable[dim] = FactorRule::kWhole;
     Shape ofIndices = range(0, batchDims);
-    llvm::append_range(ofIndices, range(rankOf(table), rankOf(table) + rankOf(indices) - batchDims));
+    llvm::append_range(ofIndices,
+                       range(rankOf(table), rankOf(table) + rankOf(indices) - batchDims));
     return {ofTable, ofIndices, gatheredShape(ofTable, ofIndices, dim, batchDims)};
   }
 };

@@ -14,8 +14,8 @@ LogicalResult verifyWindow(Operation* op, ArrayRef<int64_t> inner, ArrayRef<int6
   }
   for (auto [dim, size, bound, start, step] : llvm::enumerate(inner, outer, starts, steps)) {
     int64_t last = 0;
-    const bool overflows = llvm::MulOverflow(size - 1, step, last) != 0 ||
-                           llvm::AddOverflow(last, start, last) != 0;
+    const bool overflows =
+        llvm::MulOverflow(size - 1, step, last) != 0 || llvm::AddOverflow(last, start, last) != 0;
     const bool leaves = overflows || std::min(start, last) < 0 || std::max(start, last) >= bound;
     if (step == 0 || (size > 0 && leaves)) {
       return op->emitOpError() << "cannot fit " << size << " indices from " << start << " by "

@@ -34,7 +34,8 @@ Index CpuEmitter::unflatten(Value flat, ArrayRef<int64_t> extents) {
   const Lanes all(*this, flat);
   const Lanes inner = integer(extents.back());
   const Index outer = unflatten(nn::emit<arith::DivUIOp>(all, inner).value(), extents.drop_back());
-  return (outer * extents.back()) + bind(nn::emit<arith::RemUIOp>(all, inner).value(), extents.back());
+  return (outer * extents.back()) +
+         bind(nn::emit<arith::RemUIOp>(all, inner).value(), extents.back());
 }
 
 Carried CpuEmitter::loop(Value begin, Value end, int64_t step, Carried initial,
@@ -68,8 +69,9 @@ Carried CpuEmitter::forEach(ArrayRef<int64_t> extents, Carried initial, Body bod
   const ArrayRef<int64_t> inner = extents.drop_front();
   const auto iterate = [&](Value each, Carried carried) {
     const Index outer = bind(each, extents[0]) * elementsIn(inner);
-    return forEach(inner, std::move(carried),
-                   [&](const Index& rest, Carried values) { return body(outer + rest, std::move(values)); });
+    return forEach(inner, std::move(carried), [&](const Index& rest, Carried values) {
+      return body(outer + rest, std::move(values));
+    });
   };
   return loop(integer(0).value(), integer(extents[0]).value(), 1, std::move(initial), iterate);
 }
@@ -92,8 +94,9 @@ Carried CpuEmitter::forLanes(int64_t extent, int64_t width, Carried initial, Bod
   const Lanes limit = chunk ? begin + integer(chunk->length) : integer(extent);
   Carried carried = std::move(initial);
   if (full > 0) {
-    carried = loop(begin.value(), nn::emit<arith::MinSIOp>(limit, integer(full)).value(), width,
-                   carried, [&](Value first, Carried each) { return iterate(first, std::move(each), {}); });
+    carried =
+        loop(begin.value(), nn::emit<arith::MinSIOp>(limit, integer(full)).value(), width, carried,
+             [&](Value first, Carried each) { return iterate(first, std::move(each), {}); });
   }
   if (full == extent) return carried;
   const Lanes active = laneNumbers(width) < widen(integer(extent - full), width);
@@ -114,8 +117,10 @@ Lanes CpuEmitter::widen(Lanes value, int64_t width) {
     return constant(DenseElementsAttr::get(type, known));
   }
   const Value none = builder().create<LLVM::PoisonOp>(type);
-  const Value first = builder().create<LLVM::InsertElementOp>(none, value.value(), integer(0).value());
-  return {*this, builder().create<LLVM::ShuffleVectorOp>(first, none, SmallVector<int32_t>(width, 0))};
+  const Value first =
+      builder().create<LLVM::InsertElementOp>(none, value.value(), integer(0).value());
+  return {*this,
+          builder().create<LLVM::ShuffleVectorOp>(first, none, SmallVector<int32_t>(width, 0))};
 }
 
 Lanes CpuEmitter::combineLanes(nn::Reduction kind, Lanes value) {
@@ -124,7 +129,8 @@ Lanes CpuEmitter::combineLanes(nn::Reduction kind, Lanes value) {
   for (; width > 1; width /= 2) {
     const auto half = [&](int32_t first) -> Lanes {
       const auto positions = llvm::to_vector(llvm::seq(first, first + (width / 2)));
-      return {*this, builder().create<LLVM::ShuffleVectorOp>(value.value(), value.value(), positions)};
+      return {*this,
+              builder().create<LLVM::ShuffleVectorOp>(value.value(), value.value(), positions)};
     };
     const Lanes low = half(0);
     value = combine(kind, low, half(width / 2));

@@ -59,7 +59,8 @@ Value CpuEmitter::firstIfConsecutive(const Index& index) {
 
 Value CpuEmitter::address(Value pointer, Type elementType, Value index) {
   auto lanes = dyn_cast<VectorType>(index.getType());
-  const Type type = lanes ? VectorType::get(lanes.getShape(), pointer.getType()) : pointer.getType();
+  const Type type =
+      lanes ? VectorType::get(lanes.getShape(), pointer.getType()) : pointer.getType();
   return builder().create<LLVM::GEPOp>(type, storedType(elementType), pointer, ValueRange(index));
 }
 
@@ -76,7 +77,8 @@ Lanes CpuEmitter::loadFrom(Value pointer, Type elementType, const Index& flat, L
   const Value first = firstIfConsecutive(flat);
   const Lanes wanted = predicate & lanes_.active;
   if (first && !wanted) {
-    return {*this, builder().create<LLVM::LoadOp>(type, address(pointer, stored, first), alignment)};
+    return {*this,
+            builder().create<LLVM::LoadOp>(type, address(pointer, stored, first), alignment)};
   }
   const Value mask = splat((wanted ? wanted : constant(builder().getBoolAttr(true))).value());
   const Value zeros = splat(constant(nn::scalarAttr(stored, 0)).value());
@@ -90,9 +92,11 @@ Lanes CpuEmitter::loadFrom(Value pointer, Type elementType, const Index& flat, L
 
 Lanes CpuEmitter::load(Value tensor, const Index& flat, Lanes predicate) {
   const Alias alias = resolveAlias(tensor, meshwright::isStored);
-  if (const Lanes held = held_.lookup(alias.base)) return predicate ? select(predicate, held, 0) : held;
+  if (const Lanes held = held_.lookup(alias.base))
+    return predicate ? select(predicate, held, 0) : held;
   const Type element = typeOf(tensor).getElementType();
-  return convert(loadFrom(pointers_.at(alias.base), element, flat + alias.offset, predicate), element);
+  return convert(loadFrom(pointers_.at(alias.base), element, flat + alias.offset, predicate),
+                 element);
 }
 
 void CpuEmitter::store(Value tensor, const Index& flat, Lanes value) {

@@ -76,8 +76,9 @@ class KernelGenerator {
     SmallVector<Value> operands(kernel_.getArguments());
     llvm::append_range(operands, kernel_.front().getTerminator()->getOperands());
     for (auto [position, tensor] : llvm::enumerate(operands)) {
-      const Value entry = builder_.create<LLVM::GEPOp>(
-          pointer, pointer, function_.getArgument(0), ArrayRef<LLVM::GEPArg>(static_cast<int32_t>(position)));
+      const Value entry =
+          builder_.create<LLVM::GEPOp>(pointer, pointer, function_.getArgument(0),
+                                       ArrayRef<LLVM::GEPArg>(static_cast<int32_t>(position)));
       emitter_.place(tensor, builder_.create<LLVM::LoadOp>(pointer, entry));
     }
   }
@@ -194,7 +195,8 @@ class KernelGenerator {
       // Shifted back by the rows before, so that a row's scratch is indexed like the whole tensor.
       for (const auto& [stage, memory, length] : scratch) {
         const Lanes shift = Lanes(emitter_, row) * emitter_.integer(-length);
-        emitter_.place(stage, emitter_.address(memory, typeOf(stage).getElementType(), shift.value()));
+        emitter_.place(stage,
+                       emitter_.address(memory, typeOf(stage).getElementType(), shift.value()));
       }
       for (const Schedule::Loop& loop : schedule_.loops) emitRowLoop(loop, row);
     });
@@ -209,12 +211,15 @@ class KernelGenerator {
     const Index row = emitter_.unflatten(item, nests[0]);
     const int64_t extent = nests[1].back();
     const int64_t width = widthFor(extent, reductions.empty() ? 1 : kRowRegisters);
-    Carried totals = llvm::map_to_vector(reductions, [&](auto op) { return identityOf(op, width); });
-    totals = emitter_.forEach(ArrayRef(nests[1]).drop_back(), totals, [&](const Index& outer, Carried sums) {
-      return emitter_.forLanes(extent, width, std::move(sums), [&](const Index& lane, Carried each) {
-        return emitStages(loop, row, (outer * extent) + lane, std::move(each));
-      });
-    });
+    Carried totals =
+        llvm::map_to_vector(reductions, [&](auto op) { return identityOf(op, width); });
+    totals = emitter_.forEach(
+        ArrayRef(nests[1]).drop_back(), totals, [&](const Index& outer, Carried sums) {
+          return emitter_.forLanes(
+              extent, width, std::move(sums), [&](const Index& lane, Carried each) {
+                return emitStages(loop, row, (outer * extent) + lane, std::move(each));
+              });
+        });
     for (auto [reduction, lanes] : llvm::zip_equal(reductions, totals)) {
       const Lanes total = finish(reduction, emitter_.combineLanes(reduction.getKind(), lanes));
       emitter_.hold(reduction, total);

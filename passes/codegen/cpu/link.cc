@@ -20,7 +20,8 @@ LLD_HAS_DRIVER(elf)
 namespace meshwright {
 namespace {
 
-FailureOr<std::unique_ptr<llvm::TargetMachine>> machineFor(const CpuTarget& target, Location place) {
+FailureOr<std::unique_ptr<llvm::TargetMachine>> machineFor(const CpuTarget& target,
+                                                           Location place) {
   llvm::InitializeNativeTarget();
   llvm::InitializeNativeTargetAsmPrinter();
   const llvm::Triple triple(target.triple);

@@ -27,7 +27,8 @@ std::optional<CpuTarget> CpuTarget::of(ModuleOp kernels) {
   };
   SmallVector<StringRef> features;
   text("features").split(features, ',', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
-  return CpuTarget{text("triple").str(), text("processor").str(), {features.begin(), features.end()}};
+  return CpuTarget{
+      text("triple").str(), text("processor").str(), {features.begin(), features.end()}};
 }
 
 void CpuTarget::record(ModuleOp kernels) const {

@@ -149,7 +149,8 @@ LogicalResult verifyFusible(Operation* op) {
 }  // namespace
 
 LogicalResult fuseKernels(ModuleOp module) {
-  if (exec::kernelModuleOf(module)) return emitError(module.getLoc(), "the kernels are fused already");
+  if (exec::kernelModuleOf(module))
+    return emitError(module.getLoc(), "the kernels are fused already");
   auto kernels = ModuleOp::create(module.getLoc(), exec::kKernelModule);
   module.push_back(kernels);
   Outliner outliner(kernels);

@@ -46,8 +46,8 @@ void Outliner::outline(OpBuilder& builder, ArrayRef<Value> stages, ArrayRef<Valu
   }
   body.inputs.remove_if([&](Value input) { return llvm::is_contained(stages, input); });
 
-  auto operands =
-      llvm::map_to_vector(body.inputs, [&](Value input) { return launched.lookupOrDefault(input); });
+  auto operands = llvm::map_to_vector(body.inputs,
+                                      [&](Value input) { return launched.lookupOrDefault(input); });
   for (auto [op, bound] : checks) {
     operands.push_back(builder.create<exec::IndexCheckOp>(
         op->getLoc(), RankedTensorType::get({2}, builder.getI64Type()), bound, subjectOf(op, bound),
@@ -64,8 +64,8 @@ void Outliner::outline(OpBuilder& builder, ArrayRef<Value> stages, ArrayRef<Valu
   for (Operation* op : body.ops) inside.clone(*op, copies)->removeAttr(nn::kNameAttr);
   for (auto [position, check] : llvm::enumerate(checks)) {
     copies.lookup(check.first)
-        ->setAttr(exec::kCheckAttr, builder.getI64IntegerAttr(
-                                        static_cast<int64_t>(body.inputs.size() + position)));
+        ->setAttr(exec::kCheckAttr,
+                  builder.getI64IntegerAttr(static_cast<int64_t>(body.inputs.size() + position)));
   }
   inside.create<func::ReturnOp>(
       place, llvm::map_to_vector(results, [&](Value result) { return copies.lookup(result); }));

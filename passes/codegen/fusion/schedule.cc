@@ -44,9 +44,10 @@ std::optional<size_t> loopOf(const Schedule& schedule, Value stage) {
 }  // namespace
 
 bool Schedule::isReadByLaterLoop(Value stage) const {
-  return llvm::any_of(ArrayRef(loops).drop_front(loopOf(*this, stage).value() + 1), [&](auto& loop) {
-    return llvm::any_of(loop.reads, [&](const Read& read) { return read.tensor == stage; });
-  });
+  return llvm::any_of(
+      ArrayRef(loops).drop_front(loopOf(*this, stage).value() + 1), [&](auto& loop) {
+        return llvm::any_of(loop.reads, [&](const Read& read) { return read.tensor == stage; });
+      });
 }
 
 bool Schedule::mayOverwrite(Value stage, Value input) const {
@@ -68,7 +69,9 @@ ArrayRef<Schedule::Read> Scheduler::readsOf(Value stage, int64_t rows) {
   auto [entry, isNew] = reads_.try_emplace({stage, rows});
   if (!isNew) return entry->second;
   Tracer tracer(stage.getContext());
-  const auto loop = [&](int64_t size) { return size == 1 ? nn::Index() : tracer.space().loop(size); };
+  const auto loop = [&](int64_t size) {
+    return size == 1 ? nn::Index() : tracer.space().loop(size);
+  };
   const int64_t length = rowLength(stage, rows);
   const nn::Index row = loop(rows);
   const nn::Index column = loop(length);

@@ -98,7 +98,8 @@ void chooseStages(Block& task) {
     Expression expression{0, 1};
     if (auto elementwise = dyn_cast<nn::Elementwise>(op)) expression.cost = elementwise.getCost();
     if (isa<nn::Indexed>(op) && op.getNumOperands() > 0) expression.cost = kIndexingCost;
-    for (const Value operand : llvm::SmallSetVector<Value, 4>(op.operand_begin(), op.operand_end())) {
+    for (const Value operand :
+         llvm::SmallSetVector<Value, 4>(op.operand_begin(), op.operand_end())) {
       if (isStored(operand)) {
         expression.reads.insert(operand);
         continue;
