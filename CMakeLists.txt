@@ -6,6 +6,7 @@ option(MESHWRIGHT_BUILD_TESTS "Build the tests, which need GoogleTest" ON)
 
 include(cmake/Settings.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Cuda.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
