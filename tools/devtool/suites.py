@@ -61,8 +61,13 @@ class Suite:
     good_statuses: tuple[int, ...] = (0,)
 
 
+def _google_folders(program: Path) -> list[Path]:
+    """build/bin/NAME_tests holds the tests of tests/NAME, or else of tests/*/NAME."""
+    name = program.name[: -len("_tests")]
+    return [TESTS / name] if (TESTS / name).is_dir() else list(TESTS.glob(f"*/{name}"))
+
+
 def _google_suites(selection: Selection) -> list[Suite]:
-    """build/bin/NAME_tests holds the tests of tests/NAME."""
     programs = build_dir() / "bin"
     flags = ["--gtest_brief=1"]
     if selection.words:
@@ -70,7 +75,7 @@ def _google_suites(selection: Selection) -> list[Suite]:
     return [
         Suite(program.name, [str(program), *flags], "--gtest_output=xml:")
         for program in sorted({programs / "runtime_tests", *programs.glob("*_tests")})
-        if selection.within([TESTS / program.name[: -len("_tests")]])
+        if not selection.paths or selection.within(_google_folders(program))
     ]
 
 
