@@ -1,0 +1,92 @@
+// Streams, events and stream capture.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tests/emulator/core/clock.h"
+#include "tests/emulator/core/context.h"
+#include "tests/emulator/core/scheduler.h"
+
+namespace meshwright::emulator {
+
+// Captured work. Its lanes are its own, numbered from 0: one for each stream that took part.
+struct Recording {
+  struct Node {
+    Work work;
+    Lane lane;
+    Clock predecessors;
+  };
+
+  std::vector<Node> nodes;
+  std::vector<std::string> laneNames;
+};
+
+struct Capture {
+  enum class Mode { kGlobal, kThreadLocal, kRelaxed };
+
+  Mode mode = Mode::kGlobal;
+  std::thread::id thread = std::this_thread::get_id();
+  bool isOpen = true;
+  Recording recording;
+};
+
+struct Event {
+  static constexpr const char* kKind = "event";
+
+  explicit Event(Ordinal device) : resource(device, "an event") {}
+
+  Resource resource;
+  Clock work;
+  std::shared_ptr<Capture> capture;  // If set, `work` is in its lanes.
+};
+
+class Stream {
+ public:
+  static constexpr const char* kKind = "stream";
+
+  // The stream behind a handle. The default stream is refused.
+  static std::shared_ptr<Stream> get(const void* handle);
+  // The same, for calls that need the stream's context to be current.
+  static std::shared_ptr<Stream> current(const void* handle);
+
+  explicit Stream(Ordinal device);
+
+  const Resource& resource() const { return resource_; }
+  Ordinal device() const { return resource_.device(); }
+  bool isCapturing() const { return capture_ && capture_->isOpen; }
+  // All that was queued so far.
+  Clock work() const;
+
+  void enqueue(const Work& work);
+  void record(Event& event);
+  void wait(const Event& event);
+
+  void beginCapture(Capture::Mode mode);
+  Recording endCapture();
+  // Queues a recording behind `previous`, which is its last launch on the same `lanes`. Returns
+  // this launch.
+  Clock launch(const Recording& recording, const std::vector<Lane>& lanes, const Clock& previous);
+
+  // While the result lives, NCCL has yet to put an operation on the stream, and nothing else may.
+  std::shared_ptr<void> hold() const { return hold_; }
+
+ private:
+  void requireFree() const;
+  void join(std::shared_ptr<Capture> capture);
+
+  Lane lane_ = newLane();
+  Resource resource_;
+  Clock work_;
+  std::shared_ptr<void> hold_ = std::make_shared<char>();
+  std::shared_ptr<Capture> capture_;
+  Lane capturedLane_ = 0;
+  Clock capturedWork_;
+};
+
+// For calls that a capture cannot record, such as allocation and synchronization.
+void requireNoCapture();
+
+}  // namespace meshwright::emulator

@@ -1,0 +1,3 @@
+#include <gtest/gtest.h>
+
+TEST(EmulatedGpu, IsBuilt) { GTEST_SKIP() << "this build has no CUDA toolkit"; }
