@@ -14,11 +14,11 @@
 namespace meshwright {
 namespace {
 
-LogicalResult runPasses(ModuleOp module, TimingScope& timing) {
+LogicalResult runPasses(ModuleOp module, bool forCuda, TimingScope& timing) {
   registerCompilerPasses();
   PassManager passes(module.getContext(), ModuleOp::getOperationName());
   passes.enableTiming(timing);
-  for (const StringRef name : cpuPassOrder()) {
+  for (const StringRef name : passOrder(forCuda)) {
     if (failed(parsePassPipeline(name, passes))) return failure();
   }
   return passes.run(module);
@@ -62,13 +62,15 @@ LogicalResult checkMemory(const program::Program& program, const PlanFile& plan)
 
 }  // namespace
 
-FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan, bool timePasses) {
+FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan,
+                                      const CompileOptions& options) {
   const ModuleOp module = *model.module;
   DefaultTimingManager timer;
-  timer.setEnabled(timePasses);
+  timer.setEnabled(options.timePasses);
   TimingScope timing = timer.getRootScope();
   if (!isLowered(module)) {
-    if (failed(applyPlan(module, plan)) || failed(runPasses(module, timing))) return failure();
+    if (failed(applyPlan(module, plan)) || failed(runPasses(module, options.forCuda, timing)))
+      return failure();
   } else if (plan.message().ByteSizeLong() > 0) {
     return emitError(module->getLoc(), "this module is lowered already, so no plan applies to it");
   }

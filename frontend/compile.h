@@ -12,9 +12,13 @@ struct CompiledModel {
   TensorSet weights;
 };
 
-/// Runs the passes on `model.module`, unless they have all run already. With `timePasses`, their
-/// times go to standard error.
+struct CompileOptions {
+  bool forCuda = false;
+  bool timePasses = false;  // To standard error.
+};
+
+/// Runs the passes on `model.module`, unless they have all run already.
 FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan,
-                                      bool timePasses = false);
+                                      const CompileOptions& options = {});
 
 }  // namespace meshwright

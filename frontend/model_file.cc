@@ -6,7 +6,6 @@
 #include "mlir/Parser/Parser.h"
 #include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
-#include "runtime/support/errors.h"
 
 namespace meshwright {
 namespace {
@@ -68,8 +67,11 @@ LogicalResult writeModel(ImportedModel& model, const std::string& path) {
   if (failed(check(context, checkWritable(path)))) return failure();
   (*model.module)->removeAttr(nn::kWeightsAttr);
   if (!model.weights.empty() && !isStream(path)) {
-    const fs::path weights = fs::path(path).replace_extension(".safetensors");
-    if (weights == path) return check(context, invalidInput("'", path, "' must end in .mlir"));
+    fs::path weights = fs::path(path).replace_extension(".safetensors");
+    // A file of that name may well be the user's data, or their trained weights.
+    if (std::error_code error; fs::exists(weights, error) || weights == path) {
+      weights.replace_extension(".initial.safetensors");
+    }
     if (failed(check(context, writeSafetensors(weights, model.weights)))) return failure();
     (*model.module)
         ->setAttr(nn::kWeightsAttr, StringAttr::get(&context, weights.filename().string()));

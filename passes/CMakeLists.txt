@@ -7,22 +7,34 @@ meshwright_mlir_library(meshwright_passes
   autodiff/reverse.cc
   codegen/aliases.cc
   codegen/arena.cc
-  codegen/cpu/emitter_loops.cc
-  codegen/cpu/emitter_memory.cc
   codegen/cpu/generate.cc
   codegen/cpu/link.cc
   codegen/cpu/lower_to_llvm.cc
-  codegen/cpu/target.cc
+  codegen/cuda/generate.cc
+  codegen/cuda/lower_to_nvvm.cc
+  codegen/cuda/map_kernel.cc
+  codegen/cuda/matmul_kernel.cc
+  codegen/cuda/ptx.cc
+  codegen/cuda/reduce_kernels.cc
+  codegen/cuda/serial_kernels.cc
+  codegen/cuda/thread_block.cc
+  codegen/fuse_epilogues.cc
   codegen/fusion/fuse.cc
   codegen/fusion/outliner.cc
   codegen/fusion/schedule.cc
   codegen/fusion/stage_element.cc
   codegen/fusion/stages.cc
   codegen/fusion/tracer.cc
+  codegen/llvm_module.cc
+  codegen/loops/kernel_frame.cc
+  codegen/loops/lane_loops.cc
+  codegen/loops/lane_memory.cc
+  codegen/loops/lower_loops.cc
   codegen/lower_dots.cc
   codegen/plan_memory.cc
   codegen/program_writer.cc
   codegen/split_reductions.cc
+  codegen/target.cc
   codegen/task_writer.cc
   locations.cc
   model.cc

@@ -29,6 +29,10 @@ LogicalResult verifyLabels(Block& body) {
     if (isa<nn::BufferOp, nn::OptimizerStateOp>(op)) role = exec::Role::Parameter;
     const StringAttr label = exec::labelOf(&op);
     if (label.empty()) return op.emitOpError("needs a name");
+    if (isa<nn::MetricOp>(op) && (label == "step" || label == "step_ms")) {
+      return op.emitOpError() << "has the name " << label
+                              << ", which every step reports; rename it";
+    }
     auto [first, isNew] = seen.try_emplace({*role, label}, &op);
     if (isNew) continue;
     InFlightDiagnostic error = op.emitOpError() << "repeats the name " << label << "; rename it";

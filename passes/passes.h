@@ -27,11 +27,15 @@ LogicalResult verifyShardings(ModuleOp module);
 LogicalResult partitionRanks(ModuleOp module);
 
 // codegen/
+LogicalResult targetCuda(ModuleOp module);
 LogicalResult lowerDots(ModuleOp module);
+LogicalResult fuseEpilogues(ModuleOp module);
 LogicalResult splitReductions(ModuleOp module);
 LogicalResult fuseKernels(ModuleOp module);
 LogicalResult planMemory(ModuleOp module);
 LogicalResult generateCpuKernels(ModuleOp module);
 LogicalResult lowerKernelsToLlvm(ModuleOp module);
+LogicalResult generateCudaKernels(ModuleOp module);
+LogicalResult lowerKernelsToNvvm(ModuleOp module);
 
 }  // namespace meshwright

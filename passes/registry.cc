@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/Pass.h"
 #include "mlir/Transforms/Passes.h"
+#include "passes/codegen/cuda/ptx.h"
 #include "passes/passes.h"
 #include "passes/recognize/recognize.h"
 
@@ -33,43 +34,16 @@ constexpr PassEntry kPasses[] = {
     {"add-evaluation", addEvaluation, "Add a copy of the step that does not train"},
     {"verify-shardings", verifyShardings, "Check each op's shardings against its rule"},
     {"partition", partitionRanks, "Make a program with local shapes for each class of ranks"},
+    {"target-cuda", targetCuda, "Have the later passes choose for GPUs"},
+    {"fuse-epilogues", fuseEpilogues, "Move biases and activations into matmuls, for CUDA"},
     {"lower-dots", lowerDots, "Turn products into library calls or into loops"},
     {"split-reductions", splitReductions, "Do long reductions in levels"},
     {"fuse-kernels", fuseKernels, "Fuse ops into kernels, and put off waits"},
     {"plan-memory", planMemory, "Give each value its place in the arena"},
     {"generate-cpu-kernels", generateCpuKernels, "Generate the kernels' loops and vector code"},
     {"lower-kernels-to-llvm", lowerKernelsToLlvm, "Lower generated kernels to the LLVM dialect"},
-};
-
-// Canonicalization drops shardings, so it does not run between propagation and partitioning.
-constexpr StringLiteral kCpuPassOrder[] = {
-    "differentiate-loss",
-    "expand-gradients",
-    "canonicalize",
-    "cse",
-    "decompose",
-    "canonicalize",
-    "cse",
-    "canonicalize",
-    "cse",
-    "propagate-shardings",
-    "attach-optimizer",
-    "propagate-shardings",
-    "insert-reshards",
-    "lower-reshards",
-    "cse",
-    "add-evaluation",
-    "partition",
-    "canonicalize",
-    "cse",
-    "lower-dots",
-    "split-reductions",
-    "canonicalize",
-    "cse",
-    "fuse-kernels",
-    "plan-memory",
-    "generate-cpu-kernels",
-    "lower-kernels-to-llvm",
+    {"generate-cuda-kernels", generateCudaKernels, "Generate the kernels for blocks of threads"},
+    {"lower-kernels-to-nvvm", lowerKernelsToNvvm, "Lower those kernels to the NVVM dialect"},
 };
 
 class ListedPass final : public PassWrapper<ListedPass, OperationPass<ModuleOp>> {
@@ -101,6 +75,7 @@ DialectRegistry compilerDialects() {
   registry.insert<nn::NnDialect, dist::DistDialect, exec::ExecDialect, func::FuncDialect,
                   arith::ArithDialect, math::MathDialect, scf::SCFDialect, cf::ControlFlowDialect,
                   vector::VectorDialect, ub::UBDialect, LLVM::LLVMDialect>();
+  addGpuDialects(registry);
   return registry;
 }
 
@@ -113,6 +88,19 @@ void registerCompilerPasses() {
   }
 }
 
-ArrayRef<StringLiteral> cpuPassOrder() { return kCpuPassOrder; }
+SmallVector<StringRef> passOrder(bool forCuda) {
+  SmallVector<StringRef> order;
+  const auto add = [&](StringRef names) { names.split(order, ' '); };
+  add("differentiate-loss expand-gradients canonicalize cse");
+  add("decompose canonicalize cse canonicalize cse");
+  // Canonicalization drops shardings, so it does not run again until after partitioning.
+  add("propagate-shardings attach-optimizer propagate-shardings");
+  add("insert-reshards lower-reshards cse add-evaluation partition canonicalize cse");
+  add(forCuda ? "target-cuda lower-dots fuse-epilogues" : "lower-dots");
+  add("split-reductions canonicalize cse fuse-kernels plan-memory");
+  add(forCuda ? "generate-cuda-kernels lower-kernels-to-nvvm"
+              : "generate-cpu-kernels lower-kernels-to-llvm");
+  return order;
+}
 
 }  // namespace meshwright

@@ -11,6 +11,6 @@ DialectRegistry compilerDialects();
 void registerCompilerPasses();
 
 /// What follows `apply-plan`, up to kernels in the LLVM dialect.
-ArrayRef<StringLiteral> cpuPassOrder();
+SmallVector<StringRef> passOrder(bool forCuda);
 
 }  // namespace meshwright

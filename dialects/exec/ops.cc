@@ -139,6 +139,9 @@ LogicalResult MatmulOp::verify() {
              << "dimension, none negative";
     }
   }
+  if (const int64_t n = getAccesses()[2].columns; getBias() && elementsIn(getBias()) != n) {
+    return emitOpError() << "needs a bias of " << n << " elements";
+  }
   const std::array<Value, 3> tensors{getLhs(), getRhs(), getResult()};
   for (auto [access, tensor] : llvm::zip_equal(getAccesses(), tensors)) {
     if (access.offset + access.span() > elementsIn(tensor)) {

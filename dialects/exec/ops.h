@@ -22,6 +22,9 @@ inline constexpr StringLiteral kCheckAttr = "exec.check";
 /// On a generated kernel: as in the program schema.
 inline constexpr StringLiteral kWorkItemsAttr = "exec.work_items";
 inline constexpr StringLiteral kItemCostAttr = "exec.item_cost";
+inline constexpr StringLiteral kThreadsAttr = "exec.threads";
+/// On a module: its ranks are GPUs.
+inline constexpr StringLiteral kCudaAttr = "exec.cuda";
 /// On the module of generated kernels: a dictionary of `triple`, `processor` and `features`.
 inline constexpr StringLiteral kTargetAttr = "exec.target";
 

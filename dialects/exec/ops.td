@@ -78,14 +78,20 @@ def Exec_MatmulOp : Exec_Op<"matmul", [Pure, SameOperandsAndResultElementType]> 
   let description = [{
     `sizes` is [batch..., m, n, k]. Each access is [offset, batch strides..., row stride, column
     stride], in elements; the program schema says which strides a library takes.
+
+    On CUDA, `bias` is added to each row and `activation` comes last. `fallback` is a kernel that
+    does the same, for when the library declines.
   }];
-  let arguments = (ins Nn_FloatTensor:$lhs, Nn_FloatTensor:$rhs, DenseI64ArrayAttr:$sizes,
-                       DenseI64ArrayAttr:$lhs_access, DenseI64ArrayAttr:$rhs_access,
-                       DenseI64ArrayAttr:$result_access);
+  let arguments = (ins Nn_FloatTensor:$lhs, Nn_FloatTensor:$rhs, Optional<Nn_FloatTensor>:$bias,
+                       DenseI64ArrayAttr:$sizes, DenseI64ArrayAttr:$lhs_access,
+                       DenseI64ArrayAttr:$rhs_access, DenseI64ArrayAttr:$result_access,
+                       DefaultValuedAttr<Exec_Activation, "Activation::Identity">:$activation,
+                       OptionalAttr<SymbolRefAttr>:$fallback);
   let results = (outs Nn_FloatTensor:$result);
   let assemblyFormat = [{
     $sizes $lhs $lhs_access `,` $rhs $rhs_access `into` $result_access attr-dict `:` type($lhs) `,`
-    type($rhs) `->` type($result)
+    type($rhs) `->` type($result) (`plus` $bias^ `:` type($bias))? (`then` $activation^)?
+    (`fallback` $fallback^)?
   }];
   let extraClassDeclaration = [{
     /// Of the left operand, the right operand and the result.

@@ -117,6 +117,12 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
       for (const Value value : scope.find(name)) marks[value] = {sharding, name, place};
     }
   }
+  if (marks.empty() && mesh.getRankCount() > 1 && body.getOps<dist::ShardOp>().empty() &&
+      body.getOps<dist::ReshardOp>().empty()) {
+    emitWarning(plan.locate("mesh")) << "nothing is split, so every rank does all the work; add a "
+                                     << R"(rule such as shard { match: "x" spec: ")"
+                                     << mesh.getNames()[0].getValue() << R"(" })";
+  }
   for (const auto& [value, chosen] : marks) {
     const auto error = [&] { return emitError(chosen->place) << "for '" << chosen->name << "', "; };
     if (failed(chosen->sharding.verifyFor(shapeOf(value), error))) return failure();

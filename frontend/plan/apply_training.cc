@@ -15,19 +15,19 @@ constexpr int64_t kIgnoredLabel = -100;
 bool isFloat(Value value) { return isa<FloatType>(typeOf(value).getElementType()); }
 
 LogicalResult applyFreeze(Block& body, const PlanFile& plan) {
-  std::vector<std::string> names;
-  std::map<std::string, nn::ParameterOp> parameters;
-  for (auto parameter : body.getOps<nn::ParameterOp>()) {
-    names.push_back(parameter.getLabel().str());
-    parameters[names.back()] = parameter;
-  }
+  const NamedValues parameters = NamedValues::parameters(body);
+  const std::vector<std::string>& names = parameters.names();
   for (auto [index, pattern] : llvm::enumerate(plan.message().freeze())) {
     const std::vector<std::string> matches = matchNames(pattern, names);
     if (matches.empty()) {
       return emitError(plan.locate("freeze", static_cast<int>(index)))
              << "\"" << pattern << "\" matches no parameter" << suggestNames(pattern, names);
     }
-    for (const std::string& name : matches) parameters[name].setFrozen(true);
+    for (const std::string& name : matches) {
+      for (const Value value : parameters.find(name)) {
+        value.getDefiningOp<nn::ParameterOp>().setFrozen(true);
+      }
+    }
   }
   return success();
 }
@@ -165,7 +165,11 @@ LogicalResult applyTraining(Block& body, const PlanFile& plan) {
   const plan::Plan& message = plan.message();
   nn::Builder builder(loss->getLoc(), body.getTerminator());
   for (auto metric : llvm::to_vector(body.getOps<nn::MetricOp>())) {
-    if (metric.getLabel() == kLossMetric) metric.erase();
+    if (metric.getLabel() != kLossMetric) continue;
+    if (!message.has_loss() && metric.getValue() != *loss) {
+      return metric.emitOpError("is named \"loss\", but is not what is minimized; rename it");
+    }
+    metric.erase();
   }
   builder.create<nn::MetricOp>(kLossMetric, *loss);
   for (auto minimize : llvm::to_vector(body.getOps<nn::MinimizeOp>())) {

@@ -4,7 +4,13 @@ namespace meshwright {
 
 NamedValues NamedValues::sources(Block& body) {
   NamedValues named;
-  for (auto source : body.getOps<nn::Source>()) named.add(source.getLabel(), source->getResult(0));
+  for (auto source : body.getOps<nn::Source>()) named.addSource(source);
+  return named;
+}
+
+NamedValues NamedValues::parameters(Block& body) {
+  NamedValues named;
+  for (auto parameter : body.getOps<nn::ParameterOp>()) named.addSource(parameter);
   return named;
 }
 
@@ -21,6 +27,14 @@ NamedValues NamedValues::computed(Block& body) {
 ArrayRef<Value> NamedValues::find(const std::string& name) const {
   const auto entry = values_.find(name);
   return entry == values_.end() ? ArrayRef<Value>() : entry->second;
+}
+
+void NamedValues::addSource(nn::Source source) {
+  add(source.getLabel(), source->getResult(0));
+  auto aliases = source->getAttrOfType<ArrayAttr>("nn.aliases");
+  for (const Attribute alias : aliases ? aliases.getValue() : ArrayRef<Attribute>()) {
+    if (auto name = dyn_cast<StringAttr>(alias)) add(name, source->getResult(0));
+  }
 }
 
 void NamedValues::add(StringRef name, Value value) {

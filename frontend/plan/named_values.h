@@ -11,6 +11,7 @@ class NamedValues {
  public:
   /// Inputs, parameters and buffers.
   static NamedValues sources(Block& body);
+  static NamedValues parameters(Block& body);
   /// Outputs, and values with an `nn.name`.
   static NamedValues computed(Block& body);
 
@@ -19,6 +20,8 @@ class NamedValues {
 
  private:
   void add(StringRef name, Value value);
+  /// A tied weight answers to each of its names.
+  void addSource(nn::Source source);
 
   std::vector<std::string> names_;  // In the model's order.
   std::map<std::string, SmallVector<Value, 1>> values_;

@@ -1,5 +1,6 @@
 #include "frontend/plan/plan_file.h"
 
+#include "absl/strings/str_replace.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/util/json_util.h"
 #include "llvm/Support/GlobPattern.h"
@@ -61,10 +62,15 @@ FailureOr<PlanFile> PlanFile::read(MLIRContext& context, const std::string& path
   if (path.empty()) return file;
   const absl::StatusOr<std::string> contents = readFile(path);
   if (!contents.ok()) return emitError(UnknownLoc::get(&context), contents.status().message());
-  StringRef text = *contents;
-  text.consume_front("\xEF\xBB\xBF");  // Some editors start UTF-8 with a byte order mark.
-  const bool isJson = text.ltrim().starts_with("{");
-  if (failed(isJson ? file.parseJson(text.str()) : file.parseText(text.str()))) return failure();
+  StringRef unmarked = *contents;
+  unmarked.consume_front("\xEF\xBB\xBF");  // Some editors start UTF-8 with a byte order mark.
+  // To protobuf, a comment that ends in a lone carriage return would run on over the next lines.
+  const std::string text = absl::StrReplaceAll(unmarked.str(), {{"\r\n", "\n"}, {"\r", "\n"}});
+  const bool isJson = StringRef(text).ltrim().starts_with("{");
+  if (failed(isJson ? file.parseJson(text) : file.parseText(text))) return failure();
+  if (file.message_.ByteSizeLong() == 0) {
+    emitWarning(file.at(0, 0), "the plan is empty, so it adds no mesh and no optimizer");
+  }
   return file;
 }
 

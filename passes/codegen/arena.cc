@@ -3,13 +3,6 @@
 #include <iterator>
 
 namespace meshwright {
-namespace {
-
-constexpr int64_t kAlignment = 64;
-
-int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
-
-}  // namespace
 
 int64_t Arena::allocate(int64_t bytes) {
   bytes = aligned(bytes);

@@ -1,6 +1,7 @@
 // Turns each nn.dot into a library's matmul, with views folded into strides, or else into a product
 // and a sum for the kernel generator.
 #include "dialects/exec/ops.h"
+#include "passes/codegen/target.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 
@@ -72,13 +73,14 @@ class Product {
     }
   }
 
-  Value lower() {
+  Value lower(bool libraryHasF64) {
     const int64_t m = sizeOf(rows_);
     const int64_t n = sizeOf(columns_);
     const int64_t k = sizeOf(summed_);
-    const bool suitsLibrary = typeOf(tensors_[2]).getElementType().isF32() && k > 1 && m * n > 1 &&
-                              m * n * k > kLargestGeneratedProduct && sizeOf(batch_) > 0 &&
-                              withoutUnits(batch_).size() <= kMaxBatchDims;
+    const Type element = typeOf(tensors_[2]).getElementType();
+    const bool suitsLibrary = (element.isF32() || (element.isF64() && libraryHasF64)) && k > 1 &&
+                              m * n > 1 && m * n * k > kLargestGeneratedProduct &&
+                              sizeOf(batch_) > 0 && withoutUnits(batch_).size() <= kMaxBatchDims;
     return suitsLibrary ? callLibrary() : multiplyAndSum();
   }
 
@@ -144,9 +146,9 @@ class Product {
     }
     Shape sizes = sizesOf(withoutUnits(batch_));
     sizes.append({sizeOf(rows_), sizeOf(columns_), sizeOf(summed_)});
-    const Tensor product =
-        builder_.make<exec::MatmulOp>(typeOf(tensors_[2]).clone(sizesOf(written.letters)), lhs, rhs,
-                                      sizes, lhsAccess, rhsAccess, access.value());
+    const Tensor product = builder_.make<exec::MatmulOp>(
+        typeOf(tensors_[2]).clone(sizesOf(written.letters)), lhs, rhs, /*bias=*/Value(), sizes,
+        lhsAccess, rhsAccess, access.value(), exec::Activation::Identity, /*fallback=*/nullptr);
     return transpose(product, positionsIn(written.letters, terms_[2]));
   }
 
@@ -180,7 +182,7 @@ class Product {
 LogicalResult lowerDots(ModuleOp module) {
   for (exec::TaskOp task : exec::tasksOf(module)) {
     for (nn::DotOp op : llvm::to_vector(task.getOps<nn::DotOp>())) {
-      op.replaceAllUsesWith(Product(op).lower());
+      op.replaceAllUsesWith(Product(op).lower(/*libraryHasF64=*/isForCuda(module)));
       op.erase();
     }
     eraseDeadOps(*task.getBody());

@@ -3,10 +3,15 @@
 #include "dialects/exec/ops.h"
 #include "passes/codegen/arena.h"
 #include "passes/codegen/fusion/schedule.h"
+#include "passes/codegen/target.h"
 #include "passes/passes.h"
 
 namespace meshwright {
 namespace {
+
+constexpr int64_t kCacheLine = 64;
+/// What cuBLASLt's fastest kernels ask for.
+constexpr int64_t kCudaAlignment = 256;
 
 /// The value that owns the memory in which `value` lies.
 Value ownerOf(Value value) {
@@ -78,7 +83,7 @@ class Kernels {
 
 class ClassMemory {
  public:
-  explicit ClassMemory(Kernels& kernels) : kernels_(kernels) {}
+  ClassMemory(Kernels& kernels, int64_t alignment) : kernels_(kernels), fixed_(alignment) {}
 
   void plan(exec::RankClassOp ranks) {
     for (auto task : ranks.getOps<exec::TaskOp>()) placeFixedValues(*task.getBody());
@@ -204,7 +209,8 @@ LogicalResult planMemory(ModuleOp module) {
     return emitError(module.getLoc(), "there are no kernels; run --fuse-kernels first");
   Kernels kernels;
   if (failed(kernels.analyze(kernelModule))) return failure();
-  for (auto ranks : module.getOps<exec::RankClassOp>()) ClassMemory(kernels).plan(ranks);
+  const int64_t alignment = isForCuda(module) ? kCudaAlignment : kCacheLine;
+  for (auto ranks : module.getOps<exec::RankClassOp>()) ClassMemory(kernels, alignment).plan(ranks);
   return success();
 }
 

@@ -2,6 +2,7 @@
 
 #include "dialects/exec/ops.h"
 #include "passes/codegen/cpu/link.h"
+#include "passes/codegen/cuda/ptx.h"
 #include "passes/codegen/task_writer.h"
 #include "passes/model.h"
 
@@ -42,8 +43,8 @@ void writeTensor(exec::TensorOp op, program::Tensor& out) {
 
 LogicalResult writeKernels(ModuleOp kernels, ProgramTables& tables) {
   program::Program& out = tables.program;
-  const CpuTarget target = CpuTarget::of(kernels).value();
-  out.mutable_target()->set_kind(program::Target::CPU);
+  const KernelTarget target = KernelTarget::of(kernels).value();
+  out.mutable_target()->set_kind(target.isCuda() ? program::Target::CUDA : program::Target::CPU);
   out.mutable_target()->set_triple(target.triple);
   out.mutable_target()->set_processor(target.processor);
   out.mutable_target()->mutable_features()->Assign(target.features.begin(), target.features.end());
@@ -57,8 +58,12 @@ LogicalResult writeKernels(ModuleOp kernels, ProgramTables& tables) {
     kernel.set_symbol(symbol.str());
     kernel.set_work_items(items.getInt());
     kernel.set_item_cost(cost.getInt());
+    if (auto threads = function.getAttrOfType<IntegerAttr>(exec::kThreadsAttr)) {
+      kernel.set_threads(static_cast<int32_t>(threads.getInt()));
+    }
   }
-  FailureOr<std::string> image = linkCpuKernels(kernels, target);
+  FailureOr<std::string> image =
+      target.isCuda() ? compileToPtx(kernels, target) : linkCpuKernels(kernels, target);
   if (failed(image)) return failure();
   out.set_kernel_image(std::move(*image));
   return success();
@@ -97,7 +102,7 @@ std::string bytesOf(DenseElementsAttr value) {
 
 bool isLowered(ModuleOp module) {
   const ModuleOp kernels = exec::kernelModuleOf(module);
-  return kernels && CpuTarget::of(kernels);
+  return kernels && KernelTarget::of(kernels);
 }
 
 FailureOr<program::Program> writeProgram(ModuleOp module) {

@@ -113,6 +113,13 @@ class ClassWriter {
     writeMatrix(op.getLhs(), lhs, *matmul.mutable_lhs());
     writeMatrix(op.getRhs(), rhs, *matmul.mutable_rhs());
     writeMatrix(op.getResult(), result, *matmul.mutable_result());
+    constexpr std::array kActivations{program::Matmul::IDENTITY, program::Matmul::RELU,
+                                      program::Matmul::GELU_TANH};
+    matmul.set_activation(kActivations[static_cast<size_t>(op.getActivation())]);
+    if (op.getBias()) writeOperand(op.getBias(), *matmul.mutable_bias());
+    if (const SymbolRefAttr fallback = op.getFallbackAttr()) {
+      matmul.set_fallback_kernel(tables_.kernels.lookup_or(fallback.getLeafReference(), -1));
+    }
   }
 
   void add(exec::CopyOp op) {

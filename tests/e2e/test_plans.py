@@ -152,3 +152,10 @@ def test_the_reported_plan_compiles_to_the_same_shardings(workspace, exported, n
     assert "blocks.0.up.bias" in first["plan"], "the inferred choices are not filled in"
     assert second["plan"] == first["plan"]
     assert second["rank_classes"] == first["rank_classes"]
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_plan_with_other_line_ends(workspace, exported, newline):
+    plan = newline.join(["\ufeff# Three ranks.", 'mesh: "dp=3"', ""])
+    (entry,) = workspace.report(exported("predictor").onnx, plan)["rank_classes"]
+    assert entry["ranks"] == [0, 1, 2]

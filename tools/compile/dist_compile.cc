@@ -18,6 +18,7 @@ struct Request {
   std::string output;
   std::string target;
   std::string report;
+  std::string kernels;
   bool listPasses = false;
   bool timePasses = false;
 };
@@ -31,17 +32,20 @@ Request parseRequest(int argc, char** argv) {
                                          cl::desc("The mesh, shardings, loss and optimizer"));
   static const cl::opt<std::string> output("o", cl::value_desc("PROGRAM"), cl::cat(options),
                                            cl::desc("The file to write"));
-  static const cl::opt<std::string> target("target", cl::value_desc("cpu"), cl::init("cpu"),
+  static const cl::opt<std::string> target("target", cl::value_desc("cpu|cuda"), cl::init("cpu"),
                                            cl::desc("What the ranks run on"), cl::cat(options));
   static const cl::opt<std::string> report("report", cl::value_desc("FILE.json"), cl::cat(options),
                                            cl::desc("Describe the shardings, memory and traffic"));
+  static const cl::opt<std::string> kernels(
+      "kernels", cl::value_desc("FILE"), cl::cat(options),
+      cl::desc("Also write the kernels: PTX, or a shared object"));
   static const cl::opt<bool> listPasses("list-passes", cl::cat(options),
                                         cl::desc("Only print the passes, as flags of dist-opt"));
   static const cl::opt<bool> timePasses("timing", cl::desc("Print each pass's time"),
                                         cl::cat(options));
   parseCommandLine(argc, argv, "dist-compile", options,
                    "dist-compile compiles a model (.onnx or .mlir) into a program for dist-run.\n");
-  return {model, plan, output, target, report, listPasses, timePasses};
+  return {model, plan, output, target, report, kernels, listPasses, timePasses};
 }
 
 absl::Status checkDestination(const std::string& path, const Request& request) {
@@ -54,14 +58,15 @@ absl::Status checkDestination(const std::string& path, const Request& request) {
 }
 
 absl::Status checkRequest(const Request& request) {
-  if (request.target != "cpu") {
-    return invalidInput("this version has no target '", request.target, "'; use --target cpu");
+  if (request.target != "cpu" && request.target != "cuda") {
+    return invalidInput("there is no target '", request.target, "'; use cpu or cuda");
   }
   if (request.listPasses) return absl::OkStatus();
   if (request.model.empty() || request.output.empty()) {
     return invalidInput("usage: dist-compile MODEL [--plan PLAN] -o PROGRAM; --help says more");
   }
   MW_RETURN_IF_ERROR(checkDestination(request.output, request));
+  if (!request.kernels.empty()) MW_RETURN_IF_ERROR(checkDestination(request.kernels, request));
   if (request.report.empty()) return absl::OkStatus();
   if (StringRef(request.report).ends_with(".html") || request.report == request.output) {
     return invalidInput("cannot write the report to '", request.report, "'; name a .json file");
@@ -75,7 +80,7 @@ void listPasses(const Request& request) {
   if (!request.plan.empty()) {
     llvm::outs() << "=file=" << (needsQuotes ? '"' + request.plan + '"' : request.plan);
   }
-  for (const StringRef name : cpuPassOrder()) llvm::outs() << "\n--" << name;
+  for (const StringRef name : passOrder(request.target == "cuda")) llvm::outs() << "\n--" << name;
   llvm::outs() << "\n";
 }
 
@@ -90,12 +95,16 @@ LogicalResult run(const Request& request) {
   if (failed(plan)) return failure();
   FailureOr<ImportedModel> model = readModel(*context, request.model, *plan);
   if (failed(model)) return failure();
-  const FailureOr<CompiledModel> compiled = compileModel(*model, *plan, request.timePasses);
+  const FailureOr<CompiledModel> compiled =
+      compileModel(*model, *plan, {request.target == "cuda", request.timePasses});
   if (failed(compiled)) return failure();
   absl::Status written = writeProgramFile(request.output, compiled->program, compiled->weights);
   if (written.ok() && !request.report.empty()) {
     written =
         writeFileAtomically(request.report, jsonReport(*model->module, compiled->program, *plan));
+  }
+  if (written.ok() && !request.kernels.empty()) {
+    written = writeFileAtomically(request.kernels, compiled->program.kernel_image());
   }
   return check(*context, written);
 }

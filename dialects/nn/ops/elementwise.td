@@ -211,7 +211,7 @@ let cost = 16 in {
   }
 
   def Nn_GeluTanhOp : Nn_UnaryOp<"gelu_tanh", "GELU in its tanh approximation"> {
-    let lowering = "a * 0.5 * (1 + emit<math::TanhOp>(gelu::cubic(a)))";
+    let lowering = "gelu::approximate(a)";
     let derivatives = ["g * apply<GeluTanhSlopeOp>(a)"];
   }
 

@@ -24,6 +24,8 @@ T cubicSlope(T x) {
   return x * x * (3 * kCubic) + kLinear;
 }
 
+inline Lanes approximate(Lanes x) { return x * 0.5 * (1 + emit<math::TanhOp>(cubic(x))); }
+
 /// The approximation's first derivative, where `t` is tanh(cubic(x)).
 template <typename T>
 T tanhSlope(T x, T t) {

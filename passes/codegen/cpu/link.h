@@ -1,11 +1,11 @@
 // Compiles lowered kernels to a shared object, with no outside compiler or linker.
 #pragma once
 
-#include "passes/codegen/cpu/target.h"
+#include "passes/codegen/target.h"
 
 namespace meshwright {
 
 /// Returns the object's bytes.
-FailureOr<std::string> linkCpuKernels(ModuleOp kernels, const CpuTarget& target);
+FailureOr<std::string> linkCpuKernels(ModuleOp kernels, const KernelTarget& target);
 
 }  // namespace meshwright

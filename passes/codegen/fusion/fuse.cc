@@ -13,8 +13,6 @@ namespace {
 /// A stage may join one of this many latest units. Going further back would keep it alive longer.
 constexpr int64_t kWindow = 8;
 constexpr size_t kMostStages = 16;
-/// A longer row that only its own kernel reads goes to the arena, not on the stack.
-constexpr int64_t kLongestScratchRow = 4096;
 
 /// Needs no instruction: it is in the arena before the step.
 bool isResident(Operation* op) { return isa<nn::Source, nn::ConstantOp, exec::RankConstantOp>(op); }
@@ -96,10 +94,19 @@ class TaskFusion {
 
   SmallVector<Value> resultsOf(const Unit& unit) {
     const Schedule schedule = scheduler_.schedule(unit.stages).value();
-    return llvm::filter_to_vector(unit.stages, [&](Value stage) {
-      return exported_.contains(stage) || (schedule.isReadByLaterLoop(stage) &&
-                                           elementsIn(stage) / schedule.rows > kLongestScratchRow);
-    });
+    SmallVector<Value> results;
+    int64_t scratch = 0;
+    for (const Value stage : unit.stages) {
+      const bool isExported = exported_.contains(stage);
+      if (!isExported && !schedule.needsScratch(stage)) continue;
+      const int64_t bytes = isExported ? 0 : bytesIn(stage) / schedule.rows;
+      if (isExported || scratch + bytes > Schedule::kMostScratchBytes) {
+        results.push_back(stage);
+      } else {
+        scratch += bytes;
+      }
+    }
+    return results;
   }
 
   void rebuild(Outliner& outliner) {

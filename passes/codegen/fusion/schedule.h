@@ -28,11 +28,18 @@ struct Schedule {
     SmallVector<Read> reads;
   };
 
+  /// What a row may keep on the stack or in shared memory. More goes to the arena, as results.
+  static constexpr int64_t kMostScratchBytes = 1 << 15;
+
   Kind kind = Kind::Map;
   int64_t rows = 1;
   SmallVector<Loop> loops;
 
   bool isReadByLaterLoop(Value stage) const;
+  /// Whether a row needs memory for `stage`, even if it is no result.
+  bool needsScratch(Value stage) const {
+    return elementsIn(stage) > rows && isReadByLaterLoop(stage);
+  }
   /// Whether `stage` can be stored in the memory of `input`, given that a loop stores last.
   bool mayOverwrite(Value stage, Value input) const;
 };

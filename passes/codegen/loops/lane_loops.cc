@@ -1,34 +1,34 @@
-// CpuEmitter's loops and lanes.
+// LaneEmitter's loops and lanes.
 #include "llvm/Support/SaveAndRestore.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "passes/codegen/cpu/emitter.h"
+#include "passes/codegen/loops/lane_emitter.h"
 
 namespace meshwright {
 namespace {
 
 using nn::Index;
 using nn::Lanes;
-using Carried = CpuEmitter::Carried;
+using Carried = LaneEmitter::Carried;
 
 SmallVector<Value> valuesOf(const Carried& carried) {
   return llvm::map_to_vector(carried, [](Lanes each) { return each.value(); });
 }
 
-Carried lanesOf(CpuEmitter& emitter, ValueRange values) {
+Carried lanesOf(LaneEmitter& emitter, ValueRange values) {
   return llvm::map_to_vector(values, [&](Value each) { return Lanes(emitter, each); });
 }
 
 }  // namespace
 
-Index CpuEmitter::bind(Value value, int64_t extent) {
+Index LaneEmitter::bind(Value value, int64_t extent) {
   if (extent == 1) return {};
   Index index = space().loop(extent);
   atoms_[index.terms[0].atom] = value;
   return index;
 }
 
-Index CpuEmitter::unflatten(Value flat, ArrayRef<int64_t> extents) {
+Index LaneEmitter::unflatten(Value flat, ArrayRef<int64_t> extents) {
   if (extents.empty()) return {};
   if (extents.size() == 1) return bind(flat, extents[0]);
   const Lanes all(*this, flat);
@@ -38,8 +38,8 @@ Index CpuEmitter::unflatten(Value flat, ArrayRef<int64_t> extents) {
          bind(nn::emit<arith::RemUIOp>(all, inner).value(), extents.back());
 }
 
-Carried CpuEmitter::loop(Value begin, Value end, int64_t step, Carried initial,
-                         function_ref<Carried(Value, Carried)> body) {
+Carried LaneEmitter::loop(Value begin, Value end, int64_t step, const Carried& initial,
+                          function_ref<Carried(Value, Carried)> body) {
   auto op = builder().create<scf::ForOp>(begin, end, integer(step).value(), valuesOf(initial));
   const OpBuilder::InsertionGuard guard(builder());
   const llvm::SaveAndRestore scope(memo());
@@ -49,7 +49,7 @@ Carried CpuEmitter::loop(Value begin, Value end, int64_t step, Carried initial,
   return lanesOf(*this, op.getResults());
 }
 
-void CpuEmitter::when(Lanes condition, function_ref<void()> body) {
+void LaneEmitter::when(Lanes condition, function_ref<void()> body) {
   auto op = builder().create<scf::IfOp>(condition.value(), /*withElseRegion=*/false);
   const OpBuilder::InsertionGuard guard(builder());
   const llvm::SaveAndRestore scope(memo());
@@ -57,14 +57,14 @@ void CpuEmitter::when(Lanes condition, function_ref<void()> body) {
   body();
 }
 
-void CpuEmitter::forRange(Value begin, Value end, function_ref<void(Value)> body) {
+void LaneEmitter::forRange(Value begin, Value end, function_ref<void(Value)> body) {
   loop(begin, end, 1, {}, [&](Value each, const Carried&) {
     body(each);
     return Carried();
   });
 }
 
-Carried CpuEmitter::forEach(ArrayRef<int64_t> extents, Carried initial, Body body) {
+Carried LaneEmitter::forEach(ArrayRef<int64_t> extents, Carried initial, Body body) {
   if (elementsIn(extents) == 1) return body({}, std::move(initial));
   const ArrayRef<int64_t> inner = extents.drop_front();
   const auto iterate = [&](Value each, Carried carried) {
@@ -73,22 +73,28 @@ Carried CpuEmitter::forEach(ArrayRef<int64_t> extents, Carried initial, Body bod
       return body(outer + rest, std::move(values));
     });
   };
-  return loop(integer(0).value(), integer(extents[0]).value(), 1, std::move(initial), iterate);
+  return loop(integer(0).value(), integer(extents[0]).value(), 1, initial, iterate);
 }
 
-Carried CpuEmitter::forLanes(int64_t extent, int64_t width, Carried initial, Body body,
-                             std::optional<Chunk> chunk) {
+Carried LaneEmitter::inLanes(Value first, int64_t extent, int64_t width, Carried carried, Body body,
+                             Lanes active) {
+  const Index index = bind(first, extent);
+  if (width == 1) return body(index, std::move(carried));
+  const llvm::SaveAndRestore lanes(lanes_, {index.terms[0].atom, width, active});
+  const llvm::SaveAndRestore scope(memo());
+  Carried next = body(index, carried);
+  for (auto [now, before] : llvm::zip_equal(next, carried)) {
+    if (active) now = select(active, now, before);
+  }
+  return next;
+}
+
+Carried LaneEmitter::forLanes(int64_t extent, int64_t width, Carried initial, Body body,
+                              std::optional<Chunk> chunk) {
   if (extent == 1) return body({}, std::move(initial));
   const int64_t full = extent / width * width;
   const auto iterate = [&](Value first, Carried carried, Lanes active) {
-    const Index index = bind(first, extent);
-    const llvm::SaveAndRestore lanes(lanes_, {index.terms[0].atom, width, active});
-    const llvm::SaveAndRestore scope(memo());
-    Carried next = body(index, carried);
-    for (auto [now, before] : llvm::zip_equal(next, carried)) {
-      if (active) now = select(active, now, before);
-    }
-    return next;
+    return inLanes(first, extent, width, std::move(carried), body, active);
   };
   const Lanes begin = chunk ? Lanes(*this, chunk->number) * integer(chunk->length) : integer(0);
   const Lanes limit = chunk ? begin + integer(chunk->length) : integer(extent);
@@ -105,12 +111,12 @@ Carried CpuEmitter::forLanes(int64_t extent, int64_t width, Carried initial, Bod
   return {};
 }
 
-Lanes CpuEmitter::laneNumbers(int64_t width) {
+Lanes LaneEmitter::laneNumbers(int64_t width) {
   const auto type = VectorType::get(width, builder().getI64Type());
   return constant(DenseIntElementsAttr::get(type, range(0, width)));
 }
 
-Lanes CpuEmitter::widen(Lanes value, int64_t width) {
+Lanes LaneEmitter::widen(Lanes value, int64_t width) {
   if (!value.isUniform() || width == 1) return value;
   const auto type = VectorType::get(width, value.elementType());
   if (Attribute known; matchPattern(value.value(), m_Constant(&known))) {
@@ -123,7 +129,7 @@ Lanes CpuEmitter::widen(Lanes value, int64_t width) {
           builder().create<LLVM::ShuffleVectorOp>(first, none, SmallVector<int32_t>(width, 0))};
 }
 
-Lanes CpuEmitter::combineLanes(nn::Reduction kind, Lanes value) {
+Lanes LaneEmitter::combineLanes(nn::Reduction kind, Lanes value) {
   if (value.isUniform()) return value;
   auto width = static_cast<int32_t>(cast<VectorType>(value.value().getType()).getNumElements());
   for (; width > 1; width /= 2) {

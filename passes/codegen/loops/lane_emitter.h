@@ -1,11 +1,12 @@
-// Emits loops and memory accesses for the CPU. One loop of a nest runs in vector lanes.
+// Emits the loops and memory accesses of one thread, on any target. One loop of a nest runs in
+// vector lanes.
 #pragma once
 
 #include "dialects/nn/ops.h"
 
 namespace meshwright {
 
-class CpuEmitter final : public nn::ElementEmitter {
+class LaneEmitter final : public nn::ElementEmitter {
  public:
   /// Values that pass from one iteration of a loop to the next.
   using Carried = SmallVector<nn::Lanes>;
@@ -18,21 +19,38 @@ class CpuEmitter final : public nn::ElementEmitter {
 
   using ElementEmitter::ElementEmitter;
 
+  /// Says that every tensor starts on a boundary of this many bytes, for wide accesses to rely on.
+  void assumeAlignment(int64_t bytes) { baseAlignment_ = bytes; }
   /// Says that a stored tensor lies at `pointer`.
   void place(Value tensor, Value pointer) { pointers_[tensor] = pointer; }
   bool isPlaced(Value tensor) const { return pointers_.contains(tensor); }
   /// Says that every read of `stage` from here on is of the element `value`; null undoes it.
   void hold(Value stage, nn::Lanes value) { held_[stage] = value; }
+  /// Supplies one element, until the innermost loop or condition ends.
+  using ElementEmitter::remember;
   /// The address of an element, in memory that holds tensors of `elementType`.
   Value address(Value pointer, Type elementType, Value index);
   /// `flat` counts up along the lanes.
-  void store(Value tensor, const nn::Index& flat, nn::Lanes value);
+  void store(Value tensor, const nn::Index& flat, nn::Lanes value) {
+    storeTo(pointers_.at(tensor), flat, value);
+  }
+  void storeTo(Value pointer, const nn::Index& flat, nn::Lanes value);
+  /// A boolean comes as a byte.
+  nn::Lanes loadFrom(Value pointer, Type elementType, const nn::Index& flat, nn::Lanes predicate);
 
+  /// An index that has `value`, which lies in [0, extent).
+  nn::Index bind(Value value, int64_t extent);
   /// An index that has the value `flat`, made of one atom for each of `extents`.
   nn::Index unflatten(Value flat, ArrayRef<int64_t> extents);
+  Carried loop(Value begin, Value end, int64_t step, const Carried& initial,
+               function_ref<Carried(Value, Carried)> body);
+  void when(nn::Lanes condition, function_ref<void()> body);
   void forRange(Value begin, Value end, function_ref<void(Value)> body);
   /// Nested scalar loops. The body gets their flat index.
   Carried forEach(ArrayRef<int64_t> extents, Carried initial, Body body);
+  /// Runs `body` once, on `width` indices from `first`, which is a multiple of `width`.
+  Carried inLanes(Value first, int64_t extent, int64_t width, Carried carried, Body body,
+                  nn::Lanes active = {});
   /// A loop that takes `width` indices at a time. Carried values have that many lanes, and lanes
   /// past the end keep theirs. With a chunk, nothing is carried.
   Carried forLanes(int64_t extent, int64_t width, Carried initial, Body body,
@@ -60,17 +78,14 @@ class CpuEmitter final : public nn::ElementEmitter {
     return load(tensor, flat, {});
   }
 
-  nn::Index bind(Value value, int64_t extent);
-  Carried loop(Value begin, Value end, int64_t step, Carried initial,
-               function_ref<Carried(Value, Carried)> body);
-  void when(nn::Lanes condition, function_ref<void()> body);
   nn::Lanes laneNumbers(int64_t width);
   nn::Lanes valueOfAtom(int id);
   bool varies(const nn::Index& index);
   /// The first lane's value, if the lanes' values are consecutive.
   Value firstIfConsecutive(const nn::Index& index);
-  nn::Lanes loadFrom(Value pointer, Type elementType, const nn::Index& flat, nn::Lanes predicate);
+  unsigned alignmentOf(const nn::Index& flat, Type stored) const;
 
+  int64_t baseAlignment_ = 1;
   DenseMap<Value, Value> pointers_;
   DenseMap<Value, nn::Lanes> held_;
   DenseMap<int, Value> atoms_;  // The lane loop's atom has the first lane's value.

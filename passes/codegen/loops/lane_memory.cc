@@ -1,9 +1,11 @@
-// CpuEmitter's indices, loads and stores.
+// LaneEmitter's indices, loads and stores.
+#include <numeric>
+
 #include "dialects/exec/ops.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "passes/codegen/aliases.h"
-#include "passes/codegen/cpu/emitter.h"
 #include "passes/codegen/fusion/stages.h"
+#include "passes/codegen/loops/lane_emitter.h"
 
 namespace meshwright {
 namespace {
@@ -19,9 +21,9 @@ Type storedType(Type element) {
 
 }  // namespace
 
-bool CpuEmitter::isStored(Value tensor) { return meshwright::isStored(tensor); }
+bool LaneEmitter::isStored(Value tensor) { return meshwright::isStored(tensor); }
 
-Lanes CpuEmitter::valueOfAtom(int id) {
+Lanes LaneEmitter::valueOfAtom(int id) {
   const nn::IndexSpace::Atom atom = space().atom(id);
   if (atom.kind == AtomKind::Data) return {*this, atom.data};
   if (atom.kind == AtomKind::Loop) {
@@ -34,7 +36,7 @@ Lanes CpuEmitter::valueOfAtom(int id) {
                                          : nn::emit<arith::RemUIOp>(dividend, divisor);
 }
 
-Lanes CpuEmitter::valueOf(const Index& index) {
+Lanes LaneEmitter::valueOf(const Index& index) {
   Lanes total = integer(index.constant);
   for (const auto [atom, coefficient] : index.terms) {
     const Lanes value = valueOfAtom(atom);
@@ -43,7 +45,7 @@ Lanes CpuEmitter::valueOf(const Index& index) {
   return total;
 }
 
-bool CpuEmitter::varies(const Index& index) {
+bool LaneEmitter::varies(const Index& index) {
   return llvm::any_of(index.terms, [&](const Index::Term& term) {
     const nn::IndexSpace::Atom& atom = space().atom(term.atom);
     return term.atom == lanes_.atom || (atom.data && isa<VectorType>(atom.data.getType())) ||
@@ -51,22 +53,32 @@ bool CpuEmitter::varies(const Index& index) {
   });
 }
 
-Value CpuEmitter::firstIfConsecutive(const Index& index) {
+Value LaneEmitter::firstIfConsecutive(const Index& index) {
   if (index.coefficientOf(lanes_.atom) != 1) return nullptr;
   const Index rest = index + Index{0, {{lanes_.atom, -1}}};
   return varies(rest) ? nullptr : (valueOf(rest) + Lanes(*this, atoms_.at(lanes_.atom))).value();
 }
 
-Value CpuEmitter::address(Value pointer, Type elementType, Value index) {
+Value LaneEmitter::address(Value pointer, Type elementType, Value index) {
   auto lanes = dyn_cast<VectorType>(index.getType());
   const Type type =
       lanes ? VectorType::get(lanes.getShape(), pointer.getType()) : pointer.getType();
   return builder().create<LLVM::GEPOp>(type, storedType(elementType), pointer, ValueRange(index));
 }
 
-Lanes CpuEmitter::loadFrom(Value pointer, Type elementType, const Index& flat, Lanes predicate) {
+unsigned LaneEmitter::alignmentOf(const Index& flat, Type stored) const {
+  const int64_t bytes = byteWidthOf(stored);
+  int64_t elements =
+      flat.coefficientOf(lanes_.atom) == 1 ? std::gcd(lanes_.width, flat.constant) : 1;
+  for (const auto [atom, coefficient] : flat.terms) {
+    if (atom != lanes_.atom) elements = std::gcd(elements, coefficient);
+  }
+  return static_cast<unsigned>(std::max(bytes, std::min(baseAlignment_, elements * bytes)));
+}
+
+Lanes LaneEmitter::loadFrom(Value pointer, Type elementType, const Index& flat, Lanes predicate) {
   const Type stored = storedType(elementType);
-  const auto alignment = static_cast<unsigned>(byteWidthOf(stored));
+  const unsigned alignment = alignmentOf(flat, stored);
   if (!varies(flat) && (!predicate || predicate.isUniform())) {
     const Lanes index = predicate ? select(predicate, valueOf(flat), 0) : valueOf(flat);
     const Lanes value(*this, builder().create<LLVM::LoadOp>(
@@ -87,10 +99,11 @@ Lanes CpuEmitter::loadFrom(Value pointer, Type elementType, const Index& flat, L
                                                         zeros, alignment)};
   }
   const Value addresses = address(pointer, stored, splat(valueOf(flat).value()));
-  return {*this, builder().create<LLVM::masked_gather>(type, addresses, mask, zeros, alignment)};
+  return {*this,
+          builder().create<LLVM::masked_gather>(type, addresses, mask, zeros, byteWidthOf(stored))};
 }
 
-Lanes CpuEmitter::load(Value tensor, const Index& flat, Lanes predicate) {
+Lanes LaneEmitter::load(Value tensor, const Index& flat, Lanes predicate) {
   const Alias alias = resolveAlias(tensor, meshwright::isStored);
   if (const Lanes held = held_.lookup(alias.base))
     return predicate ? select(predicate, held, 0) : held;
@@ -99,12 +112,12 @@ Lanes CpuEmitter::load(Value tensor, const Index& flat, Lanes predicate) {
                  element);
 }
 
-void CpuEmitter::store(Value tensor, const Index& flat, Lanes value) {
+void LaneEmitter::storeTo(Value pointer, const Index& flat, Lanes value) {
   const Type stored = storedType(value.elementType());
-  const auto alignment = static_cast<unsigned>(byteWidthOf(stored));
+  const unsigned alignment = alignmentOf(flat, stored);
   const Value data = splat(convert(value, stored).value());
   const Value first = lanes_.width == 1 ? valueOf(flat).value() : firstIfConsecutive(flat);
-  const Value target = address(pointers_.at(tensor), stored, first);
+  const Value target = address(pointer, stored, first);
   if (lanes_.active) {
     builder().create<LLVM::MaskedStoreOp>(data, target, lanes_.active.value(), alignment);
   } else {
@@ -112,7 +125,7 @@ void CpuEmitter::store(Value tensor, const Index& flat, Lanes value) {
   }
 }
 
-Lanes CpuEmitter::checkIndex(Operation* op, Lanes index, int64_t bound) {
+Lanes LaneEmitter::checkIndex(Operation* op, Lanes index, int64_t bound) {
   const Lanes inside = (index >= 0) & (index < integer(bound));
   Lanes bad = equal(inside, 0);
   if (!index.isUniform()) bad = bad & lanes_.active;

@@ -1,13 +1,14 @@
-#include "passes/codegen/cpu/target.h"
+#include "passes/codegen/target.h"
 
 #include "dialects/exec/ops.h"
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/Triple.h"
+#include "passes/passes.h"
 
 namespace meshwright {
 
-CpuTarget CpuTarget::host() {
-  CpuTarget target{llvm::sys::getProcessTriple(), "generic"};
+KernelTarget KernelTarget::host() {
+  KernelTarget target{llvm::sys::getProcessTriple(), "generic"};
   if (!llvm::Triple(target.triple).isX86()) return target;
   target.processor = "x86-64";
   const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
@@ -18,7 +19,9 @@ CpuTarget CpuTarget::host() {
   return target;
 }
 
-std::optional<CpuTarget> CpuTarget::of(ModuleOp kernels) {
+KernelTarget KernelTarget::cuda() { return {"nvptx64-nvidia-cuda", "sm_80", {"ptx81"}}; }
+
+std::optional<KernelTarget> KernelTarget::of(ModuleOp kernels) {
   auto fields = kernels->getAttrOfType<DictionaryAttr>(exec::kTargetAttr);
   if (!fields) return std::nullopt;
   const auto text = [&](StringRef name) {
@@ -27,11 +30,11 @@ std::optional<CpuTarget> CpuTarget::of(ModuleOp kernels) {
   };
   SmallVector<StringRef> features;
   text("features").split(features, ',', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
-  return CpuTarget{
+  return KernelTarget{
       text("triple").str(), text("processor").str(), {features.begin(), features.end()}};
 }
 
-void CpuTarget::record(ModuleOp kernels) const {
+void KernelTarget::record(ModuleOp kernels) const {
   Builder builder(kernels.getContext());
   kernels->setAttr(exec::kTargetAttr,
                    builder.getDictionaryAttr({
@@ -41,9 +44,16 @@ void CpuTarget::record(ModuleOp kernels) const {
                    }));
 }
 
-int64_t CpuTarget::lanes() const {
+int64_t KernelTarget::lanes() const {
   if (llvm::is_contained(features, "avx512f")) return 16;
   return llvm::is_contained(features, "avx") ? 8 : 4;
 }
+
+LogicalResult targetCuda(ModuleOp module) {
+  module->setAttr(exec::kCudaAttr, UnitAttr::get(module.getContext()));
+  return success();
+}
+
+bool isForCuda(ModuleOp module) { return module->hasAttr(exec::kCudaAttr); }
 
 }  // namespace meshwright

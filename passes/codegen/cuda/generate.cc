@@ -1,0 +1,88 @@
+// Replaces each kernel by a CUDA entry, and gives each matmul a kernel to fall back on.
+#include "passes/codegen/cuda/kernels.h"
+#include "passes/codegen/target.h"
+#include "passes/passes.h"
+
+namespace meshwright {
+namespace {
+
+LogicalResult generate(func::FuncOp kernel, const Schedule& schedule) {
+  KernelFrame frame(kernel, schedule);
+  const SmallVector<Value> operands = frame.operands();
+  ThreadBlock block(frame.emitter(), kernel.getName(), operands.size());
+  for (auto [position, tensor] : llvm::enumerate(operands)) {
+    frame.emitter().place(tensor, block.operand(position));
+  }
+  if (schedule.rows == 0) return block.finish();
+  Operation* first = schedule.loops[0].stages[0].getDefiningOp();
+  switch (schedule.kind) {
+    case Schedule::Kind::Map:
+      cuda::emitMap(frame, block);
+      break;
+    case Schedule::Kind::Rows:
+      cuda::emitRows(frame, block);
+      break;
+    case Schedule::Kind::Columns:
+      cuda::emitColumns(frame, block, cast<nn::ReduceOp>(first));
+      break;
+    case Schedule::Kind::Scatter:
+      cuda::emitScatter(frame, block, cast<nn::ScatterAddOp>(first));
+      break;
+    case Schedule::Kind::Scan:
+      cuda::emitScan(frame, block, cast<nn::CumsumOp>(first));
+      break;
+  }
+  return block.finish();
+}
+
+/// Equal for matmuls that one kernel can do. Offsets are in the pointers that it gets.
+Attribute signatureOf(exec::MatmulOp op) {
+  Shape numbers{static_cast<int64_t>(op.getActivation()), op.getNumOperands(),
+                byteWidthOf(op.getType().getElementType())};
+  for (const ArrayRef<int64_t> part :
+       {op.getSizes(), op.getLhsAccess().drop_front(), op.getRhsAccess().drop_front(),
+        op.getResultAccess().drop_front()}) {
+    llvm::append_range(numbers, part);
+  }
+  return DenseI64ArrayAttr::get(op.getContext(), numbers);
+}
+
+LogicalResult generateFallbacks(ModuleOp module, ModuleOp kernels) {
+  DenseMap<Attribute, SymbolRefAttr> symbols;
+  for (exec::TaskOp task : exec::tasksOf(module)) {
+    for (auto matmul : task.getOps<exec::MatmulOp>()) {
+      auto [entry, isNew] = symbols.try_emplace(signatureOf(matmul));
+      if (isNew) {
+        const std::string name = llvm::formatv("matmul{0}", symbols.size() - 1);
+        auto builder = ImplicitLocOpBuilder::atBlockEnd(matmul.getLoc(), kernels.getBody());
+        nn::IndexSpace space;
+        LaneEmitter emitter(builder, space);
+        ThreadBlock block(emitter, name, matmul.getNumOperands() + 1);
+        cuda::emitMatmul(emitter, block, matmul);
+        if (failed(block.finish())) return failure();
+        entry->second = SymbolRefAttr::get(kernels.getSymNameAttr(),
+                                           FlatSymbolRefAttr::get(module.getContext(), name));
+      }
+      matmul.setFallbackAttr(entry->second);
+    }
+  }
+  return success();
+}
+
+}  // namespace
+
+LogicalResult generateCudaKernels(ModuleOp module) {
+  ModuleOp kernels = exec::kernelModuleOf(module);
+  if (!kernels || !isForCuda(module)) {
+    return emitError(module.getLoc(), "run --target-cuda, --fuse-kernels and --plan-memory first");
+  }
+  KernelTarget::cuda().record(kernels);
+  for (func::FuncOp kernel : llvm::to_vector(kernels.getOps<func::FuncOp>())) {
+    const std::optional<Schedule> schedule = scheduleOf(kernel);
+    if (!schedule || failed(generate(kernel, *schedule))) return failure();
+    kernel.erase();
+  }
+  return generateFallbacks(module, kernels);
+}
+
+}  // namespace meshwright

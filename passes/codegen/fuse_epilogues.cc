@@ -1,0 +1,95 @@
+// Moves a bias, and then an activation, into the matmul before it, if nothing else needs the value
+// in between.
+#include "dialects/exec/ops.h"
+#include "passes/model.h"
+#include "passes/passes.h"
+
+namespace meshwright {
+namespace {
+
+/// The one op that uses the elements of `value`, looking through reshapes, and the operand.
+OpOperand* soleUse(Value value) {
+  while (value.hasOneUse() && isa<nn::ReshapeOp>(*value.user_begin())) {
+    value = value.user_begin()->getResult(0);
+  }
+  return value.hasOneUse() ? &*value.use_begin() : nullptr;
+}
+
+/// The tensor of `length` elements that `value` repeats, one copy after another, or null. Some
+/// trailing dimensions of `value` hold that many.
+Value repeatedRow(Value value, int64_t length) {
+  nn::IndexSpace space;
+  nn::Index column;
+  nn::Index flat;
+  for (int64_t left = elementsIn(value); const int64_t size : shapeOf(value)) {
+    const nn::Index coordinate = size == 1 ? nn::Index() : space.loop(size);
+    flat = (flat * size) + coordinate;
+    if (left <= length) column = (column * size) + coordinate;
+    left /= size;
+  }
+  while (auto view = value.getDefiningOp<nn::View>()) {
+    flat = space.throughView(flat, shapeOf(value), view.getStrides());
+    value = view->getOperand(0);
+    if (elementsIn(value) == length && flat == column) return value;
+  }
+  return nullptr;
+}
+
+/// Whether some trailing dimensions of `value` hold just `length` elements.
+bool endsInRows(Value value, int64_t length) {
+  return llvm::any_of(llvm::seq(rankOf(value)), [&](int64_t dim) {
+    return elementsIn(shapeOf(value).drop_front(dim)) == length;
+  });
+}
+
+/// Lets `matmul` give the result of `absorbed`.
+void takeOver(exec::MatmulOp matmul, Operation* absorbed, Value operand) {
+  SmallVector<Operation*> reshapes;
+  for (Value value = operand; value != matmul; value = reshapes.back()->getOperand(0)) {
+    reshapes.push_back(value.getDefiningOp());
+  }
+  // Down to where the bias is known to exist.
+  matmul->moveBefore(absorbed);
+  for (Operation* reshape : llvm::reverse(reshapes)) reshape->moveBefore(absorbed);
+  absorbed->getResult(0).replaceAllUsesWith(operand);
+  absorbed->erase();
+}
+
+void fuseBias(exec::MatmulOp matmul) {
+  OpOperand* use = soleUse(matmul);
+  const int64_t columns = matmul.getAccesses()[2].columns;
+  if (!use || !isa<nn::AddOp>(use->getOwner()) || !endsInRows(use->get(), columns)) return;
+  if (const Value bias =
+          repeatedRow(use->getOwner()->getOperand(1 - use->getOperandNumber()), columns)) {
+    matmul.getBiasMutable().assign(bias);
+    takeOver(matmul, use->getOwner(), use->get());
+  }
+}
+
+void fuseActivation(exec::MatmulOp matmul) {
+  OpOperand* use = soleUse(matmul);
+  // The library's GELU is the tanh approximation, so `nn.gelu` stays in a kernel.
+  if (!use || !isa<nn::ReluOp, nn::GeluTanhOp>(use->getOwner())) return;
+  matmul.setActivation(isa<nn::ReluOp>(use->getOwner()) ? exec::Activation::Relu
+                                                        : exec::Activation::GeluTanh);
+  takeOver(matmul, use->getOwner(), use->get());
+}
+
+}  // namespace
+
+LogicalResult fuseEpilogues(ModuleOp module) {
+  for (exec::TaskOp task : exec::tasksOf(module)) {
+    for (exec::MatmulOp matmul : llvm::to_vector(task.getOps<exec::MatmulOp>())) {
+      if (!matmul.getType().getElementType().isF32() ||
+          matmul.getActivation() != exec::Activation::Identity) {
+        continue;
+      }
+      if (!matmul.getBias()) fuseBias(matmul);
+      fuseActivation(matmul);
+    }
+    eraseDeadOps(*task.getBody());
+  }
+  return success();
+}
+
+}  // namespace meshwright
