@@ -86,6 +86,9 @@ class CpuDevice final : public Device {
         return std::make_unique<LaunchOperation>(kernels_->kernel(instruction.launch().kernel()),
                                                  *pool_);
       case program::Instruction::kMatmul:
+        if (needsCuda(instruction.matmul())) {
+          return absl::UnimplementedError("the CPU's matmul has no bias, activation or fallback");
+        }
         return prepareMatmul(instruction.matmul(), *pool_, scratch_, gemmMethod_);
       case program::Instruction::kCopy:
         return std::make_unique<CopyOperation>(instruction.copy().source().bytes());

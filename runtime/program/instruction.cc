@@ -35,7 +35,9 @@ std::vector<const program::Operand*> operandsOf(const Instruction& instruction) 
     }
     case Instruction::kMatmul: {
       const program::Matmul& matmul = instruction.matmul();
-      return {&matmul.lhs().data(), &matmul.rhs().data(), &matmul.result().data()};
+      std::vector operands = {&matmul.lhs().data(), &matmul.rhs().data(), &matmul.result().data()};
+      if (matmul.has_bias()) operands.push_back(&matmul.bias());
+      return operands;
     }
     case Instruction::kCopy:
       return {&instruction.copy().source(), &instruction.copy().destination()};

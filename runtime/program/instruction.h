@@ -10,7 +10,7 @@
 
 namespace meshwright {
 
-// A Launch's operands; lhs, rhs and result; or source and destination.
+// A Launch's operands; lhs, rhs, result and any bias; or source and destination.
 std::vector<const program::Operand*> operandsOf(const program::Instruction& instruction);
 
 // From the start of the arena.
@@ -22,6 +22,12 @@ inline uint64_t arenaOffset(const program::Operand& operand, const program::Task
 // Whether a matrix with that many columns is stored row by row, and not column by column.
 inline bool isRowMajor(const program::Matmul::Matrix& matrix, int64_t columns) {
   return matrix.column_stride() == 1 && matrix.row_stride() >= columns;
+}
+
+// Whether it uses a field that only CUDA has.
+inline bool needsCuda(const program::Matmul& matmul) {
+  return matmul.has_bias() || matmul.activation() != program::Matmul::IDENTITY ||
+         matmul.has_fallback_kernel();
 }
 
 // The program must be valid, and have such a rank.

@@ -62,6 +62,20 @@ absl::Status checkMatmul(const program::Matmul& matmul) {
   return checkMatrix("result", matmul, matmul.result(), matmul.m(), matmul.n());
 }
 
+absl::Status checkCudaFields(const program::Program& program, const program::Matmul& matmul) {
+  if (needsCuda(matmul) && program.target().kind() != program::Target::CUDA) {
+    return invalidInput("only on CUDA can a matmul have a bias, an activation or a fallback");
+  }
+  if (!program::Matmul::Activation_IsValid(matmul.activation())) {
+    return invalidInput("the activation ", matmul.activation(), " is unknown");
+  }
+  if (matmul.has_fallback_kernel()) {
+    MW_RETURN_IF_ERROR(checkIndex("kernel", matmul.fallback_kernel(), program.kernels_size()));
+  }
+  if (!matmul.has_bias()) return absl::OkStatus();
+  return checkHolds("bias", matmul.bias(), matmul.n(), matmul.type());
+}
+
 // How many elements `member` reads and writes.
 std::pair<absl::int128, absl::int128> elementsMoved(const Start& start, int members, int member) {
   const std::span<const int64_t> counts = start.counts();
@@ -115,7 +129,8 @@ absl::Status checkInstruction(const program::Program& program, const program::Ra
     case Instruction::kLaunch:
       return checkIndex("kernel", instruction.launch().kernel(), program.kernels_size());
     case Instruction::kMatmul:
-      return checkMatmul(instruction.matmul());
+      MW_RETURN_IF_ERROR(checkMatmul(instruction.matmul()));
+      return checkCudaFields(program, instruction.matmul());
     case Instruction::kCopy: {
       const program::Copy& copy = instruction.copy();
       if (copy.source().bytes() == copy.destination().bytes()) return absl::OkStatus();

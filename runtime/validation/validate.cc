@@ -21,6 +21,20 @@ absl::Status claimRanks(const google::protobuf::RepeatedField<int32_t>& ranks,
 
 namespace {
 
+absl::Status checkKernel(const program::Kernel& kernel, program::Target::Kind target) {
+  constexpr int kMostThreads = 1024;
+  if (kernel.work_items() < 0 || kernel.item_cost() < 0) {
+    return invalidInput("kernel '", kernel.symbol(), "' has ", kernel.work_items(),
+                        " work items of cost ", kernel.item_cost());
+  }
+  if (target == program::Target::CUDA && (kernel.work_items() > INT32_MAX || kernel.threads() < 1 ||
+                                          kernel.threads() > kMostThreads)) {
+    return invalidInput("kernel '", kernel.symbol(), "' has ", kernel.work_items(), " blocks of ",
+                        kernel.threads(), " threads, which no GPU can launch");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status checkGroupSet(const program::GroupSet& set, int worldSize) {
   if (set.groups().empty()) return invalidInput("it has no groups");
   std::vector<bool> seen(worldSize);
@@ -90,10 +104,7 @@ absl::Status checkProgram(const program::Program& program) {
     return invalidInput("it has ", program.world_size(), " ranks, not 1 to ", kMostRanks);
   }
   for (const program::Kernel& kernel : program.kernels()) {
-    if (kernel.work_items() < 0 || kernel.item_cost() < 0) {
-      return invalidInput("kernel '", kernel.symbol(), "' has ", kernel.work_items(),
-                          " work items of cost ", kernel.item_cost());
-    }
+    MW_RETURN_IF_ERROR(checkKernel(kernel, target));
   }
   for (int index = 0; const program::GroupSet& set : program.group_sets()) {
     MW_RETURN_IF_ERROR(withPrefix(checkGroupSet(set, program.world_size()),

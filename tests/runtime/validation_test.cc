@@ -93,6 +93,10 @@ constexpr Damage kDamages[] = {
     {"slots: 192", "slots: 193", "60 bytes at offset 197"},
     {"slots: 192", "slots: 18446744073709551612", "a slot"},
     {"task: 0", "task: 1", "task 1"},
+    {"kind: CPU", "kind: CUDA", "1 blocks of 0 threads"},
+    {"m: 2", "m: 2 bias { bytes: 12 }", "only on CUDA"},
+    {"m: 2", "m: 2 activation: RELU", "only on CUDA"},
+    {"m: 2", "m: 2 fallback_kernel: 0", "only on CUDA"},
     {"m: 2", "m: 0", "sizes [2, 0, 3, 4]"},
     {"batch_strides: 8", "batch_strides: 9", "lhs has 64 bytes, too few for 17"},
     {"batch_strides: 8", "batch_strides: 9223372036854775807", "too few"},
@@ -124,6 +128,24 @@ TEST(Validation, NamesEachKindOfDamage) {
   for (const auto& [before, after, message] : kDamages) {
     std::string text(kValid);
     ASSERT_EQ(absl::StrReplaceAll({{before, after}}, &text), 1) << before;
+    EXPECT_TRUE(failsWith(validateProgram(parsed<program::Program>(text)), {message})) << after;
+  }
+}
+
+TEST(Validation, ChecksTheFieldsOfCuda) {
+  const std::string valid = absl::StrReplaceAll(
+      kValid, {{"kind: CPU", "kind: CUDA"},
+               {"work_items: 1", "work_items: 1 threads: 1024"},
+               {"m: 2", "m: 2 bias { offset: 244 bytes: 12 } activation: 2 fallback_kernel: 0"}});
+  EXPECT_OK(validateProgram(parsed<program::Program>(valid)));
+  for (const auto& [before, after, message] :
+       {Damage{"threads: 1024", "threads: 1025", "1025 threads"},
+        {"work_items: 1", "work_items: 2147483648", "2147483648 blocks"},
+        {"244 bytes: 12", "244 bytes: 11", "bias has 11 bytes"},
+        {"244 bytes: 12", "248 bytes: 12", "12 bytes at offset 248"},
+        {"activation: 2", "activation: 3", "activation 3"},
+        {"fallback_kernel: 0", "fallback_kernel: 1", "kernel 1"}}) {
+    const std::string text = absl::StrReplaceAll(valid, {{before, after}});
     EXPECT_TRUE(failsWith(validateProgram(parsed<program::Program>(text)), {message})) << after;
   }
 }

@@ -1,0 +1,28 @@
+# The CUDA back end. It links none of NVIDIA's libraries.
+if(MESHWRIGHT_HAVE_CUDA)
+  add_library(meshwright_cuda STATIC
+    batching.cc
+    cublas_api.cc
+    cuda_device.cc
+    driver_api.cc
+    gpu.cc
+    host_link.cc
+    kernel.cc
+    library.cc
+    matmul.cc
+    nccl_api.cc
+    nccl_collective.cc
+    nccl_communicator.cc
+    nccl_groups.cc
+    nccl_transport.cc
+    reduction_keys.cc
+    watchdog.cc)
+  target_include_directories(meshwright_cuda SYSTEM PRIVATE ${MESHWRIGHT_CUDA_INCLUDE_DIRS})
+  target_precompile_headers(meshwright_cuda PRIVATE
+    <chrono> <map> <thread> <absl/status/statusor.h> <google/protobuf/message.h> <cuda.h>)
+else()
+  add_library(meshwright_cuda STATIC unavailable.cc)
+endif()
+target_link_libraries(meshwright_cuda
+  PUBLIC meshwright_validation absl::function_ref Threads::Threads
+  PRIVATE ${CMAKE_DL_LIBS})
