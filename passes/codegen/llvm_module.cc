@@ -2,6 +2,8 @@
 
 #include "llvm-c/Transforms/PassBuilder.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IRReader/IRReader.h"
@@ -35,6 +37,20 @@ llvm::TargetMachine* machineFor(const KernelTarget& target, Location place) {
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return backEnd->createTargetMachine(triple, target.processor, features, options,
                                       llvm::Reloc::PIC_);
+}
+
+/// LLVM 21's NVPTX back end compares two signed bytes as unsigned if both come from vectors.
+void widenByteComparisons(llvm::Function& function) {
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    auto* comparison = dyn_cast<llvm::ICmpInst>(&instruction);
+    if (!comparison || !comparison->isSigned()) continue;
+    llvm::Type* type = comparison->getOperand(0)->getType();
+    if (!type->isIntOrIntVectorTy(8)) continue;
+    for (llvm::Use& operand : comparison->operands()) {
+      operand.set(llvm::CastInst::CreateSExtOrBitCast(operand, type->getWithNewBitWidth(32), "",
+                                                      comparison->getIterator()));
+    }
+  }
 }
 
 }  // namespace
@@ -101,8 +117,9 @@ FailureOr<std::string> LlvmModule::emit() {
   SmallString<0> code;
   llvm::raw_svector_ostream out(code);
   llvm::legacy::PassManager passes;
-  const auto kind = machine_->getTargetTriple().isNVPTX() ? llvm::CodeGenFileType::AssemblyFile
-                                                          : llvm::CodeGenFileType::ObjectFile;
+  const bool isPtx = machine_->getTargetTriple().isNVPTX();
+  if (isPtx) llvm::for_each(*module_, widenByteComparisons);
+  const auto kind = isPtx ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
   if (machine_->addPassesToEmitFile(passes, out, nullptr, kind)) {
     return emitError(place_, "this LLVM cannot write code for the target");
   }
