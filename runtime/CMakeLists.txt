@@ -29,13 +29,20 @@ add_library(meshwright_validation STATIC
   validation/validate.cc)
 target_link_libraries(meshwright_validation PUBLIC meshwright_io PRIVATE absl::int128)
 
+add_subdirectory(cuda)
+
 add_library(meshwright_runtime STATIC
   checkpoint/manifest.cc
   checkpoint/reader.cc
   checkpoint/writer.cc
   comm/collective_work.cc
   comm/in_process.cc
+  comm/message_plan.cc
+  comm/mpi_link.cc
+  comm/process_group.cc
+  comm/process_transport.cc
   comm/reduction.cc
+  comm/socket_link.cc
   cpu/arena.cc
   cpu/cpu_device.cc
   cpu/features.cc
@@ -46,18 +53,40 @@ add_library(meshwright_runtime STATIC
   executor/executor.cc
   executor/sequence.cc
   executor/trace.cc
+  launch/children.cc
+  launch/launch.cc
+  launch/launcher.cc
+  launch/placement.cc
+  launch/rendezvous.cc
+  launch/socket_address.cc
   program/pieces.cc
   session/backend.cc
   session/session.cc
   session/session_tensors.cc
   session/step_board.cc
+  session/step_relay.cc
   support/host.cc
   support/json_text.cc
   support/thread_pool.cc
   support/wait_point.cc)
 target_link_libraries(meshwright_runtime
   PUBLIC meshwright_validation absl::function_ref Threads::Threads
-  PRIVATE absl::crc32c absl::str_format DNNL::dnnl nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PRIVATE meshwright_cuda absl::crc32c absl::str_format DNNL::dnnl nlohmann_json::nlohmann_json
+          ${CMAKE_DL_LIBS})
 target_precompile_headers(meshwright_runtime PRIVATE
   <chrono> <filesystem> <map> <set> <thread>
   <absl/status/statusor.h> <absl/strings/str_format.h> <google/protobuf/message.h>)
+
+# Loaded only under mpirun and srun, so that nothing else depends on an MPI.
+option(MESHWRIGHT_MPI "Build the MPI plugin if an MPI is found" ON)
+if(MESHWRIGHT_MPI)
+  find_package(MPI 3.0 QUIET COMPONENTS C)
+endif()
+if(MPI_C_FOUND)
+  message(STATUS "Building the MPI plugin with ${MPI_C_LIBRARIES}")
+  add_library(meshwright_mpi MODULE comm/mpi_plugin.cc)
+  target_link_libraries(meshwright_mpi PRIVATE MPI::MPI_C)
+  target_compile_definitions(meshwright_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+else()
+  message(STATUS "Building without MPI: the ranks of a CPU program can only be threads")
+endif()

@@ -6,7 +6,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -26,6 +28,8 @@ namespace meshwright {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kPurpose = "saving the checkpoint";
 
 std::string shardName(int64_t generation, int rank) {
   return absl::StrFormat("meshwright-save%d-rank%d.safetensors", generation, rank);
@@ -107,7 +111,22 @@ std::map<int, Shard> planShards(const program::Program& program, Manifest& manif
   return shards;
 }
 
-absl::Status writeShard(const std::string& path, const Shard& shard, Executor& executor) {
+template <typename Float>
+bool holdsNan(std::span<const std::byte> bytes) {
+  const std::span values(reinterpret_cast<const Float*>(bytes.data()),
+                         bytes.size() / sizeof(Float));
+  return std::ranges::any_of(values, [](Float value) { return std::isnan(value); });
+}
+
+bool hasDiverged(const program::Tensor& tensor, std::span<const std::byte> bytes) {
+  if (tensor.role() != program::Tensor::PARAMETER) return false;
+  if (tensor.type() == program::F64) return holdsNan<double>(bytes);
+  return tensor.type() == program::F32 && holdsNan<float>(bytes);
+}
+
+// With `replaces`, it refuses weights that are worth less than those that they would replace.
+absl::Status writeShard(const std::string& path, const Shard& shard,
+                        const program::Program& program, bool replaces, Executor& executor) {
   MW_ASSIGN_OR_RETURN(const SafetensorsHeader header, encodeSafetensorsHeader(shard.outline));
   MW_ASSIGN_OR_RETURN(const FileDescriptor file, openForWriting(path));
   MW_RETURN_IF_ERROR(file.write(asBytes(header.bytes), path));
@@ -118,23 +137,74 @@ absl::Status writeShard(const std::string& path, const Shard& shard, Executor& e
     buffer.resize(std::max(buffer.size(), size));
     const std::span bytes(buffer.data(), size);
     MW_RETURN_IF_ERROR(executor.read(tensor, bytes));
+    if (replaces && hasDiverged(program.tensors(tensor), bytes)) {
+      return invalidInput("training has diverged: '", name,
+                          "' holds NaN, so the earlier checkpoint ",
+                          "is kept; --load it with a lower lr or with clip_norm");
+    }
     piece->checksum = static_cast<uint32_t>(absl::ComputeCrc32c(asText(bytes)));
     MW_RETURN_IF_ERROR(file.write(bytes, path));
   }
   return fsync(file.get()) == 0 ? absl::OkStatus() : fileError("write", path);
 }
 
+// Gives the first process the checksums that the others computed as they wrote.
+absl::Status collectChecksums(const fs::path& folder, const std::map<int, Shard>& shards,
+                              ProcessGroup& processes) {
+  absl::Status status;
+  for (const auto& [rank, shard] : shards) {
+    if (!processes.isFirst() && rank != processes.index()) continue;
+    std::vector<uint32_t> checksums;
+    checksums.reserve(shard.entries.size());
+    for (const auto& [name, entry] : shard.entries) checksums.push_back(entry.piece->checksum);
+    MW_RETURN_IF_ERROR(
+        processes.sendToFirst(rank, std::as_writable_bytes(std::span(checksums)), kPurpose));
+    for (size_t index = 0; const auto& [name, entry] : shard.entries) {
+      entry.piece->checksum = checksums[index++];
+    }
+    if (processes.isFirst() && access((folder / shard.file).c_str(), F_OK) != 0) {
+      status.Update(invalidInput("rank 0 cannot see '", (folder / shard.file).string(),
+                                 "', which rank ", rank,
+                                 " wrote; save to a file system that all the machines share"));
+    }
+  }
+  return status;
+}
+
 absl::Status writeShardsAndManifest(const fs::path& folder, Session& session, Manifest& manifest) {
+  ProcessGroup& processes = session.processes();
   const std::map<int, Shard> shards = planShards(session.program(), manifest);
   FirstError error;
   MW_RETURN_IF_ERROR(session.onEveryRank([&](Executor& executor) {
     if (const auto shard = shards.find(executor.rank()); shard != shards.end()) {
-      error.record(writeShard(folder / shard->second.file, shard->second, executor));
+      // On a file system that is not shared, this leads to the clearer error of the two.
+      std::error_code ignored;
+      fs::create_directories(folder, ignored);
+      error.record(writeShard(folder / shard->second.file, shard->second, session.program(),
+                              /*replaces=*/manifest.generation > 1, executor));
     }
     return absl::OkStatus();
   }));
-  MW_RETURN_IF_ERROR(error.status());
+  MW_RETURN_IF_ERROR(processes.agree(error.status(), kPurpose));
+  if (processes.size() > 1) MW_RETURN_IF_ERROR(collectChecksums(folder, shards, processes));
+  if (!processes.isFirst()) return absl::OkStatus();
   return writeFileAtomically(folder / kManifestName, encodeManifest(manifest));
+}
+
+// The first process's hold on the folder.
+struct Claim {
+  FileDescriptor lock;
+  Manifest earlier;
+  bool isNew = false;
+};
+
+absl::Status claimFolder(const std::string& folder, Claim& claim) {
+  std::error_code error;
+  claim.isNew = fs::create_directories(folder, error);
+  if (error) return invalidInput("cannot create the folder '", folder, "': ", error.message());
+  MW_ASSIGN_OR_RETURN(claim.lock, lockFolder(folder));
+  MW_ASSIGN_OR_RETURN(claim.earlier, earlierManifest(folder));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -157,22 +227,22 @@ absl::Status checkCheckpointDestination(const std::string& folder) {
 
 absl::Status saveCheckpoint(const std::string& folder, Session& session) {
   MW_RETURN_IF_ERROR(session.checkStateIsWhole());
-  if (std::ssize(session.transport().localRanks()) != session.program().world_size()) {
-    return absl::UnimplementedError("a checkpoint needs all the ranks to be in one process");
-  }
-  std::error_code error;
-  const bool isNew = fs::create_directories(folder, error);
-  if (error) return invalidInput("cannot create the folder '", folder, "': ", error.message());
-  MW_ASSIGN_OR_RETURN(const FileDescriptor lock, lockFolder(folder));
-  MW_ASSIGN_OR_RETURN(const Manifest earlier, earlierManifest(folder));
-
-  Manifest manifest{.generation = earlier.generation + 1,
+  ProcessGroup& processes = session.processes();
+  Claim claim;
+  MW_RETURN_IF_ERROR(processes.agree(
+      processes.isFirst() ? claimFolder(folder, claim) : absl::OkStatus(), kPurpose));
+  Manifest manifest{.generation = claim.earlier.generation + 1,
                     .steps = session.progress().steps,
                     .dataPosition = session.progress().dataPosition};
-  const absl::Status status = writeShardsAndManifest(folder, session, manifest);
-  removeUnusedShards(folder, status.ok() ? manifest : earlier);
-  if (!status.ok() && isNew) rmdir(folder.c_str());
-  return status;
+  absl::Status status =
+      processes.broadcast(0, std::as_writable_bytes(std::span(&manifest.generation, 1)), kPurpose);
+  if (status.ok()) status = writeShardsAndManifest(folder, session, manifest);
+  if (processes.isFirst()) {
+    removeUnusedShards(folder, status.ok() ? manifest : claim.earlier);
+    if (!status.ok() && claim.isNew) rmdir(folder.c_str());
+  }
+  const absl::Status agreed = processes.agree(status, kPurpose);
+  return status.ok() ? agreed : status;
 }
 
 }  // namespace meshwright

@@ -12,7 +12,8 @@ namespace meshwright {
 absl::Status checkCheckpointDestination(const std::string& folder);
 
 // Creates `folder` if need be. At every moment it holds the earlier checkpoint or the new one, and
-// other files in it are left alone. A failure does not harm the session.
+// other files in it are left alone. A failure to write does not harm the session. Every process
+// calls it, with a folder that they share, and gets the same answer.
 absl::Status saveCheckpoint(const std::string& folder, Session& session);
 
 }  // namespace meshwright

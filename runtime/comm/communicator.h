@@ -34,8 +34,8 @@ class Transfer {
  public:
   virtual ~Transfer() = default;
 
-  // The transfer may use its buffers once the work queued so far is done. Does not wait for peers.
-  // A group's members start its transfers in the same order.
+  // The transfer may use its buffers once the work queued so far is done. Does not wait for peers,
+  // except to connect at first use. A group's members start its transfers in the same order.
   virtual absl::Status start() = 0;
   // Work queued from now on sees the result, and may overwrite the source. This needs the other
   // members to have started the transfer, but not to wait for it. Every member of a reduction gets
@@ -71,6 +71,8 @@ class Transport {
   // Makes every rank's present and future waits fail, with the first `reason` given. Any thread may
   // call it.
   virtual void abort(const absl::Status& reason) = 0;
+  // An error once any process has aborted or died. Does not block, and any thread may call it.
+  virtual absl::Status poll() { return absl::OkStatus(); }
 };
 
 }  // namespace meshwright

@@ -63,6 +63,8 @@ class InProcessTransport final : public Transport {
     for (auto& [members, group] : groups_) group.changes.notify();
   }
 
+  absl::Status poll() override { return failure_.status(); }
+
   absl::StatusOr<std::unique_ptr<Transfer>> prepare(int rank, const Collective& collective);
   const FirstError& failure() const { return failure_; }
   const InProcessOptions& options() const { return options_; }

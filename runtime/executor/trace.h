@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "runtime/comm/process_group.h"
 #include "runtime/program/program.pb.h"
 #include "runtime/support/wait_point.h"
 
@@ -27,8 +28,9 @@ struct RankTrace {
   std::span<const TraceEvent> events;
 };
 
-// In Chrome's trace format, which Perfetto reads. Atomic.
+// In Chrome's trace format, which Perfetto reads. Atomic. Every process gives its own ranks, and
+// the first writes the file.
 absl::Status writeTraceFile(const std::string& path, const program::Program& program,
-                            std::span<const RankTrace> ranks);
+                            std::span<const RankTrace> ranks, ProcessGroup& processes);
 
 }  // namespace meshwright

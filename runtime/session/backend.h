@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
+#include "runtime/launch/launch.h"
 #include "runtime/support/wait_point.h"
 
 namespace meshwright {
@@ -15,6 +16,9 @@ namespace meshwright {
 struct BackendOptions {
   int threadsPerRank = 0;                  // 0 divides the usable cores evenly among the ranks.
   std::optional<Clock::duration> timeout;  // How long a rank waits for another.
+  bool cudaGraphs = true;                  // Whether a GPU replays a step as a CUDA graph.
+  bool tf32 = false;                       // Whether a GPU's float32 matmuls may use TF32.
+  Membership membership;                   // From launchRanks().
 };
 
 struct Backend {

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "runtime/program/instruction.h"
+#include "runtime/session/step_relay.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 #include "runtime/validation/validate.h"
@@ -27,6 +28,7 @@ absl::Status Session::load(const SessionOptions& options) {
       if (placement.written_by_eval()) writtenByEval_[placement.tensor()] = true;
     }
   }
+  processes_ = options.backend.membership.processes;
   MW_ASSIGN_OR_RETURN(backend_, options.createBackend(program_, options.backend));
   if (transport().worldSize() != program_.world_size()) {
     return invalidInput("the program has ", program_.world_size(), " ranks, and ",
@@ -69,6 +71,7 @@ absl::Status Session::onEveryRank(absl::FunctionRef<absl::Status(Executor&)> wor
 void Session::abort(const absl::Status& reason) {
   failure_.record(reason.ok() ? absl::CancelledError("the run was stopped") : reason);
   transport().abort(failure_.status());
+  processes_->abort(failure_.status());
   board_->wake();
 }
 
@@ -120,15 +123,26 @@ absl::Status Session::runRank(Executor& executor, StepKind kind, int64_t steps, 
     }
     const absl::StatusOr<Executor::Outcome> outcome = executor.finishStep();
     if (!outcome.ok()) return inStep(index, outcome.status());
-    const int64_t step = progress_.steps + index + 1;
-    if (!outcome->indexError.ok()) {
-      // The steps before it were sound, and are reported however far behind the other ranks are.
-      board_->awaitReportsBefore(step);
-      return inStep(index, outcome->indexError);
-    }
-    MW_RETURN_IF_ERROR(board_->post(step, executor.metricTensors(), outcome->metrics, observer));
+    MW_RETURN_IF_ERROR(report(executor, progress_.steps + index + 1,
+                              inStep(index, outcome->indexError), outcome->metrics, observer));
   }
   return absl::OkStatus();
+}
+
+absl::Status Session::report(const Executor& executor, int64_t step, const absl::Status& failure,
+                             std::span<const double> metrics, StepObserver observer) {
+  if (processes_->size() > 1) {
+    std::vector<OwnedMetric> owned;
+    for (size_t index = 0; int tensor : executor.metricTensors()) {
+      const double value = metrics[index++];
+      if (std::ranges::binary_search(reportedMetrics_, tensor)) owned.push_back({tensor, value});
+    }
+    return relayStep(*processes_, program_, step, failure, owned, observer);
+  }
+  if (failure.ok()) return board_->post(step, executor.metricTensors(), metrics, observer);
+  // The steps before it were sound, and are reported however far behind the other ranks are.
+  board_->awaitReportsBefore(step);
+  return failure;
 }
 
 absl::Status Session::writeTrace(const std::string& path) const {
@@ -136,7 +150,7 @@ absl::Status Session::writeTrace(const std::string& path) const {
   ranks.reserve(executors_.size());
   for (const auto& executor : executors_)
     ranks.push_back({executor->rank(), executor->traceEvents()});
-  return writeTraceFile(path, program_, ranks);
+  return writeTraceFile(path, program_, ranks, *processes_);
 }
 
 }  // namespace meshwright

@@ -65,7 +65,8 @@ class Session {
   // Ends the present or next run with `reason`. Any thread may call it.
   void abort(const absl::Status& reason);
 
-  // Whole tensors, by name. The outputs are those of the last step.
+  // Whole tensors, by name. The outputs are those of the last step. Of several processes only the
+  // first gets the values, and the others get tensors with no data.
   absl::StatusOr<TensorSet> readOutputs();
   absl::StatusOr<TensorSet> readWeights();
   // A whole tensor of the state, by its index in Program.tensors.
@@ -81,6 +82,7 @@ class Session {
   // Calls `work` for all local ranks at once. An error fails the session.
   absl::Status onEveryRank(absl::FunctionRef<absl::Status(Executor&)> work);
   Transport& transport() { return *backend_.transport; }
+  ProcessGroup& processes() const { return *processes_; }
 
  private:
   explicit Session(program::Program program) : program_(std::move(program)) {}
@@ -90,10 +92,13 @@ class Session {
   absl::Status onEveryThread(absl::FunctionRef<absl::Status(int local)> work);
   absl::Status runRank(Executor& executor, StepKind kind, int64_t steps, const Dataset& data,
                        StepObserver observer);
+  absl::Status report(const Executor& executor, int64_t step, const absl::Status& failure,
+                      std::span<const double> metrics, StepObserver observer);
   bool isWritten(int tensor, StepKind kind) const;
   absl::StatusOr<HostTensor> readWhole(int tensor);
 
   const program::Program program_;
+  std::shared_ptr<ProcessGroup> processes_;
   Backend backend_;
   std::vector<int> localRanks_;
   std::vector<std::unique_ptr<Communicator>> communicators_;  // By local rank, as are executors.

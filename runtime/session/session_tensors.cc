@@ -124,25 +124,34 @@ absl::Status Session::checkStateIsWhole() const {
 absl::StatusOr<HostTensor> Session::readWhole(int index) {
   const Tensor& tensor = program_.tensors(index);
   HostTensor whole{.type = tensor.type(), .shape = globalShape(tensor)};
-  MW_ASSIGN_OR_RETURN(const std::span<std::byte> wholeBytes, allocateTensorData(whole));
+  const bool collects = processes_->isFirst();
+  std::span<std::byte> wholeBytes;
+  if (collects) {
+    MW_ASSIGN_OR_RETURN(wholeBytes, allocateTensorData(whole));
+  }
+  const std::string purpose = absl::StrCat("collecting '", tensor.name(), "'");
   const std::vector<OwnedPart> parts = distinctParts(program_, tensor);
   for (const auto& [part, rank] : parts) {
+    const auto local = std::ranges::find(localRanks_, rank);
+    if (!collects && local == localRanks_.end()) continue;
     TensorPiece piece{part, {.type = tensor.type(), .shape = partShape(part)}};
     std::span<std::byte> bytes = wholeBytes;
-    if (parts.size() > 1) {
+    if (!collects || parts.size() > 1) {
       MW_ASSIGN_OR_RETURN(bytes, allocateTensorData(piece.values));
     }
-    const auto local = std::ranges::find(localRanks_, rank);
     absl::Status status;
     if (local != localRanks_.end()) {
       status = executors_[local - localRanks_.begin()]->read(index, bytes);
     }
-    if (status.ok()) status = transport().broadcast(rank, bytes);
+    if (status.ok() && processes_->size() > 1)
+      status = processes_->sendToFirst(rank, bytes, purpose);
     if (!status.ok()) {
       abort(status);
       return status;
     }
-    if (parts.size() > 1) copyShared(piece, wholePart(whole.shape), whole.type, wholeBytes);
+    if (collects && parts.size() > 1) {
+      copyShared(piece, wholePart(whole.shape), whole.type, wholeBytes);
+    }
   }
   return whole;
 }

@@ -68,7 +68,8 @@ def conda_environment(name: str) -> Path:
             shutil.rmtree(prefix, ignore_errors=True)
             _solve(spec, prefix)
             complete.touch()
-    return prefix
+    # An environment works only under the path at which it was made, so a link to one is followed.
+    return prefix.resolve()
 
 
 def add_python_packages(prefix: Path, name: str) -> None:

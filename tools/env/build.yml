@@ -20,6 +20,7 @@ dependencies:
   - onednn=3.13=threadpool*
   - zlib
   - zstd
+  - openmpi
   - python=3.11
   - pip
   - numpy

@@ -3,6 +3,9 @@ target_link_libraries(meshwright_command_line PUBLIC meshwright_io absl::str_for
 
 add_executable(dist-run dist_run.cc step_log.cc)
 target_link_libraries(dist-run PRIVATE meshwright_command_line meshwright_runtime)
+if(TARGET meshwright_mpi)
+  add_dependencies(dist-run meshwright_mpi)
+endif()
 
 add_executable(dist-ckpt dist_ckpt.cc)
 target_link_libraries(dist-ckpt PRIVATE meshwright_command_line meshwright_runtime)

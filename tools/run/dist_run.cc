@@ -7,6 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/checkpoint/writer.h"
 #include "runtime/io/safetensors.h"
@@ -32,13 +33,17 @@ constexpr std::array kFlags = {
     Flag{"--load", "DIR|FILE", "Carry on from a checkpoint, or take weights from a file."},
     Flag{"--save", "DIR", "Save a checkpoint after the last step."},
     Flag{"--save-every", "N", "Also save after each step whose number is a multiple of N."},
-    Flag{"--threads", "N", "Threads for each rank (default: an equal share of the cores)."},
+    Flag{"--threads", "N", "Threads for each CPU rank (default: an equal share of the cores)."},
+    Flag{"--no-cuda-graph", "", "Launch a GPU's kernels one by one, not as a CUDA graph."},
+    Flag{"--tf32", "", "Let a GPU round the operands of float32 matmuls to TF32."},
 };
 
-constexpr Tool kTool = {"dist-run",
-                        "Usage: dist-run PROGRAM --data FILE [options]\n\n"
-                        "Runs all the ranks of a program that dist-compile made.",
-                        kFlags};
+constexpr Tool kTool = {
+    "dist-run",
+    "Usage: dist-run PROGRAM --data FILE [options]\n\n"
+    "Runs all the ranks of a program that dist-compile made. Under mpirun, srun or\n"
+    "torchrun --no-python it runs one of them.",
+    kFlags};
 
 struct Request {
   std::string program, data, load, outputs, metrics, trace, save;
@@ -80,6 +85,8 @@ absl::StatusOr<Request> parseRequest(const CommandLine& line) {
   MW_ASSIGN_OR_RETURN(request.session.backend.threadsPerRank,
                       line.integer("--threads", 0, 1, kMostThreads));
   MW_ASSIGN_OR_RETURN(request.session.backend.timeout, parseTimeout(line));
+  request.session.backend.cudaGraphs = !line.has("--no-cuda-graph");
+  request.session.backend.tf32 = line.has("--tf32");
   request.session.trace = !request.trace.empty();
   if (request.saveEvery > 0 && request.save.empty()) {
     return invalidInput("--save-every needs a folder; add --save DIR");
@@ -121,6 +128,16 @@ absl::Status checkDestinations(const Request& request) {
   return request.save.empty() ? absl::OkStatus() : checkCheckpointDestination(request.save);
 }
 
+absl::Status checkSourcesCanBeShared(const Request& request) {
+  for (const std::string& path : {request.data, request.load}) {
+    if (std::error_code error; fs::is_other(path, error)) {
+      return invalidInput("'", path, "' is a pipe or a device, and the process of each rank must ",
+                          "read it; copy it to a file");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Dataset> bindData(const Request& request, const program::Program& program) {
   TensorSet tensors;
   if (!request.data.empty()) {
@@ -135,10 +152,14 @@ absl::StatusOr<Dataset> bindData(const Request& request, const program::Program&
 
 absl::Status loadState(const std::string& path, Session& session) {
   if (std::error_code error; fs::is_directory(path, error)) return loadCheckpoint(path, session);
+  if (const std::string name = fs::path(path).filename();
+      name == kManifestName || name.starts_with("meshwright-save")) {
+    return invalidInput("'", path, "' is one file of a checkpoint; give --load its folder");
+  }
   MW_ASSIGN_OR_RETURN(const TensorSet weights, readTensorFile(path));
   const absl::StatusOr<std::vector<std::string>> unused = session.setWeights(weights);
   MW_RETURN_IF_ERROR(withPrefix(unused.status(), absl::StrCat("in '", path, "', ")));
-  if (!unused->empty()) {
+  if (!unused->empty() && session.processes().isFirst()) {
     absl::FPrintF(stderr, "dist-run: note: the program has no use for %s in '%s'\n",
                   formatNames(*unused), path);
   }
@@ -147,20 +168,21 @@ absl::Status loadState(const std::string& path, Session& session) {
 
 std::atomic<bool> interrupted = false;
 
-// The first signal ends the run after its step, so that no file is cut short. A second one kills.
-void catchInterruptions() {
+// The first signal ends the run after its step, so that no file is cut short. A second one kills,
+// unless that is left to a launcher, whose ranks may get one signal from both it and the terminal.
+void catchInterruptions(bool secondKills) {
   for (int signal : {SIGINT, SIGTERM}) {
     struct sigaction action{};
     if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
     action.sa_handler = [](int) { interrupted = true; };
-    action.sa_flags = SA_RESETHAND | SA_RESTART;
+    action.sa_flags = SA_RESTART | (secondKills ? SA_RESETHAND : 0);
     sigaction(signal, &action, nullptr);
   }
 }
 
 absl::Status runSteps(const Request& request, Session& session, const Dataset& data, StepLog& log) {
   const auto observe = [&](const StepReport& report) -> absl::Status {
-    MW_RETURN_IF_ERROR(log.record(report));
+    if (session.processes().isFirst()) MW_RETURN_IF_ERROR(log.record(report));
     if (!interrupted) return absl::OkStatus();
     return absl::CancelledError(absl::StrCat("interrupted after step ", report.step));
   };
@@ -181,29 +203,60 @@ absl::Status writeResults(const Request& request, Session& session) {
   if (!request.save.empty()) MW_RETURN_IF_ERROR(saveCheckpoint(request.save, session));
   if (!request.outputs.empty()) {
     MW_ASSIGN_OR_RETURN(const TensorSet outputs, session.readOutputs());
-    MW_RETURN_IF_ERROR(writeSafetensors(request.outputs, outputs));
+    if (session.processes().isFirst())
+      MW_RETURN_IF_ERROR(writeSafetensors(request.outputs, outputs));
   }
   return request.trace.empty() ? absl::OkStatus() : session.writeTrace(request.trace);
+}
+
+absl::Status useSession(const Request& request, Session& session) {
+  ProcessGroup& processes = session.processes();
+  Dataset data;
+  if (request.steps > 0) {
+    MW_ASSIGN_OR_RETURN(data, bindData(request, session.program()));
+  }
+  if (!session.trains() && !request.save.empty() && isSameFile(request.load, request.save)) {
+    return invalidInput("the program has no optimizer, so saving over '", request.save,
+                        "' would only drop its optimizer state; leave --save out");
+  }
+  if (!request.load.empty()) MW_RETURN_IF_ERROR(loadState(request.load, session));
+  if (!session.trains() && request.kind == StepKind::kTrain && request.steps > 1 &&
+      processes.isFirst()) {
+    absl::FPrintF(stderr, "dist-run: note: the plan had no optimizer, so nothing is trained\n");
+  }
+
+  catchInterruptions(processes.size() == 1);
+  MW_RETURN_IF_ERROR(processes.agree(absl::OkStatus(), "loading the program and the data"));
+  StepLog log(processes.isFirst() ? request.metrics : "", session.progress().steps + request.steps);
+  absl::Status status = runSteps(request, session, data, log);
+  status.Update(log.finish(status.ok()));
+  MW_RETURN_IF_ERROR(status.ok() ? writeResults(request, session) : status);
+  return processes.agree(absl::OkStatus(), "writing the results");
+}
+
+absl::Status runProcess(Request request, ProgramFile file, const Membership& membership) {
+  ProcessGroup& processes = *membership.processes;
+  if (processes.size() > 1) MW_RETURN_IF_ERROR(checkSourcesCanBeShared(request));
+  MW_RETURN_IF_ERROR(
+      processes.agree(processes.isFirst() ? checkDestinations(request) : absl::OkStatus(),
+                      "checking the destinations"));
+  request.session.backend.membership = membership;
+  const auto created = Session::create(std::move(file), request.session);
+  MW_RETURN_IF_ERROR(withPrefix(created.status(), absl::StrCat("'", request.program, "': ")));
+  Session& session = **created;
+  absl::Status status = useSession(request, session);
+  // The end of a session that has not failed may wait for the other ranks.
+  if (!status.ok()) session.abort(processes.inThisRank(status));
+  return status;
 }
 
 absl::Status run(const CommandLine& line) {
   MW_ASSIGN_OR_RETURN(const Request request, parseRequest(line));
   MW_ASSIGN_OR_RETURN(ProgramFile file, readProgramFile(request.program));
-  MW_RETURN_IF_ERROR(checkDestinations(request));
-  const auto created = Session::create(std::move(file), request.session);
-  MW_RETURN_IF_ERROR(withPrefix(created.status(), absl::StrCat("'", request.program, "': ")));
-  Session& session = **created;
-  Dataset data;
-  if (request.steps > 0) {
-    MW_ASSIGN_OR_RETURN(data, bindData(request, session.program()));
-  }
-  if (!request.load.empty()) MW_RETURN_IF_ERROR(loadState(request.load, session));
-
-  catchInterruptions();
-  StepLog log(request.metrics, session.progress().steps + request.steps);
-  absl::Status status = runSteps(request, session, data, log);
-  status.Update(log.finish(status.ok()));
-  return status.ok() ? writeResults(request, session) : status;
+  return launchRanks(file.program, request.session.backend.timeout,
+                     [&](const Membership& membership) {
+                       return runProcess(request, std::move(file), membership);
+                     });
 }
 
 }  // namespace

@@ -1,0 +1,28 @@
+// Gives a program the processes that it needs, from a launcher or by starting them.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "runtime/comm/process_group.h"
+#include "runtime/launch/launcher.h"
+#include "runtime/program/program.pb.h"
+
+namespace meshwright {
+
+// This process's part in a run. By default it is the only process, and runs every rank.
+struct Membership {
+  Launch launch;
+  std::shared_ptr<ProcessGroup> processes = std::make_shared<ProcessGroup>();
+};
+
+// Calls `work` in every process of the run, and succeeds only if it does in all. Under a launcher
+// this process is one of them. Without one, a GPU program of several ranks gets a child for each
+// (see runInChildren), and any other program stays in this process. `work` may take the
+// program away.
+absl::Status launchRanks(const program::Program& program, std::optional<Clock::duration> timeout,
+                         absl::FunctionRef<absl::Status(const Membership&)> work);
+
+}  // namespace meshwright
