@@ -28,9 +28,8 @@ std::shared_ptr<Stream> Stream::current(const void* handle) {
 Stream::Stream(Ordinal device) : resource_(device, absl::StrCat("stream ", lane_)) {}
 
 Clock Stream::work() const {
-  requireFree();
   require(!isCapturing(), resource_.description(), " is being captured");
-  return work_;
+  return isHeld() ? workBeforeHold_ : work_;
 }
 
 void Stream::enqueue(const Work& work) {
@@ -41,6 +40,12 @@ void Stream::enqueue(const Work& work) {
   }
   capture_->recording.nodes.push_back({work, capturedLane_, capturedWork_});
   capturedWork_.raise(capturedLane_, capturedWork_.at(capturedLane_) + 1);
+}
+
+std::shared_ptr<void> Stream::enqueueSoon(const Work& work) {
+  workBeforeHold_ = work_;
+  enqueue(work);
+  return hold_;
 }
 
 void Stream::record(Event& event) {
@@ -90,6 +95,7 @@ Recording Stream::endCapture() {
 
 Clock Stream::launch(const Recording& recording, const std::vector<Lane>& lanes,
                      const Clock& previous) {
+  requireFree();
   work_.merge(previous);
   const Clock start = work();
   for (const Recording::Node& node : recording.nodes) {
@@ -104,8 +110,7 @@ Clock Stream::launch(const Recording& recording, const std::vector<Lane>& lanes,
 }
 
 void Stream::requireFree() const {
-  require(hold_.use_count() == 1, resource_.description(),
-          " is used while an NCCL call on it is in progress; ",
+  require(!isHeld(), resource_.description(), " is used while an NCCL call on it is in progress; ",
           "poll ncclCommGetAsyncError until it gives ncclSuccess");
 }
 

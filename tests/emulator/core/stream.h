@@ -57,7 +57,7 @@ class Stream {
   const Resource& resource() const { return resource_; }
   Ordinal device() const { return resource_.device(); }
   bool isCapturing() const { return capture_ && capture_->isOpen; }
-  // All that was queued so far.
+  // All that is sure to have been queued.
   Clock work() const;
 
   void enqueue(const Work& work);
@@ -70,16 +70,19 @@ class Stream {
   // this launch.
   Clock launch(const Recording& recording, const std::vector<Lane>& lanes, const Clock& previous);
 
-  // While the result lives, NCCL has yet to put an operation on the stream, and nothing else may.
-  std::shared_ptr<void> hold() const { return hold_; }
+  // For a non-blocking NCCL call. While the result lives, the work may not have reached the stream:
+  // the host cannot wait for it, and must queue nothing else.
+  std::shared_ptr<void> enqueueSoon(const Work& work);
 
  private:
+  bool isHeld() const { return hold_.use_count() > 1; }
   void requireFree() const;
   void join(std::shared_ptr<Capture> capture);
 
   Lane lane_ = newLane();
   Resource resource_;
   Clock work_;
+  Clock workBeforeHold_;
   std::shared_ptr<void> hold_ = std::make_shared<char>();
   std::shared_ptr<Capture> capture_;
   Lane capturedLane_ = 0;

@@ -79,8 +79,7 @@ void launchRequests(Group& group) {
   }
   const std::string awaited =
       "its peers to connect for their first " + describe(group.requests.front().signature);
-  group.stream->enqueue(exchangeWork(std::move(group.requests)));
-  const auto hold = group.stream->hold();
+  const auto hold = group.stream->enqueueSoon(exchangeWork(std::move(group.requests)));
   for (const auto& communicator : communicators) {
     std::vector<Connection> own;
     std::ranges::copy_if(connections, std::back_inserter(own), [&](const Connection& connection) {

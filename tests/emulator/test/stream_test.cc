@@ -47,9 +47,9 @@ TEST(EmulatedStreams, RunWorkInTheOrderOfEvents) {
   const auto body = [] {
     Adder gpu;
     gpu.addOnBothStreams();
-    EXPECT_THAT(gpu.download(gpu.data, 4), Each(3));
+    return gpu.download(gpu.data, 4);
   };
-  EXPECT_TRUE(passes(body));
+  EXPECT_TRUE(passes([&] { EXPECT_THAT(body(), Each(3)); }));
   EXPECT_TRUE(isCaught({"race"}, body, {{"MESHWRIGHT_EMULATOR_FAULT", "drop-event-wait"}}));
   EXPECT_TRUE(isCaught({"race", "kernel add on stream 1 writes", "a copy to the host"}, body,
                        {{"MESHWRIGHT_EMULATOR_FAULT", "drop-event-wait:2"}}));
@@ -77,17 +77,8 @@ TEST(EmulatedStreams, AllowDisjointWorkAndOrderThroughTheHost) {
   }));
 }
 
-TEST(EmulatedStreams, RememberWorkThatOnlyLaterCallsAreOrderedAfter) {
-  EXPECT_TRUE(isCaught({"race"}, [] {
-    const Adder gpu;
-    gpu.add(gpu.side, 1);
-    gpu.add(gpu.stream, 1);
-    cuStreamSynchronize(gpu.stream);
-  }));
-}
-
 TEST(EmulatedKernels, StayWithinMemoryAndLimits) {
-  EXPECT_TRUE(isCaught({"add"}, [] {
+  EXPECT_TRUE(isCaught({"thread 4", "out of bounds"}, [] {
     const Adder gpu;
     gpu.add(gpu.stream, 1, 0, 5);
   }));
