@@ -13,6 +13,8 @@ import oracle
 from oracle import Optimizer
 
 STEPS = 10
+# The emulated GPU is slow.
+GPU_STEPS = 3
 LOSS = 'loss { output: "loss" }\n'
 OPTIMIZERS = {
     "sgd": Optimizer("sgd", lr=0.1),
@@ -46,8 +48,8 @@ class Case:
     def plan(self, mesh, optimizer):
         return self.layout(mesh) + LOSS + optimizer.plan()
 
-    def reference(self, optimizer, **options):
-        return oracle.train(self.module, self.batches, optimizer, **options)
+    def reference(self, optimizer, steps=STEPS, **options):
+        return oracle.train(self.module, self.batches[:steps], optimizer, **options)
 
     def export(self, path, **options):
         inputs = {name: torch.from_numpy(value) for name, value in self.batches[0].items()}
@@ -87,6 +89,7 @@ def predictor():
 
 BUILDERS = {
     "gpt-even": lambda: gpt(layers=2, width=64, heads=4, vocabulary=128, batch=4, length=16),
+    "gpt-small": lambda: gpt(layers=1, width=64, heads=4, vocabulary=128, batch=4, length=16),
     # Nothing divides by two or fills a vector register.
     "gpt-uneven": lambda: gpt(layers=2, width=33, heads=3, vocabulary=101, batch=3, length=13),
     # Some ranks get no sample, and some no head.

@@ -5,7 +5,7 @@ import pytest
 pytest.register_assert_rewrite("harness", "oracle")
 
 from cases import OPTIMIZERS, exporter  # noqa: E402
-from harness import Workspace  # noqa: E402
+from harness import GpuWorkspace, Workspace  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -24,6 +24,11 @@ def workspace(tmp_path):
     return Workspace(tmp_path)
 
 
+@pytest.fixture
+def gpu(tmp_path_factory):
+    return GpuWorkspace(tmp_path_factory.mktemp("gpu"))
+
+
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory):
     """`exported(NAME)` is that case of cases.py. Tests share it, so they must not change it."""
@@ -39,3 +44,11 @@ def reference(exported):
         return exported(name).reference(OPTIMIZERS[optimizer])
 
     return trained
+
+
+@pytest.fixture(scope="session")
+def gpu_gpt(exported, tmp_path_factory):
+    """A case, and the CUDA program that trains it with clipped AdamW under dp=2, tp=2."""
+    case = exported("gpt-small")
+    gpu = GpuWorkspace(tmp_path_factory.mktemp("gpt"))
+    return case, gpu.compile(case.onnx, case.plan("dp=2, tp=2", OPTIMIZERS["adamw"]))

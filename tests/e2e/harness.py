@@ -3,16 +3,19 @@
 import itertools
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file, save_file
 
 from oracle import Run
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ.get("MESHWRIGHT_BUILD") or ROOT / "build").resolve() / "bin"
+EMULATOR = TOOLS.parent / "lib" / "emulator"
 # Only so that a hang ends as a failure.
 TIMEOUT_SECONDS = 300
 
@@ -20,8 +23,11 @@ TIMEOUT_SECONDS = 300
 class Workspace:
     """A test's folder, in which the tools run. Every file that it makes has a new name."""
 
+    target_flags = ()
+
     def __init__(self, folder):
         self.folder = folder
+        self.variables = {}
         self._numbers = itertools.count()
 
     def new_path(self, stem, suffix=""):
@@ -47,6 +53,7 @@ class Workspace:
         return subprocess.run(
             [TOOLS / tool, *map(str, arguments)],
             cwd=self.folder,
+            env={**os.environ, **self.variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -78,7 +85,7 @@ class Workspace:
     def compile(self, model, plan=None, *flags):
         program = self.new_path("program")
         plan_flags = ["--plan", self.write_plan(plan)] if plan else []
-        self.tool("dist-compile", model, *plan_flags, "-o", program, *flags)
+        self.tool("dist-compile", model, *plan_flags, *self.target_flags, "-o", program, *flags)
         return program
 
     def report(self, model, plan=None):
@@ -115,3 +122,21 @@ class Workspace:
     def run_mlir(self, text, inputs, plan=None):
         """Runs one step of a hand-written model on NumPy arrays. Returns its outputs by name."""
         return self.run(self.compile(self.write("model", ".mlir", text), plan), inputs).outputs
+
+
+class GpuWorkspace(Workspace):
+    """Compiles for CUDA, and runs on the emulated GPU."""
+
+    target_flags = ("--target", "cuda")
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        if not (EMULATOR / "libcuda.so.1").exists():
+            assert not shutil.which("nvcc"), f"nvcc is on PATH, but {EMULATOR} was not built"
+            pytest.skip("the project was built without the CUDA toolkit")
+        self.variables["LD_LIBRARY_PATH"] = str(EMULATOR)
+
+    def emulate(self, **settings):
+        """`emulate(seed=3)` sets MESHWRIGHT_EMULATOR_SEED for the later runs."""
+        for name, value in settings.items():
+            self.variables[f"MESHWRIGHT_EMULATOR_{name.upper()}"] = str(value)

@@ -15,6 +15,7 @@ import torch
 LOSS_TOLERANCE = 1e-5
 TENSOR_TOLERANCE = 1e-4
 UPDATE_TOLERANCE = 1e-2
+PROGRAM_TOLERANCES = {"f32": 1e-4, "f64": 1e-11}
 # A float64 gradient that is this small a part of the whole one is rounding noise around zero.
 ZERO_GRADIENT_SHARE = 1e-12
 
@@ -194,6 +195,21 @@ def assert_matches(run, reference):
     assert_parameters_match(run, reference)
     for name, expected in reference.outputs.items():
         assert_close(run.outputs[name], expected, f"the output {name}")
+
+
+def allowed_program_error(expected, element):
+    """In norm, for an output of a program in MLIR that computes in the type `element`."""
+    # The inputs are of size 1, so that is the scale of the rounding errors in a true zero.
+    return PROGRAM_TOLERANCES[element] * max(_norm(expected), math.sqrt(expected.size))
+
+
+def assert_program_matches(outputs, program):
+    assert outputs.keys() == program.outputs.keys()
+    for name, expected in program.outputs.items():
+        assert outputs[name].shape == expected.shape, name
+        error = _norm(outputs[name].astype(np.float64) - expected)
+        allowed = allowed_program_error(expected, program.element)
+        assert error <= allowed, f"{name} is off by {error}\n{program.text}"
 
 
 def assert_identical(run, other):

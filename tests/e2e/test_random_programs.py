@@ -1,13 +1,12 @@
 """Any sharding of any tensor gives the one-device values and gradients."""
 
-import numpy as np
 import pytest
 
+import oracle
 from random_program import RandomProgram
 
 QUICK_SEEDS = 60
 FULL_SEEDS = 1000
-TOLERANCES = {"f32": 1e-4, "f64": 1e-11}
 
 
 @pytest.mark.parametrize(
@@ -19,13 +18,5 @@ TOLERANCES = {"f32": 1e-4, "f64": 1e-11}
     ],
 )
 def test_random_program_matches_pytorch(workspace, seed):
-    element = "f32" if seed % 2 else "f64"
-    program = RandomProgram(seed, element)
-    outputs = workspace.run_mlir(program.text, program.inputs)
-    assert outputs.keys() == program.outputs.keys()
-    for name, expected in program.outputs.items():
-        assert outputs[name].shape == expected.shape, name
-        # The inputs are of size 1, so that is the scale of the rounding errors in a true zero.
-        scale = max(np.linalg.norm(expected), np.sqrt(expected.size))
-        error = np.linalg.norm(outputs[name] - expected)
-        assert error <= TOLERANCES[element] * scale, f"{name} is off by {error}\n{program.text}"
+    program = RandomProgram(seed, "f32" if seed % 2 else "f64")
+    oracle.assert_program_matches(workspace.run_mlir(program.text, program.inputs), program)

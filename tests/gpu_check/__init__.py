@@ -1,0 +1,1 @@
+"""A folder that checks the GPU back end on another machine. See docs/developing.md."""

@@ -1,0 +1,188 @@
+"""Usage: python -m gpu_check.pack FOLDER.  Makes the folder of `tools/dev gpu-check`."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.numpy import save_file
+
+import cases
+import models
+import oracle
+from bench import workloads
+from gpu_check import catalog
+from gpu_check.check import ARCHIVE, MANIFEST
+from harness import EMULATOR, ROOT, TOOLS, GpuWorkspace
+
+PROGRAMS = ["dist-run", "dist-ckpt", "gpu_conformance"]
+SCRIPTS = [Path(__file__).with_name(name) for name in ("check.py", "torch_peer.py")]
+MOST_BYTES = 40_000_000
+BENCHMARK_STEPS = {True: (1, 2), False: (10, 200)}
+
+
+def norm(array):
+    return float(np.linalg.norm(np.asarray(array, np.float64).ravel()))
+
+
+def expectations(reference):
+    """The rules of oracle.assert_matches, as each tensor's value and allowed error in norm."""
+    expected = {}
+    for step, line in enumerate(reference.metrics):
+        expected[f"loss {step}"] = line["loss"], oracle.LOSS_TOLERANCE * abs(line["loss"])
+        if reference.optimizer.clip_norm is not None:
+            value = line["grad_norm"]
+            expected[f"grad_norm {step}"] = value, oracle.TENSOR_TOLERANCE * value
+    for name, value in reference.parameters.items():
+        if name not in reference.zero_gradient:
+            update = oracle.UPDATE_TOLERANCE * norm(value - reference.initial[name])
+            allowed = min(update, oracle.TENSOR_TOLERANCE * norm(value))
+            expected[f"parameter {name}"] = value, allowed
+    return expected
+
+
+class Packer:
+    def __init__(self, folder, scratch):
+        self.folder = folder
+        self.workspace = GpuWorkspace(scratch)
+        self.exported = cases.exporter(scratch)
+        self.manifest = {"cases": [], "benchmarks": []}
+
+    def _compile(self, name, model, plan):
+        """Returns the new folder that holds the program, and the number of ranks."""
+        report = self.workspace.new_path("report", ".json")
+        program = self.workspace.compile(model, plan, "--report", report)
+        place = self.folder / "cases" / name
+        place.mkdir(parents=True)
+        shutil.move(program, place / "program")
+        classes = json.loads(report.read_text())["rank_classes"]
+        return place, sum(len(each["ranks"]) for each in classes)
+
+    def _add(self, name, model, plan, data, expected=None, **details):
+        place, ranks = self._compile(name, model, plan)
+        save_file({key: np.asarray(data[key], order="C") for key in data}, place / "data")
+        if expected:
+            values = {key: np.asarray(expected[key][0], np.float64, "C") for key in expected}
+            save_file(values, place / "expected")
+            details["allowed_errors"] = {key: expected[key][1] for key in expected}
+        self.manifest["cases"].append({"name": name, "ranks": ranks, "flags": [], **details})
+
+    def program(self, name, program):
+        """One step of a RandomProgram or a KernelProgram."""
+        expected = {
+            f"output {key}": (value, oracle.allowed_program_error(value, program.element))
+            for key, value in program.outputs.items()
+        }
+        model = self.workspace.write("model", ".mlir", program.text)
+        self._add(name, model, None, program.inputs, expected)
+
+    def training(self, name, mesh, optimizer, *flags):
+        """A model of tests/e2e/cases.py."""
+        case = self.exported(name)
+        expected = expectations(case.reference(optimizer, cases.GPU_STEPS))
+        words = re.findall(r"\w+", " ".join([name, mesh.replace("=", ""), optimizer.kind, *flags]))
+        plan, flags = case.plan(mesh, optimizer), ["--steps", str(cases.GPU_STEPS), *flags]
+        self._add("-".join(words), case.onnx, plan, case.data, expected, flags=flags)
+
+    def bad_index(self, name, tensor, index):
+        """A step that must fail, and name the index."""
+        case = self.exported(name)
+        data = case.data
+        data[tensor].flat[0] = index
+        self._add(f"{name}-bad-index", case.onnx, None, data, refusal=[f"'{tensor}'", str(index)])
+
+    def benchmark(self, workload, sizes, toy):
+        """Compiled without its weights, which the check makes up from their shapes."""
+        module = getattr(models, workload.model.capitalize())(**sizes).eval()
+        batch = 2 if toy else workload.batch
+        if workload.model == "gpt":
+            shapes = {name: [batch, sizes["length"]] for name in "xy"}
+        else:
+            outputs = sizes.get("outputs", sizes["width"])
+            shapes = {"x": [batch, sizes["width"]], "y": [batch, outputs]}
+        kind = torch.int64 if "vocabulary" in sizes else torch.float32
+        inputs = {name: torch.zeros(shape, dtype=kind) for name, shape in shapes.items()}
+        onnx = models.export(module, inputs, self.workspace.new_path("model", ".onnx"))
+        mlir = self.workspace.new_path("model", ".mlir")
+        self.workspace.tool("dist-import", onnx, "-o", mlir)
+        mlir.write_text(re.sub(r'nn\.weights = "[^"]*"', "", mlir.read_text(), count=1))
+
+        name = f"benchmark-{workload.model}{'-toy' if toy else ''}"
+        lr, clip_norm = workloads.LEARNING_RATE, workload.clip_norm
+        plan = cases.LOSS + oracle.Optimizer("adamw", lr, clip_norm=clip_norm).plan()
+        self._compile(name, mlir, plan)
+        warmup, timed = BENCHMARK_STEPS[toy]
+        self.manifest["benchmarks"].append(
+            {
+                "name": name,
+                "toy": toy,
+                "module": type(module).__name__,
+                "sizes": sizes,
+                "inputs": shapes,
+                "weights": {key: list(value.shape) for key, value in module.state_dict().items()},
+                "lr": lr,
+                "clip_norm": clip_norm,
+                "warmup_steps": warmup,
+                "steps": warmup + timed,
+            }
+        )
+
+
+def environment_libraries(program):
+    """By the names under which they are loaded. The system's own are left to the other machine."""
+    variables = {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
+    listing = subprocess.check_output(["ldd", program], env=variables, text=True)
+    found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (/\S+)", listing)}
+    prefix = Path(sys.prefix).resolve()
+    return {name: path for name, path in found.items() if prefix in path.parents}
+
+
+def pack_runtime(archive, scratch):
+    """Compressed, as oneDNN alone is larger than the whole folder may be."""
+    files = {f"bin/{name}": TOOLS / name for name in PROGRAMS}
+    for name in PROGRAMS:
+        files |= {f"lib/{key}": path for key, path in environment_libraries(TOOLS / name).items()}
+    with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
+        for name, path in files.items():
+            stripped = scratch / "stripped"
+            subprocess.run([Path(sys.prefix) / "bin/llvm-strip", path, "-o", stripped], check=True)
+            stripped.chmod(0o755)
+            tar.add(stripped, name)
+
+
+def pack(folder, scratch):
+    packer = Packer(folder, scratch)
+    catalog.add_cases(packer)
+    (folder / MANIFEST).write_text(json.dumps(packer.manifest, indent=1))
+    pack_runtime(folder / ARCHIVE, scratch)
+    for script in (*SCRIPTS, ROOT / "examples" / "models.py"):
+        shutil.copy(script, folder)
+
+
+def main(destination):
+    if not (EMULATOR / "libcuda.so.1").exists():
+        sys.exit("the project was built without the CUDA toolkit, so there is no GPU code to check")
+    if not (destination / MANIFEST).exists() and (
+        destination.is_file() or any(destination.glob("*"))
+    ):
+        sys.exit(f"'{destination}' is not an earlier GPU check; name a new or empty folder")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "gpu-check"
+        pack(folder, Path(scratch))
+        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        if size >= MOST_BYTES:
+            sys.exit(f"the folder has {size} bytes, and must stay below {MOST_BYTES}")
+        shutil.rmtree(destination / "cases", ignore_errors=True)
+        shutil.copytree(folder, destination, dirs_exist_ok=True)
+    print(f"Copy {destination} ({size / 1e6:.1f} MB) to a GPU machine, and run its check.py there.")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
