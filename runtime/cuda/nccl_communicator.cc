@@ -139,14 +139,18 @@ class NcclCommunicator::NcclTransfer final : public Transfer {
 NcclCommunicator::~NcclCommunicator() {
   if (watchdog_ == nullptr) return;
   device_.gpu().enter().IgnoreError();
-  // The watchdog bounds this wait.
-  groups_.await({}, [&] { return isDone(device_.stream()); }).IgnoreError();
-  groups_.await({}, [&] { return isDone(stream_.get()); }).IgnoreError();
+  // The watchdog bounds these waits. After a failure, NCCL may still be in the middle of a call.
+  for (CUstream stream : {device_.stream(), stream_.get()}) {
+    if (poll().ok()) groups_.await({}, [&] { return isDone(stream); }).IgnoreError();
+  }
   watchdog_->stop();
   device_.dropGraphs();
   groups_.shutDown();
   // What followed an aborted transfer in the stream may still use the scratch memory.
-  if (!gpusAreAbandoned()) pollUntil([&] { return isDone(stream_.get()); }).IgnoreError();
+  // In a graph, that work is part of the device's stream.
+  for (CUstream stream : {stream_.get(), device_.stream()}) {
+    if (!gpusAreAbandoned()) pollUntil([&] { return isDone(stream); }).IgnoreError();
+  }
 }
 
 Patience NcclCommunicator::setUpPatience(const std::vector<int>& members) const {

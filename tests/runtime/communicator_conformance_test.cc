@@ -1,5 +1,6 @@
 // What every Transport and Communicator must do.
 #include <cmath>
+#include <latch>
 #include <thread>
 
 #include "runtime/program/element_type.h"
@@ -32,7 +33,8 @@ struct Rank {
   }
 
   // Returns once the transfer has really finished.
-  absl::Status finish(Transfer& transfer) const {
+  absl::Status run(Transfer& transfer) const {
+    MW_RETURN_IF_ERROR(transfer.start());
     MW_RETURN_IF_ERROR(transfer.wait());
     MW_ASSIGN_OR_RETURN(const Device::Fence fence, device.enqueueFence());
     return device.await(fence, [&] { return communicator.poll(); });
@@ -46,8 +48,7 @@ struct Rank {
     DeviceAddress end = buffer(1) + resultCount * sizeof(T);
     putValues(device, buffer(0), source);
     putValues(device, end, std::vector<uint8_t>(64, 0xab));
-    EXPECT_OK(transfer->start());
-    EXPECT_OK(finish(*transfer));
+    EXPECT_OK(run(*transfer));
     EXPECT_THAT(getValues<uint8_t>(device, end, 64), Each(0xab));
     return getValues<T>(device, buffer(1), resultCount);
   }
@@ -57,15 +58,20 @@ class CommunicatorConformance : public BackendTest {
  protected:
   void onRanks(int count, const std::function<void(const Rank&)>& body,
                Clock::duration timeout = std::chrono::minutes(2)) {
+    if (count > GetParam().mostRanks) GTEST_SKIP() << "it needs " << count << " devices";
+    if (GetParam().relaunch != nullptr && GetParam().relaunch(count)) return;
     auto program = parsed<program::Program>("target { kind: CPU } rank_classes {}");
     program.set_world_size(count);
     for (int rank = 0; rank < count; ++rank) program.mutable_rank_classes(0)->add_ranks(rank);
     backend = GetParam().create(program, {.timeout = timeout}).value();
+    // A rank that hung up early would be another failure than the one that a test is after.
+    std::latch finished(std::ssize(backend.devices));
     std::vector<std::jthread> threads;
     for (int local = 0; int rank : backend.transport->localRanks()) {
       threads.emplace_back([&, rank, device = backend.devices[local++].get()] {
         const auto communicator = backend.transport->connect(rank, *device).value();
         body({rank, *device, *communicator, device->allocateArena(4 * kBufferBytes).value()});
+        finished.arrive_and_wait();
       });
     }
   }
@@ -152,18 +158,78 @@ TEST_P(CommunicatorConformance, KeepsBooleansAndSignsAndNans) {
   });
 }
 
+TEST_P(CommunicatorConformance, OrdersNegativeNumbersAndInfinities) {
+  onRanks(2, [](const Rank& rank) {
+    const auto check = [&]<typename T>(program::DataType type, const std::vector<T>& low,
+                                       const std::vector<T>& high) {
+      const std::vector<T>& own = rank.index == 0 ? low : high;
+      EXPECT_EQ(rank.exchange({Start::ALL_REDUCE, {0, 1}, type, Start::MAX, {4}}, own, 4), high);
+      const std::vector<int64_t> counts = {1, 3};
+      const auto first = low.begin() + rank.index;
+      EXPECT_EQ(rank.exchange({Start::REDUCE_SCATTER, {0, 1}, type, Start::MIN, counts}, own,
+                              counts[rank.index]),
+                std::vector<T>(first, first + counts[rank.index]));
+    };
+    check(program::I16, std::vector<int16_t>{-300, -32768, -1, 5}, {-2, 32767, 0, 256});
+    check(program::F32, std::vector<float>{-3, -INFINITY, -1, 5}, {-2, -1e30F, 0.5, INFINITY});
+    check(program::F64, std::vector<double>{-3, -INFINITY, -1, 5}, {-2, -1e300, 0.5, INFINITY});
+  });
+}
+
+TEST_P(CommunicatorConformance, CopiesWithinAWorldOfOne) {
+  onRanks(1, [](const Rank& rank) {
+    for (Start::Kind kind :
+         {Start::ALL_REDUCE, Start::ALL_GATHER, Start::REDUCE_SCATTER, Start::ALL_TO_ALL}) {
+      EXPECT_EQ(rank.exchange(floatCollective(kind, {0}, {9}), ramp(9, kind), 9), ramp(9, kind));
+    }
+  });
+}
+
+TEST_P(CommunicatorConformance, TransfersRunEachTimeTheirSequenceIsQueued) {
+  onRanks(2, [](const Rank& rank) {
+    const std::vector<int64_t> counts = {5, 2};
+    const auto scatter = rank.prepare(floatCollective(Start::REDUCE_SCATTER, {1, 0}, counts), 0, 1);
+    const auto gather = rank.prepare(floatCollective(Start::ALL_GATHER, {1, 0}, counts), 1, 2);
+    for (float round : counting(5)) {
+      putValues(rank.device, rank.buffer(0), ramp(7, round * rank.index));
+      EXPECT_OK(rank.device.enqueueSequence(0, [&] {
+        for (Transfer* transfer : {scatter.get(), gather.get()}) {
+          MW_RETURN_IF_ERROR(transfer->start());
+          MW_RETURN_IF_ERROR(transfer->wait());
+        }
+        return absl::OkStatus();
+      }));
+      EXPECT_EQ(getValues<float>(rank.device, rank.buffer(2), 7), ramp(7, round, 2));
+    }
+  });
+}
+
+TEST_P(CommunicatorConformance, GathersAndScattersEvenPieces) {
+  onRanks(2, [](const Rank& rank) {
+    const float first = 3.0F * rank.index;
+    EXPECT_EQ(rank.exchange(floatCollective(Start::ALL_GATHER, {0, 1}, {3, 3}), ramp(3, first), 6),
+              counting(6));
+    EXPECT_EQ(rank.exchange(floatCollective(Start::REDUCE_SCATTER, {0, 1}, {3, 3}),
+                            ramp(6, rank.index), 3),
+              ramp(3, 2 * first + 1, 2));
+  });
+}
+
 TEST_P(CommunicatorConformance, GivesEveryMemberTheSameBitsEveryTime) {
   constexpr int64_t kCount = 90'000;
-  std::array<std::vector<float>, 8> results;
+  std::array<std::array<std::vector<float>, 4>, 2> results;
   for (int run = 0; run < 2; ++run) {
     onRanks(4, [&](const Rank& rank) {
       std::vector<float> own = ramp(kCount, 0.37F * rank.index);
       for (float& value : own) value = std::tan(value);
-      results[run * 4 + rank.index] =
-          rank.exchange(floatCollective(Start::ALL_REDUCE, {0, 1, 2, 3}, {kCount}), own, kCount);
+      std::vector<float>& sum = results[run][rank.index];
+      sum = rank.exchange(floatCollective(Start::ALL_REDUCE, {0, 1, 2, 3}, {kCount}), own, kCount);
+      // Only if all are equal is each the largest.
+      const Collective largest{Start::ALL_REDUCE, {0, 1, 2, 3}, program::I32, Start::MAX, {kCount}};
+      EXPECT_TRUE(rank.exchange(largest, sum, kCount) == sum);
     });
   }
-  for (const std::vector<float>& result : results) EXPECT_TRUE(result == results[0]);
+  EXPECT_TRUE(results[0] == results[1]);
 }
 
 TEST_P(CommunicatorConformance, GathersAndScattersUnevenPiecesInMemberOrder) {
@@ -224,16 +290,33 @@ TEST_P(CommunicatorConformance, LetsGroupsOverlapAndWaitsComeInAnyOrder) {
   });
 }
 
+TEST_P(CommunicatorConformance, LetsEachMemberWaitForAnotherLongReductionFirst) {
+  onRanks(3, [](const Rank& rank) {
+    constexpr int64_t kCount = 20'000;
+    std::array<std::unique_ptr<Transfer>, 3> transfers;
+    for (int i = 0; i < 3; ++i) {
+      transfers[i] = rank.prepare(floatCollective(Start::ALL_REDUCE, {0, 1, 2}, {kCount}), i, i);
+      putValues(rank.device, rank.buffer(i), ramp(kCount, i * rank.index));
+    }
+    for (const auto& transfer : transfers) EXPECT_OK(transfer->start());
+    for (int i = 0; i < 3; ++i) EXPECT_OK(transfers[(i + rank.index) % 3]->wait());
+    for (int i = 0; i < 3; ++i) {
+      EXPECT_EQ(getValues<float>(rank.device, rank.buffer(i), kCount), ramp(kCount, 3 * i, 3));
+    }
+  });
+}
+
 TEST_P(CommunicatorConformance, AbortEndsEveryWait) {
+  std::latch prepared(GetParam().relaunch == nullptr ? 3 : 1);
   onRanks(3, [&](const Rank& rank) {
     const auto transfer = rank.prepare(floatCollective(Start::ALL_REDUCE, {0, 1, 2}, {4}), 0, 1);
+    prepared.arrive_and_wait();
     if (rank.index == 1) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
       backend.transport->abort(absl::InternalError("rank 1 broke"));
       backend.transport->abort(absl::InternalError("a consequence"));
     } else {
-      EXPECT_OK(transfer->start());
-      EXPECT_TRUE(failsWith(rank.finish(*transfer), {"rank 1 broke"}));
+      EXPECT_TRUE(failsWith(rank.run(*transfer), {"rank 1 broke"}));
     }
     EXPECT_TRUE(failsWith(rank.communicator.poll(), {"rank 1 broke"}));
   });
@@ -243,13 +326,14 @@ TEST_P(CommunicatorConformance, TimeoutNamesTheRankAndTheOperation) {
   const auto body = [](const Rank& rank) {
     const auto transfer = rank.prepare(floatCollective(Start::ALL_REDUCE, {1, 0}, {4}), 0, 1);
     if (rank.index == 1) return;
-    EXPECT_OK(transfer->start());
-    EXPECT_TRUE(failsWith(rank.finish(*transfer), {"rank 1", "the test's collective", "0.02 s"}));
+    EXPECT_TRUE(failsWith(rank.run(*transfer), {"rank 1", "the test's collective", "0.02 s"}));
   };
   onRanks(2, body, std::chrono::milliseconds(20));
 }
 
 INSTANTIATE_FOR_ALL_BACKENDS(CommunicatorConformance);
+INSTANTIATE_TEST_SUITE_P(Processes, CommunicatorConformance, testing::ValuesIn(launchedBackends()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace meshwright

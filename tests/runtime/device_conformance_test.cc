@@ -2,7 +2,6 @@
 #include "absl/strings/substitute.h"
 #include "tests/runtime/support/backends.h"
 #include "tests/runtime/support/helpers.h"
-#include "tests/runtime/support/programs.h"
 
 namespace meshwright {
 namespace {
@@ -41,7 +40,7 @@ class DeviceConformance : public BackendTest {
   Device& open(std::string_view kernels = "") {
     const auto program =
         parsed<program::Program>(absl::StrCat("world_size: 1 rank_classes { ranks: 0 } ", kernels));
-    backend = GetParam().create(withTestKernels(program), {}).value();
+    backend = GetParam().create(GetParam().withKernels(program), {}).value();
     return *backend.devices.front();
   }
 
@@ -112,6 +111,24 @@ TEST_P(DeviceConformance, WorkTakesEffectInOrder) {
   EXPECT_THAT(early, ElementsAre(1, 2));
 }
 
+TEST_P(DeviceConformance, KeepsTheCopiesOfStepsInFlightApart) {
+  Device& device = open();
+  DeviceAddress arena = device.allocateArena(sizeof(float)).value();
+  const std::vector<float> sent = counting(8);
+  std::vector<float> received(sent.size(), -1);
+  std::vector<Device::Fence> fences;
+  for (size_t step = 0; step < sent.size(); ++step) {
+    while (fences.size() < std::min(step + device.stepsInFlight(), sent.size())) {
+      const size_t next = fences.size();
+      putValues<float>(device, arena, {sent[next]});
+      ASSERT_OK(device.download(arena, std::as_writable_bytes(std::span(&received[next], 1))));
+      fences.push_back(device.enqueueFence().value());
+    }
+    ASSERT_OK(device.await(fences[step], [] { return absl::OkStatus(); }));
+    EXPECT_EQ(received[step], sent[step]);
+  }
+}
+
 TEST_P(DeviceConformance, KernelDoesEachItemOnce) {
   for (int64_t items : {0, 1, 2, 7, 100'003}) {
     for (int64_t cost : {int64_t{0}, int64_t{5000}, INT64_MAX}) {
@@ -171,6 +188,12 @@ TEST_P(DeviceConformance, MultipliesInterleavedHeads) {
 TEST_P(DeviceConformance, BroadcastsOverTheBatch) {
   checkMatmul({2, 3}, 5, 4, 3, {3, 1, {15, 0}}, {4, 1, {0, 12}}, {4, 1, {60, 20}});
   checkMatmul({1, 2}, 70, 70, 70, {70, 1, {0, 4900}}, {1, 70}, {70, 1, {0, 4900}});
+}
+
+TEST_P(DeviceConformance, MultipliesBatchesThatMergeOrLieInAnotherOrder) {
+  checkMatmul({2, 3}, 5, 4, 3, {3, 1, {45, 15}}, {4, 1, {36, 12}}, {4, 1, {60, 20}});
+  checkMatmul({2, 3}, 5, 4, 3, {3, 1, {15, 30}}, {4, 1, {0, 0}}, {4, 1, {20, 40}});
+  checkMatmul({3, 2}, 5, 4, 3, {3, 1, {30, 15}}, {4, 1, {12, 36}}, {4, 1, {41, 20}});
 }
 
 INSTANTIATE_FOR_ALL_BACKENDS(DeviceConformance);

@@ -1,20 +1,28 @@
-// The back ends that the conformance suites run against. A new one is added in backends.cc.
+// The back ends that the conformance suites run against. A new one is added in backends.cc, or
+// in gpu_backends.cc if it needs a GPU.
 #pragma once
 
 #include <gtest/gtest.h>
 
+#include <climits>
 #include <functional>
 #include <ostream>
 #include <string>
 #include <vector>
 
 #include "runtime/session/backend.h"
+#include "tests/runtime/support/programs.h"
 
 namespace meshwright {
 
 struct BackendCase {
   std::string name;
   std::function<absl::StatusOr<Backend>(const program::Program&, const BackendOptions&)> create;
+  // Gives a program its target, and an image that has the kernel `increment`.
+  program::Program (*withKernels)(program::Program) = withTestKernels;
+  int mostRanks = INT_MAX;
+  // For ranks that are processes: runs the present test in them. False in those processes.
+  bool (*relaunch)(int ranks) = nullptr;
 };
 
 inline std::ostream& operator<<(std::ostream& stream, const BackendCase& backend) {
@@ -22,6 +30,8 @@ inline std::ostream& operator<<(std::ostream& stream, const BackendCase& backend
 }
 
 std::vector<BackendCase> allBackends();
+// Those that add only a transport.
+std::vector<BackendCase> launchedBackends();
 
 using BackendTest = testing::TestWithParam<BackendCase>;
 
