@@ -46,9 +46,15 @@ def build(targets: list[str] | None = None) -> Path:
     return prefix
 
 
-def generate_headers() -> Path:
-    """Builds only what a source file needs in order to parse. Returns the prefix."""
+def known_targets() -> dict[str, str]:
+    """Configures, and gives the rule that makes each of Ninja's targets."""
     prefix = build(["build.ninja"])
     command = ["ninja", "-C", str(build_dir()), "-t", "targets", "all"]
-    targets = subprocess.check_output(command, env=activated(prefix), text=True)
-    return build(re.findall(r"^([^/].*\.(?:inc|h)): CUSTOM_COMMAND$", targets, re.MULTILINE))
+    listing = subprocess.check_output(command, env=activated(prefix), text=True)
+    return dict(re.findall(r"^(.*): (\S+)$", listing, re.MULTILINE))
+
+
+def generate_headers() -> Path:
+    """Builds only what a source file needs in order to parse. Returns the prefix."""
+    generated = [name for name, rule in known_targets().items() if rule == "CUSTOM_COMMAND"]
+    return build([name for name in generated if re.fullmatch(r"[^/].*\.(inc|h)", name)])
