@@ -77,20 +77,19 @@ void Stream::beginCapture(Capture::Mode mode) {
   openCaptures().insert(capture_.get());
 }
 
-Recording Stream::endCapture() {
+std::optional<Recording> Stream::endCapture() {
   requireFree();
   require(isCapturing() && capturedLane_ == 0, "no capture began on ", resource_.description());
   require(
       capture_->mode == Capture::Mode::kRelaxed || capture_->thread == std::this_thread::get_id(),
       "the capture began on another thread");
-  for (const Recording::Node& node : capture_->recording.nodes) {
-    require(capturedWork_.at(node.lane) > node.predecessors.at(node.lane), "unjoined capture: no ",
-            "event orders ", node.work.name, " on ", capture_->recording.laneNames[node.lane],
-            " before the end of the capture on ", resource_.description());
-  }
   capture_->isOpen = false;
   openCaptures().erase(capture_.get());
-  return std::move(capture_->recording);
+  Recording recording = std::move(capture_->recording);
+  for (const Recording::Node& node : recording.nodes) {
+    if (capturedWork_.at(node.lane) <= node.predecessors.at(node.lane)) return std::nullopt;
+  }
+  return recording;
 }
 
 Clock Stream::launch(const Recording& recording, const std::vector<Lane>& lanes,

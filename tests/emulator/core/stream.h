@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -65,7 +66,8 @@ class Stream {
   void wait(const Event& event);
 
   void beginCapture(Capture::Mode mode);
-  Recording endCapture();
+  // Nothing if the work of another stream was not joined back.
+  std::optional<Recording> endCapture();
   // Queues a recording behind `previous`, which is its last launch on the same `lanes`. Returns
   // this launch.
   Clock launch(const Recording& recording, const std::vector<Lane>& lanes, const Clock& previous);

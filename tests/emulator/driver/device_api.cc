@@ -32,6 +32,8 @@ constexpr ErrorText kErrors[] = {
      "the PTX is newer than the driver"},
     {CUDA_ERROR_NOT_FOUND, "CUDA_ERROR_NOT_FOUND", "named symbol not found"},
     {CUDA_ERROR_NOT_READY, "CUDA_ERROR_NOT_READY", "device not ready"},
+    {CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "CUDA_ERROR_STREAM_CAPTURE_UNJOINED",
+     "a captured stream has work that was not joined back"},
 };
 
 CUresult describe(CUresult error, const char* ErrorText::* part, const char*& result) {

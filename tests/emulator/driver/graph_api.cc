@@ -61,7 +61,11 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 CUresult cuStreamEndCapture(CUstream handle, CUgraph* result) {
   const Call call;
   const auto stream = Stream::get(handle);
-  Handles<Graph>::add(result, std::make_shared<Graph>(stream->device(), stream->endCapture()));
+  std::optional<Recording> recording = stream->endCapture();
+  output(result) = nullptr;
+  // This breaks no rule, since it is the only way to give up a capture that has failed midway.
+  if (!recording) return CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+  Handles<Graph>::add(result, std::make_shared<Graph>(stream->device(), *std::move(recording)));
   return CUDA_SUCCESS;
 }
 

@@ -129,9 +129,18 @@ TEST(EmulatedGraphs, EnforceTheRulesOfCapture) {
   EXPECT_TRUE(isRefused("outside the capture", [](Adder& gpu) {
     cuStreamWaitEvent(gpu.stream, gpu.record(gpu.side), 0);
   }));
-  EXPECT_TRUE(isRefused("unjoined", [](Adder& gpu) {
+}
+
+TEST(EmulatedGraphs, AreNotMadeFromUnjoinedStreams) {
+  EXPECT_TRUE(passes([] {
+    Adder gpu;
+    cuStreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
     cuStreamWaitEvent(gpu.side, gpu.record(gpu.stream), 0);
     gpu.add(gpu.side, 1);
+    CUgraph graph = nullptr;
+    EXPECT_EQ(cuStreamEndCapture(gpu.stream, &graph), CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
+    EXPECT_EQ(graph, nullptr);
+    EXPECT_THAT(gpu.download(gpu.data, 4), Each(0));
   }));
 }
 
