@@ -2,31 +2,50 @@ find_package(GTest CONFIG REQUIRED)
 
 add_library(runtime_test_kernels MODULE support/kernels.cc)
 
+# The suites that each executable runs against its own allBackends(), and what all tests share.
+add_library(runtime_conformance OBJECT
+  communicator_conformance_test.cc
+  device_conformance_test.cc
+  support/device_copies.cc
+  support/helpers.cc
+  support/programs.cc)
+target_link_libraries(runtime_conformance PUBLIC meshwright_runtime GTest::gmock)
+target_compile_definitions(runtime_conformance PUBLIC
+  MESHWRIGHT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
+  MESHWRIGHT_TEST_KERNELS="$<TARGET_FILE:runtime_test_kernels>")
+# The tests take far longer to optimize than to run.
+target_compile_options(runtime_conformance PUBLIC -O0)
+set(test_headers
+  <filesystem> <thread> <gmock/gmock.h> <absl/status/statusor.h> <google/protobuf/message.h>)
+target_precompile_headers(runtime_conformance PRIVATE ${test_headers})
+
 add_executable(runtime_tests
   checkpoint_test.cc
-  communicator_conformance_test.cc
   dataset_test.cc
-  device_conformance_test.cc
   io_test.cc
+  launcher_test.cc
   layout_test.cc
+  processes_test.cc
   session_test.cc
   stored_formats_test.cc
   support/backends.cc
   support/deferred_backend.cc
-  support/helpers.cc
-  support/programs.cc
+  support/mpi_backend.cc
   support_test.cc
   tools_test.cc
   validation_test.cc)
 target_link_libraries(runtime_tests PRIVATE
-  meshwright_runtime GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json)
+  runtime_conformance GTest::gtest_main nlohmann_json::nlohmann_json)
+target_compile_definitions(runtime_tests PRIVATE MESHWRIGHT_TOOLS="$<TARGET_FILE_DIR:dist-run>")
 target_compile_definitions(runtime_tests PRIVATE
-  MESHWRIGHT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
-  MESHWRIGHT_TEST_KERNELS="$<TARGET_FILE:runtime_test_kernels>"
-  MESHWRIGHT_TOOLS="$<TARGET_FILE_DIR:dist-run>")
-# The tests take far longer to optimize than to run.
-target_compile_options(runtime_tests PRIVATE -O0)
-target_precompile_headers(runtime_tests PRIVATE
-  <filesystem> <thread> <gmock/gmock.h> <absl/status/statusor.h> <google/protobuf/message.h>)
+  MESHWRIGHT_MPIRUN="$<$<TARGET_EXISTS:meshwright_mpi>:${MPIEXEC_EXECUTABLE}>"
+  MESHWRIGHT_MPIRUN_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/support/mpirun.sh")
+target_precompile_headers(runtime_tests PRIVATE ${test_headers})
 add_dependencies(runtime_tests runtime_test_kernels dist-run dist-ckpt)
 add_test(NAME runtime_tests COMMAND runtime_tests)
+
+# It needs a GPU or the emulated one, so tests/e2e/test_gpu_conformance.py runs it.
+if(MESHWRIGHT_HAVE_CUDA)
+  add_executable(gpu_conformance gpu_test.cc support/gpu_backends.cc)
+  target_link_libraries(gpu_conformance PRIVATE runtime_conformance)
+endif()

@@ -197,8 +197,8 @@ TEST(Session, RefusesWhatThisMachineCannotRun) {
                 {"needs 128.0 TiB of memory"}));
   EXPECT_TRUE(failsWith(creating([](P& p) { p.mutable_target()->set_triple("riscv64-linux"); }),
                         {"riscv64-linux", "compile it again"}));
-  EXPECT_TRUE(failsWith(creating([](P& p) { p.mutable_target()->set_kind(program::Target::CUDA); }),
-                        {"--target cpu"}));
+  EXPECT_TRUE(failsWith(createBackend(parsed<P>("world_size: 2 target { kind: CUDA }"), {}),
+                        {"2 ranks needs a process for each"}));
   EXPECT_TRUE(failsWith(creating([](P& p) { p.set_kernel_image("junk"); }), {"cannot load"}));
   EXPECT_TRUE(
       failsWith(creating([](P& p) { p.mutable_kernels(0)->set_symbol("absent"); }), {"'absent'"}));
