@@ -7,6 +7,7 @@ meshwright_mlir_library(meshwright_onnx
   metadata.cc
   model_file.cc
   node.cc
+  omissions.cc
   ops/activation.cc
   ops/attention.cc
   ops/constant.cc

@@ -57,11 +57,16 @@ LogicalResult GraphImporter::importSources(const InputShapes& shapes) {
     builder_.setLoc(NameLoc::get(builder_.getStringAttr(name)));
     bind(name, {builder_.create<nn::InputOp>(type, name)});
   }
+  const auto aliases = parameterAliases(graph);
   for (auto [proto, role] : llvm::zip_equal(graph.initializer(), initializerRoles(*file_.model))) {
     builder_.setLoc(NameLoc::get(builder_.getStringAttr(proto.name())));
     const absl::StatusOr<Value> value = importTensor(proto, role, proto.name());
     if (!value.ok())
       return fail("initializer '" + proto.name() + "': " + Twine(value.status().message()));
+    if (const auto names = aliases.lookup(proto.name());
+        role == Role::Parameter && !names.empty()) {
+      value->getDefiningOp()->setAttr("nn.aliases", builder_.getStrArrayAttr(names));
+    }
     bind(proto.name(), {*value});
   }
   return success();

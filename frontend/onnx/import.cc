@@ -2,6 +2,7 @@
 
 #include "dialects/nn/ops.h"
 #include "frontend/onnx/graph.h"
+#include "frontend/onnx/omissions.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "passes/recognize/recognize.h"
@@ -27,12 +28,7 @@ FailureOr<ImportedModel> importOnnx(MLIRContext& context, const std::string& pat
   const Location nowhere = builder.getUnknownLoc();
   const absl::StatusOr<onnx_import::ModelFile> file = onnx_import::readModelFile(path);
   if (!file.ok()) return emitError(nowhere, file.status().message());
-  if (const std::string sign = onnx_import::signOfOptimizer(*file->model); !sign.empty()) {
-    emitWarning(nowhere) << path << ": the exporter's optimizer has run (" << sign
-                         << "). It renames, merges, unties and drops parameters, so this model "
-                         << "may not train as the original does; export it with "
-                         << "torch.onnx.export(..., dynamo=True, optimize=False)";
-  }
+  onnx_import::warnOfOmissions(*file, &context);
 
   ImportedModel imported{ModuleOp::create(nowhere)};
   builder.setInsertionPointToEnd(imported.module->getBody());
@@ -42,6 +38,8 @@ FailureOr<ImportedModel> importOnnx(MLIRContext& context, const std::string& pat
                  .importModel(shapes))) {
     return failure();
   }
+  // After the nodes, since a batch norm has a better message for its statistics.
+  if (failed(onnx_import::checkUpdatedState(*file, &context))) return failure();
   OpBuilder::atBlockEnd(&body).create<func::ReturnOp>(nowhere);
   if (failed(simplify(*imported.module))) return failure();
   return imported;

@@ -1,6 +1,5 @@
 #include "frontend/onnx/metadata.h"
 
-#include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace meshwright::onnx_import {
@@ -29,18 +28,29 @@ SmallVector<std::string> listItems(StringRef text) {
   return items;
 }
 
-/// The innermost frame of a Python stack trace that is not in PyTorch itself.
-std::pair<std::string, unsigned> userFrame(StringRef trace) {
-  std::pair<std::string, unsigned> frame;
-  for (StringRef text : llvm::split(trace, '\n')) {
+struct Frame {
+  bool isInTorch() const { return file.contains("-packages/torch/"); }
+
+  StringRef file;
+  unsigned line = 0;
+  bool isForward = false;
+  StringRef source;
+};
+
+/// The Python stack that made `node`, outermost first.
+SmallVector<Frame> stackOf(const onnx::NodeProto& node) {
+  SmallVector<Frame> stack;
+  for (StringRef text : llvm::split(property(node, "pkg.torch.onnx.stack_trace"), '\n')) {
     text = text.ltrim();
-    if (!text.consume_front("File \"")) continue;
+    if (!text.consume_front("File \"")) {
+      if (!stack.empty() && stack.back().source.empty()) stack.back().source = text;
+      continue;
+    }
     auto [file, rest] = text.split("\", line ");
     unsigned line = 0;
-    if (rest.consumeInteger(10, line)) continue;
-    if (frame.first.empty() || !file.contains("-packages/torch/")) frame = {file.str(), line};
+    if (!rest.consumeInteger(10, line)) stack.push_back({file, line, rest == ", in forward", ""});
   }
-  return frame;
+  return stack;
 }
 
 StringRef callArguments(const onnx::NodeProto& node) {
@@ -69,6 +79,17 @@ bool isFloat(const onnx::TensorProto& tensor) {
   return llvm::is_contained({TensorProto_DataType_FLOAT, TensorProto_DataType_DOUBLE,
                              TensorProto_DataType_FLOAT16, TensorProto_DataType_BFLOAT16},
                             tensor.data_type());
+}
+
+/// The names that the exported program's signature lists under `kind`, such as "PARAMETER".
+SmallVector<StringRef> signatureTargets(const onnx::GraphProto& graph, StringRef kind) {
+  const std::string mark = (": " + kind + " target='").str();
+  SmallVector<StringRef> names;
+  for (StringRef line : llvm::split(property(graph, kSignatureKey), '\n')) {
+    const StringRef name = line.split(mark).second.split('\'').first;
+    if (!name.empty()) names.push_back(name);
+  }
+  return names;
 }
 
 /// Whether the exported program's signature lists `name` as a parameter.
@@ -137,7 +158,11 @@ Origin::Origin(const onnx::NodeProto& proto)
     scopes.erase(scopes.begin());
     classes.erase(classes.begin());
   }
-  std::tie(file, line) = userFrame(property(proto, "pkg.torch.onnx.stack_trace"));
+  for (const Frame& frame : stackOf(proto)) {
+    if (!file.empty() && frame.isInTorch()) continue;
+    file = frame.file;
+    line = frame.line;
+  }
 }
 
 std::string Origin::describe() const {
@@ -177,6 +202,57 @@ std::vector<Role> initializerRoles(const onnx::ModelProto& model) {
         roleOf(model, tensor, value ? *value : onnx::ValueInfoProto::default_instance()));
   }
   return roles;
+}
+
+// The signature lists every name, but not which are one tensor. A module that reads another's
+// `weight`, while its own is missing from the file, shares it.
+llvm::StringMap<SmallVector<StringRef>> parameterAliases(const onnx::GraphProto& graph) {
+  llvm::StringSet<> stored;
+  for (const onnx::TensorProto& tensor : graph.initializer()) stored.insert(tensor.name());
+  SmallVector<StringRef> missing = signatureTargets(graph, "PARAMETER");
+  llvm::erase_if(missing, [&](StringRef name) { return stored.contains(name); });
+  llvm::StringMap<SmallVector<StringRef>> aliases;
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (StringRef input : node.input()) {
+      if (missing.empty() || !stored.contains(input)) continue;
+      const Origin origin(node);
+      const std::string module = origin.scopes.empty() ? "" : origin.scopes.back() + ".";
+      const StringRef attribute = input.contains('.') ? input.rsplit('.').second : input;
+      const auto* own = llvm::find(missing, module + attribute.str());
+      if (own == missing.end()) continue;
+      aliases[input].push_back(*own);
+      missing.erase(own);
+    }
+  }
+  return aliases;
+}
+
+SmallVector<StringRef> updatedState(const onnx::GraphProto& graph) {
+  SmallVector<StringRef> names = signatureTargets(graph, "BUFFER_MUTATION");
+  names.append(signatureTargets(graph, "PARAMETER_MUTATION"));
+  return names;
+}
+
+// The stack keeps only functions named `forward`. One that belongs to no module around the node,
+// and was not called by name, is a Function's. A Function that returns its input leaves no frame.
+std::string placeOfCustomFunction(const onnx::NodeProto& node) {
+  const SmallVector<Frame> stack = stackOf(node);
+  const auto place = [](const Frame& frame) {
+    return llvm::formatv("{0}:{1}", frame.file, frame.line).str();
+  };
+  int64_t unexplained = -std::ssize(Origin(node).scopes) - 1;
+  for (const Frame& frame : stack) {
+    if (!frame.isInTorch() && frame.source.contains(".apply(")) return place(frame);
+    if (frame.isForward) ++unexplained;
+    if (&frame != &stack.back() && frame.source.contains(".forward(")) --unexplained;
+  }
+  // Installed packages call modules that the model does not own, as Hugging Face's rotary does.
+  const bool isCustom = unexplained > 0 && !stack.back().file.contains("-packages/");
+  return isCustom ? place(stack.back()) : "";
+}
+
+bool lacksTorchMetadata(const onnx::ModelProto& model) {
+  return model.producer_name() == "pytorch" && !recordsKinds(model.graph());
 }
 
 std::string signOfOptimizer(const onnx::ModelProto& model) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialects/mlir.h"
+#include "llvm/ADT/StringMap.h"
 #include "onnx/onnx_pb.h"
 
 namespace meshwright::onnx_import {
@@ -35,6 +36,18 @@ enum class Role : uint8_t { Parameter, Buffer, Constant };
 
 /// The role of each initializer of `model`, in order.
 std::vector<Role> initializerRoles(const onnx::ModelProto& model);
+
+/// The other names of each tied parameter, by the name that the exporter kept.
+llvm::StringMap<SmallVector<StringRef>> parameterAliases(const onnx::GraphProto& graph);
+
+/// The buffers and parameters that the model's `forward` changes in place.
+SmallVector<StringRef> updatedState(const onnx::GraphProto& graph);
+
+/// "model.py:12" if `node` seems to come from a torch.autograd.Function, or else empty.
+std::string placeOfCustomFunction(const onnx::NodeProto& node);
+
+/// Whether PyTorch wrote `model` without recording the calls that it translated.
+bool lacksTorchMetadata(const onnx::ModelProto& model);
 
 /// A sign that the exporter's optimizer rewrote `model`; empty if there is none.
 std::string signOfOptimizer(const onnx::ModelProto& model);

@@ -32,13 +32,18 @@ bool Node::isFromTorch(StringRef op) const {
   return StringRef(origin_.torchOp).starts_with(("aten." + op + ".").str());
 }
 
-std::optional<double> Node::torchArgument(StringRef op, size_t position) const {
-  const auto arguments = llvm::to_vector(llvm::split(origin_.torchArguments, ", "));
+StringRef Node::torchArgument(StringRef op, size_t position) const {
+  if (!isFromTorch(op)) return "";
+  SmallVector<StringRef> arguments;
+  // A tuple of one ends with a comma.
+  StringRef(origin_.torchArguments).rtrim(',').split(arguments, ", ");
+  return position < arguments.size() ? arguments[position] : "";
+}
+
+std::optional<double> Node::torchNumber(StringRef op, size_t position) const {
+  const StringRef text = torchArgument(op, position);
   double number = 0;
-  if (!isFromTorch(op) || position >= arguments.size() ||
-      !llvm::to_float(arguments[position], number) || !std::isfinite(number)) {
-    return std::nullopt;
-  }
+  if (text.empty() || !llvm::to_float(text, number) || !std::isfinite(number)) return std::nullopt;
   return number;
 }
 
@@ -264,5 +269,15 @@ Tensor moveDim(Tensor x, int64_t from, int64_t to) {
 }
 
 Tensor toIndices(Tensor integers) { return convert(integers, integers.builder().getI64Type()); }
+
+Tensor softplus(Tensor x) {
+  const Tensor positive = x > 0;
+  return select(positive, x, 0) + apply<Log1pOp>(apply<ExpOp>(select(positive, -x, x)));
+}
+
+Tensor rootOfSquares(Tensor squares) {
+  const Tensor isZero = equal(squares, 0);
+  return select(isZero, 0, apply<SqrtOp>(select(isZero, 1, squares)));
+}
 
 }  // namespace meshwright::onnx_import

@@ -41,8 +41,10 @@ class Node {
   // The exporter drops some of what decides a gradient, but records the call that it translated.
   /// Whether this node stands for PyTorch's operator `op`, such as "embedding".
   bool isFromTorch(StringRef op) const;
-  /// That call's argument at `position`, if it is a number. No list may come before it.
-  std::optional<double> torchArgument(StringRef op, size_t position) const;
+  /// That call's argument at `position` as Python wrote it, or empty. No list may come before it.
+  StringRef torchArgument(StringRef op, size_t position) const;
+  /// Likewise, if it is a number.
+  std::optional<double> torchNumber(StringRef op, size_t position) const;
 
   /// Null for an optional input that is left out, and for a sequence.
   Tensor input(int i) const;
@@ -122,5 +124,9 @@ Shape withUnitDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
 /// `x` with dimension `from` moved to position `to`.
 Tensor moveDim(Tensor x, int64_t from, int64_t to);
 Tensor toIndices(Tensor integers);
+/// log(1 + exp(x)), which is finite, as is its gradient, wherever `x` is.
+Tensor softplus(Tensor x);
+/// The square root, with gradient 0 at 0, as in PyTorch's norms and standard deviations.
+Tensor rootOfSquares(Tensor squares);
 
 }  // namespace meshwright::onnx_import

@@ -22,11 +22,6 @@ Tensor exponentialUnit(Tensor x, double alpha, double width = 1) {
   return select(positive, x, (apply<ExpOp>(select(positive, 0, x) / width) - 1) * alpha);
 }
 
-Tensor softplus(Tensor x) {
-  const Tensor positive = x > 0;
-  return select(positive, x, 0) + apply<Log1pOp>(apply<ExpOp>(select(positive, -x, x)));
-}
-
 Tensor clampToUnit(Tensor x) { return select(x <= 0, 0, select(x >= 1, 1, x)); }
 
 Result convertGelu(Node& node) {

@@ -94,10 +94,37 @@ Result convertMod(Node& node) {
   return select(hasWrongSign, remainder + b, remainder);
 }
 
-// A value on a bound keeps its whole gradient, as in torch.clamp.
+// PyTorch exports some clamps as Max and Min. A value on the bound keeps its whole gradient.
+template <typename Op, Comparison beyond>
+Result extreme(Node& node) {
+  const bool clamps =
+      node.isFromTorch("clamp") || node.isFromTorch("clamp_min") || node.isFromTorch("clamp_max");
+  if (!clamps || node.inputs().size() != 2 || !isFloat(node.input(0))) return fold<Op>(node);
+  MW_TRY(const auto inputs, node.broadcastInputs());
+  const Tensor x = inputs[0];
+  const Tensor bound = inputs[1];
+  return select(apply<OrOp>(compare(beyond, x, bound), isNan(bound)), bound, x);
+}
+
+// PyTorch exports logsigmoid as a Log of a Sigmoid, which underflows to 0.
+Result convertLog(Node& node) {
+  auto sigmoid = node.input(0).value().getDefiningOp<SigmoidOp>();
+  return sigmoid ? -softplus(-node.builder()(sigmoid.getInput())) : unary<LogOp>(node);
+}
+
+// PyTorch exports std as a Sqrt of the call `%var_N`, or of its broadcast if it keeps dimensions.
+Result convertSqrt(Node& node) {
+  const StringRef call = node.torchArgument("sqrt", 0).rtrim("_0123456789");
+  if (call == "%var" || call == "%broadcast_in_dim") return rootOfSquares(node.input(0));
+  return unary<SqrtOp>(node);
+}
+
+// A value on a bound keeps its whole gradient in torch.clamp, and has none in hardtanh and relu6.
 Result convertClip(Node& node) {
+  const bool saturates = node.isFromTorch("hardtanh") || node.isFromTorch("relu6");
   Tensor x = node.input(0);
-  for (auto [i, beyond] : {std::pair(1, Comparison::Lt), std::pair(2, Comparison::Gt)}) {
+  for (auto [i, beyond] : {std::pair(1, saturates ? Comparison::Le : Comparison::Lt),
+                           std::pair(2, saturates ? Comparison::Ge : Comparison::Gt)}) {
     if (!node.input(i)) continue;
     const Tensor given = node.input(i);
     MW_TRY(const Tensor bound,
@@ -156,10 +183,10 @@ Converters elementwiseConverters() {
       {"IsNaN", byFormula<isNan>},
       {"Less", comparison<Comparison::Lt>},
       {"LessOrEqual", comparison<Comparison::Le>},
-      {"Log", unary<LogOp>},
-      {"Max", fold<MaximumOp>},
+      {"Log", convertLog},
+      {"Max", extreme<MaximumOp, Comparison::Lt>},
       {"Mean", convertMean},
-      {"Min", fold<MinimumOp>},
+      {"Min", extreme<MinimumOp, Comparison::Gt>},
       {"Mod", convertMod},
       {"Mul", fold<MulOp>},
       {"Neg", unary<NegOp>},
@@ -171,7 +198,7 @@ Converters elementwiseConverters() {
       {"Sign", unary<SignOp>},
       {"Sin", unary<SinOp>},
       {"Sinh", byFormula<hyperbolicSine>},
-      {"Sqrt", unary<SqrtOp>},
+      {"Sqrt", convertSqrt},
       {"Sub", fold<SubOp>},
       {"Sum", fold<AddOp>},
       {"Tan", byFormula<tangent>},

@@ -40,6 +40,15 @@ Tensor lookUp(Tensor table, Tensor indices, int64_t dim, int64_t batchDims, bool
   return gather(table, wraps ? wrapped(indices, table.shape()[dim]) : indices, dim, batchDims);
 }
 
+/// `picked`, with each row's gradient divided by how often its index occurs in the batch.
+Tensor withGradientByFrequency(Tensor picked, Tensor indices, int64_t dim, int64_t size) {
+  const Tensor ones = convert(indices.filled(1), picked.elementType());
+  const Tensor counts = gather(scatterAdd(ones, indices, {size}, 0), indices, 0);
+  const Tensor fixed = apply<StopGradientOp>(picked);
+  const Tensor divisor = broadcast(counts, picked.shape(), range(dim, dim + indices.rank()));
+  return fixed + (picked - fixed) / divisor;
+}
+
 Result convertGather(Node& node) {
   const Tensor table = node.input(0);
   MW_TRY(const int64_t dim, node.axis(0));
@@ -60,8 +69,11 @@ Result convertGather(Node& node) {
       indices = node.builder().constant(DenseElementsAttr::get(indices.type(), ArrayRef(listed)));
     }
   }
-  const Tensor picked = lookUp(table, indices, dim, 0, wraps);
-  const double padding = node.torchArgument("embedding", 2).value_or(-1);
+  Tensor picked = lookUp(table, indices, dim, 0, wraps);
+  if (node.torchArgument("embedding", 3) == "True") {
+    picked = withGradientByFrequency(picked, indices, dim, table.shape()[dim]);
+  }
+  const double padding = node.torchNumber("embedding", 2).value_or(-1);
   if (padding < 0 || padding >= static_cast<double>(table.shape()[dim])) return picked;
   const Tensor isPadding =
       broadcast(equal(indices, padding), picked.shape(), range(dim, dim + indices.rank()));

@@ -53,7 +53,7 @@ Result weighAndReduce(Node& node, const Labels& labels, Tensor scores, Tensor lo
                              ? gather(node.input(2), labels.zeroWhereIgnored(labels.values()), 0)
                              : losses.filled(1);
   if (node.input(2)) losses = losses * weights;
-  if (const double smoothing = node.torchArgument("cross_entropy_loss", 5).value_or(0);
+  if (const double smoothing = node.torchNumber("cross_entropy_loss", 5).value_or(0);
       smoothing != 0) {
     const Tensor uniform = labels.zeroWhereIgnored(uniformLosses(node, scores)) * smoothing;
     losses = losses * (1 - smoothing) + uniform;

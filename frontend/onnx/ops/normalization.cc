@@ -81,15 +81,19 @@ Result convertInstanceNormalization(Node& node) {
 }
 
 Result convertBatchNormalization(Node& node) {
-  if (node.flag("training_mode") || node.outputCount() > 1) {
+  // PyTorch writes training_mode = 0 in either mode.
+  if (node.flag("training_mode") || node.outputCount() > 1 ||
+      node.torchArgument("_native_batch_norm_legit_functional", 5) == "True") {
     return node.fail(
         "batch norm in training mode is not supported; call model.eval() before "
         "exporting, to train with its statistics fixed");
   }
   if (failed(checkChannels(node))) return failure();
   const Tensor x = node.input(0);
-  const Tensor average = apply<StopGradientOp>(node.input(3));
-  const Tensor variance = apply<StopGradientOp>(node.input(4));
+  // With track_running_stats=False, earlier nodes compute the statistics from the batch.
+  const bool ofBatch = node.torchArgument("_native_batch_norm_legit", 3) == "True";
+  const Tensor average = ofBatch ? node.input(3) : apply<StopGradientOp>(node.input(3));
+  const Tensor variance = ofBatch ? node.input(4) : apply<StopGradientOp>(node.input(4));
   const Tensor inverse = apply<RsqrtOp>(variance + epsilonOf(node).convertToDouble());
   const Tensor centered = x - overChannels(average, x);
   return scaleAndShiftChannels(node, centered * overChannels(inverse, x));

@@ -30,13 +30,7 @@ Tensor combined(Tensor x, Dims dims) {
 Tensor sumOfMagnitudes(Tensor x, Dims dims) { return sum(apply<AbsOp>(x), dims); }
 Tensor sumOfSquares(Tensor x, Dims dims) { return sum(x * x, dims); }
 Tensor logSum(Tensor x, Dims dims) { return apply<LogOp>(sum(x, dims)); }
-
-// A vector of zeros has gradient 0, as in PyTorch.
-Tensor euclideanNorm(Tensor x, Dims dims) {
-  const Tensor squares = sumOfSquares(x, dims);
-  const Tensor isZero = equal(squares, 0);
-  return select(isZero, 0, apply<SqrtOp>(select(isZero, 1, squares)));
-}
+Tensor euclideanNorm(Tensor x, Dims dims) { return rootOfSquares(sumOfSquares(x, dims)); }
 
 Tensor logSumExp(Tensor x, Dims dims) {
   const Tensor largest = apply<StopGradientOp>(reduce(Reduction::Max, x, dims));
@@ -64,6 +58,22 @@ Result positionOfExtreme(Node& node) {
   MW_TRY(const int64_t dim, node.axis(0));
   return keepingDims(node, findExtreme(kind, x, allOf(x), dim, node.flag("select_last_index")),
                      dim);
+}
+
+/// The extreme along one dimension, with all the gradient going to its first occurrence.
+template <Reduction kind>
+Tensor firstExtreme(Tensor x, Dims dims) {
+  if (dims.size() != 1 || !isa<FloatType>(x.elementType())) return combined<kind>(x, dims);
+  const Tensor first = findExtreme(kind, x, allOf(x), dims[0], /*last=*/false);
+  const Tensor positions = x.builder().iota(x.shape(), dims[0]);
+  return sum(select(equal(positions, spread(first, x.shape(), dims)), x, 0), dims);
+}
+
+// Ties share the gradient, except in torch.max and torch.min with a dimension.
+template <Reduction kind>
+Result extreme(Node& node) {
+  const bool picksOne = node.torchNumber(kind == Reduction::Max ? "max" : "min", 1).has_value();
+  return picksOne ? reduction<firstExtreme<kind>>(node) : reduction<combined<kind>>(node);
 }
 
 // One pass over the elements for each of the k, which suits routers and accuracies.
@@ -132,9 +142,9 @@ Converters reductionConverters() {
       {"ReduceL2", reduction<euclideanNorm>},
       {"ReduceLogSum", reduction<logSum>},
       {"ReduceLogSumExp", reduction<logSumExp>},
-      {"ReduceMax", reduction<combined<Reduction::Max>>},
+      {"ReduceMax", extreme<Reduction::Max>},
       {"ReduceMean", reduction<mean>},
-      {"ReduceMin", reduction<combined<Reduction::Min>>},
+      {"ReduceMin", extreme<Reduction::Min>},
       {"ReduceProd", reduction<combined<Reduction::Prod>>},
       {"ReduceSum", reduction<sum>},
       {"ReduceSumSquare", reduction<sumOfSquares>},
