@@ -1,0 +1,41 @@
+"""Slips that must not cost a user their files."""
+
+import numpy as np
+
+from cases import OPTIMIZERS
+
+SQUARE_ROOT = """
+func.func @main() {
+  %w = nn.parameter "w" init(dense<1.0> : tensor<f32>) : tensor<f32>
+  %loss = nn.sqrt %w : tensor<f32>
+  nn.minimize %loss "sgd { lr: 3 }" : tensor<f32>
+  return
+}
+"""
+
+
+def test_import_keeps_a_file_with_the_weights_name(workspace, exported):
+    precious = workspace.folder / "model.safetensors"
+    precious.write_bytes(b"trained")
+    workspace.tool("dist-import", exported("tiny").onnx, "-o", "model.mlir")
+    assert precious.read_bytes() == b"trained"
+    workspace.compile("model.mlir")
+
+
+def test_a_diverged_run_keeps_its_last_good_checkpoint(workspace):
+    program = workspace.compile(workspace.write("model", ".mlir", SQUARE_ROOT))
+    # The first step takes w to -0.5, and the second to NaN.
+    workspace.tool("dist-run", program, "--save", "checkpoint")
+    arguments = (program, "--load", "checkpoint", "--save", "checkpoint")
+    workspace.refused("dist-run", *arguments, mentions=["diverged", "'w'"])
+    assert workspace.merge("checkpoint")["w"] == np.float32(-0.5)
+
+
+def test_a_forward_program_does_not_strip_a_checkpoint(workspace, exported):
+    case = exported("tiny")
+    data = workspace.write_tensors(case.data)
+    training = workspace.compile(case.onnx, case.plan("", OPTIMIZERS["adamw"]))
+    workspace.run(training, data, save="checkpoint")
+    arguments = ("--data", data, "--load", "checkpoint", "--save", "checkpoint")
+    workspace.refused("dist-run", workspace.compile(case.onnx), *arguments, mentions=["optimizer"])
+    assert workspace.run(training, data, "--load", "checkpoint").metrics[0]["step"] == 2
