@@ -133,10 +133,10 @@ absl::Status NcclCollective::reduce(DeviceAddress scratch, ncclComm_t comm, CUst
 absl::Status NcclCollective::sendAndReceive(ncclComm_t comm, CUstream stream) const {
   for (size_t peer = 0; peer < sent_.size(); ++peer) {
     if (peer == member_) continue;
-    if (const auto [address, bytes] = sent_[peer]; bytes > 0) {
+    if (auto [address, bytes] = sent_[peer]; bytes > 0) {
       MW_RETURN_IF_ERROR(MW_NCCL_CALL(ncclSend, address, bytes, ncclUint8, peer, comm, stream));
     }
-    if (const auto [address, bytes] = received_[peer]; bytes > 0) {
+    if (auto [address, bytes] = received_[peer]; bytes > 0) {
       MW_RETURN_IF_ERROR(MW_NCCL_CALL(ncclRecv, address, bytes, ncclUint8, peer, comm, stream));
     }
   }

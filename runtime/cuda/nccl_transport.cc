@@ -58,7 +58,7 @@ absl::StatusOr<std::unique_ptr<Transport>> createNcclTransport(std::unique_ptr<T
                                                                const Options& options) {
   auto transport = std::make_unique<NcclTransport>(std::move(host), options);
   if (transport->worldSize() == 1) return transport;
-  if (const absl::Status status = transport->shareWorldId(); !status.ok()) {
+  if (absl::Status status = transport->shareWorldId(); !status.ok()) {
     transport->abort(status);
     return status;
   }

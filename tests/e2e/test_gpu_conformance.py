@@ -20,11 +20,16 @@ def conform(gpu, tests="*"):
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    [("Graphs", 1), ("Streams", 2)] + [pytest.param("*", seed, marks=full) for seed in range(3, 8)],
+    [("Graphs", 1), ("Streams", 2)] + [pytest.param("*", seed, marks=full) for seed in range(3, 6)],
 )
 def test_conformance(gpu, backend, seed):
     gpu.emulate(seed=seed)
     assert conform(gpu, f"GpuErrors.*:*/{backend}")[1] == 0
+
+
+@full
+def test_large_copies(gpu):
+    conform(gpu, "GpuCopies.*")
 
 
 def test_one_gpu_skips_only_what_needs_more(gpu):

@@ -1,5 +1,6 @@
 // What a GPU must do beyond the conformance suites, and the main() of gpu_conformance.
 #include <cmath>
+#include <cstring>
 #include <iostream>
 #include <latch>
 #include <thread>
@@ -39,6 +40,19 @@ TEST(GpuErrors, GivesBothFiguresWhenMemoryIsShort) {
   const auto device = open("target { processor: 'sm_80' }").value();
   EXPECT_TRUE(failsWith(device->allocateArena(uint64_t{16} << 40),
                         {"needs 16.0 TiB", "GPU 0", "is available"}));
+}
+
+TEST(GpuCopies, UploadsMoreThanItPinsAtOnce) {
+  constexpr size_t kBytes = size_t{256} << 20;
+  const auto device = open("target { processor: 'sm_80' }").value();
+  DeviceAddress arena = device->allocateArena(kBytes + 8).value();
+  // Each upload leaves its first byte, and the next one overwrites the rest.
+  for (int index = 0; index < 7; ++index) {
+    ASSERT_OK(device->upload(arena + index, kBytes, [&](std::span<std::byte> bytes) {
+      std::memset(bytes.data(), index + 1, bytes.size());
+    }));
+  }
+  EXPECT_THAT(getValues<uint8_t>(*device, arena, 8), ElementsAre(1, 2, 3, 4, 5, 6, 7, 7));
 }
 
 double activate(Matmul::Activation activation, double x) {
