@@ -66,8 +66,11 @@ void Stream::wait(const Event& event) {
     require(!isCapturing() || event.work.ticks().empty(),
             "a stream that is being captured waits for an event from outside the capture");
   }
-  if (strikes(Fault::kDropEventWait)) return;
-  (isCapturing() ? capturedWork_ : work_).merge(event.work);
+  if (!strikes(Fault::kDropEventWait)) {
+    (isCapturing() ? capturedWork_ : work_).merge(event.work);
+  } else if (isCapturing()) {
+    capture_->hasLostWaits = true;
+  }
 }
 
 void Stream::beginCapture(Capture::Mode mode) {
@@ -86,6 +89,7 @@ std::optional<Recording> Stream::endCapture() {
   capture_->isOpen = false;
   openCaptures().erase(capture_.get());
   Recording recording = std::move(capture_->recording);
+  if (capture_->hasLostWaits) return recording;
   for (const Recording::Node& node : recording.nodes) {
     if (capturedWork_.at(node.lane) <= node.predecessors.at(node.lane)) return std::nullopt;
   }

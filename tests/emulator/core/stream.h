@@ -31,6 +31,8 @@ struct Capture {
   Mode mode = Mode::kGlobal;
   std::thread::id thread = std::this_thread::get_id();
   bool isOpen = true;
+  // By the fault. It then passes as joined, so that the fault always shows as a race.
+  bool hasLostWaits = false;
   Recording recording;
 };
 
