@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -97,16 +98,16 @@ bool advance(Leg& leg, Execution& execution) {
 void writeResult(const Request& request, const std::vector<Leg>& legs, Execution& execution) {
   const Signature& signature = request.signature;
   bool isFirst = true;
-  for (auto leg = legs.rbegin(); leg != legs.rend(); ++leg) {
-    if (leg->request != &request || leg->isOutgoing) continue;
-    const uint64_t bytes = leg->bytes();
+  for (const Leg& leg : std::views::reverse(legs)) {
+    if (leg.request != &request || leg.isOutgoing) continue;
+    const uint64_t bytes = leg.bytes();
     const bool gathers = signature.kind == Kind::kAllGather;
     std::byte* place =
-        execution.write(request.destination.begin + (gathers ? leg->peer * bytes : 0), bytes);
+        execution.write(request.destination.begin + (gathers ? leg.peer * bytes : 0), bytes);
     if (std::exchange(isFirst, false) || gathers) {
-      std::ranges::copy(leg->received, place);
+      std::ranges::copy(leg.received, place);
     } else {
-      reduce(signature.type, signature.reduction, {place, bytes}, leg->received.data());
+      reduce(signature.type, signature.reduction, {place, bytes}, leg.received.data());
     }
   }
 }
