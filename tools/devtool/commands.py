@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 from devtool.build import build
+from devtool.emulate import emulate
 from devtool.environment import activated, add_python_packages, conda_environment
 from devtool.host import ROOT, DevError
 from devtool.lint import LINTERS, run_linters
@@ -40,11 +41,12 @@ def _lint(options: argparse.Namespace) -> bool:
 
 
 def _run_module(arguments: list[str], package_sets: list[str]) -> bool:
-    """Builds, then runs a module of examples/ or tools/ in the build environment."""
+    """Builds, then runs a module of examples/, tools/ or tests/ in the build environment."""
     prefix = build()
     for packages in package_sets:
         add_python_packages(prefix, packages)
-    variables = {**activated(prefix), "PYTHONPATH": f"{ROOT / 'examples'}:{ROOT / 'tools'}"}
+    paths = ":".join(str(ROOT / name) for name in ("examples", "tools", "tests", "tests/e2e"))
+    variables = {**activated(prefix), "PYTHONPATH": paths}
     return subprocess.run(["python", "-m", *arguments], env=variables, check=False).returncode == 0
 
 
@@ -55,6 +57,14 @@ def _demo(options: argparse.Namespace) -> bool:
 def _bench(options: argparse.Namespace) -> bool:
     arguments = ["bench", f"--rounds={options.rounds}", *options.workloads]
     return _run_module(arguments, ["test", "bench"])
+
+
+def _emulate(options: argparse.Namespace) -> bool:
+    emulate(options.command)
+
+
+def _gpu_check(options: argparse.Namespace) -> bool:
+    return _run_module(["gpu_check.pack", options.folder], ["test"])
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -86,6 +96,19 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--rounds", type=int, default=3, help="turns that each system gets")
     command.add_argument("workloads", nargs="*", help="such as gpt or gpt-dp; all by default")
     command.set_defaults(run=_bench)
+
+    command = commands.add_parser("emulate", help="build, then run a command on emulated GPUs")
+    command.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")
+    command.set_defaults(run=_emulate)
+
+    command = commands.add_parser("gpu-check", help="make a folder that checks a real GPU")
+    command.add_argument(
+        "folder",
+        nargs="?",
+        default=str(ROOT / "dist" / "gpu-check"),
+        help="dist/gpu-check by default",
+    )
+    command.set_defaults(run=_gpu_check)
 
     command = commands.add_parser("setup", help="only install what test and lint need")
     command.set_defaults(run=_setup)
