@@ -21,7 +21,7 @@ namespace {
 constexpr size_t kMostFrameBytes = 256 << 10;
 
 struct FrameHeader {
-  enum class Kind : uint32_t { kData = 1, kFailure, kFarewell };
+  enum class Kind : uint32_t { kData, kFailure, kFarewell };
   Kind kind;
   uint32_t bytes;
 };
