@@ -68,10 +68,9 @@ void fuseBias(exec::MatmulOp matmul) {
 
 void fuseActivation(exec::MatmulOp matmul) {
   OpOperand* use = soleUse(matmul);
-  // The library's GELU is the tanh approximation, so `nn.gelu` stays in a kernel.
-  if (!use || !isa<nn::ReluOp, nn::GeluTanhOp>(use->getOwner())) return;
-  matmul.setActivation(isa<nn::ReluOp>(use->getOwner()) ? exec::Activation::Relu
-                                                        : exec::Activation::GeluTanh);
+  // The library's GELU is the tanh approximation, and its ReLU would hide a NaN as 0.
+  if (!use || !isa<nn::GeluTanhOp>(use->getOwner())) return;
+  matmul.setActivation(exec::Activation::GeluTanh);
   takeOver(matmul, use->getOwner(), use->get());
 }
 

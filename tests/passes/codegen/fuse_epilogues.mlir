@@ -32,6 +32,13 @@ exec.rank_class [0] {
     %c1 = nn.gelu %c0 : !x
     nn.output "exact" %c1 : !x
 
+    // Its ReLU would hide a NaN.
+    // CHECK: exec.matmul {{.*}} -> tensor<2x8x16xf32>{{$}}
+    // CHECK-NEXT: nn.relu
+    %e0 = nn.dot "bti,oi->bto" %x, %w : !x, tensor<16x16xf32> -> !x
+    %e1 = nn.relu %e0 : !x
+    nn.output "rectified" %e1 : !x
+
     // A vector of the right length that runs down the columns is no bias.
     // CHECK: exec.matmul {{.*}} -> tensor<16x16xf32>{{$}}
     // CHECK: nn.add
