@@ -48,7 +48,7 @@ def test_token_outside_the_vocabulary(gpu, gpu_gpt, name, token):
 )
 def test_the_emulator_catches(gpu, gpt, fault, finding, flags):
     gpu.emulate(fault=fault)
-    refused(gpu, *gpt, *flags, "--timeout", 20, mentions=[finding])
+    refused(gpu, *gpt, *flags, "--timeout", 20, mentions=["emulated GPU", finding])
 
 
 def test_an_asynchronous_nccl_error_ends_every_rank(gpu, gpt):

@@ -1,6 +1,7 @@
 #include "tests/emulator/ptx/body.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include "absl/strings/str_cat.h"
@@ -214,12 +215,12 @@ class Decoder {
   Slot parseValue(const Frame& frame) {
     if (tokens_.peek() == "-" || parseNumber(tokens_.peek())) return constant(tokens_.takeNumber());
     const std::string_view name = tokens_.take();
-    for (auto symbol = frame.symbols.rbegin(); symbol != frame.symbols.rend(); ++symbol) {
-      if (!name.starts_with(symbol->name)) continue;
-      const std::string_view rest = name.substr(symbol->name.size());
-      if (rest.empty() && symbol->count == 0) return symbol->slot;
-      const uint64_t index = parseNumber(rest).value_or(symbol->count);
-      if (index < symbol->count) return symbol->slot + index;
+    for (const Symbol& symbol : std::views::reverse(frame.symbols)) {
+      if (!name.starts_with(symbol.name)) continue;
+      const std::string_view rest = name.substr(symbol.name.size());
+      if (rest.empty() && symbol.count == 0) return symbol.slot;
+      const uint64_t index = parseNumber(rest).value_or(symbol.count);
+      if (index < symbol.count) return symbol.slot + index;
     }
     return findOutsideFunction(name);
   }

@@ -45,9 +45,8 @@ std::optional<uint64_t> parseNumber(std::string_view token) {
   }
   if (token.ends_with('U')) token.remove_suffix(1);
   uint64_t value = 0;
-  const char* end = token.data() + token.size();
-  const auto result = std::from_chars(token.data(), end, value, base);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  const auto result = std::from_chars(token.begin(), token.end(), value, base);
+  if (result.ec != std::errc() || result.ptr != token.end()) return std::nullopt;
   return value;
 }
 

@@ -9,13 +9,15 @@ using testing::HasSubstr;
 using Accesses = KernelTest;
 
 // Leaves in %d0 the address of the thread's own word, and in %d1 that of thread 63 - t.
-const std::string kTile = R"(
+std::string tile() {
+  return R"(
   .shared .align 4 .b8 tile[256];
   mov.b64 %d2, tile;
   mad.wide.u32 %d0, %t, 4, %d2;
   mad.wide.s32 %d1, %t, -4, %d2;
   add.s64 %d1, %d1, 252;
 )";
+}
 
 TEST_F(Accesses, VectorsAndNarrowLoads) {
   ASSERT_EQ(run(R"(st.global.v4.b32 [%base], {1, 2, 3, -2};
@@ -42,13 +44,13 @@ TEST_F(Accesses, MustBeInBounds) {
                     HasSubstr("out of bounds"), HasSubstr("ld.global.b64 %d0")));
   EXPECT_THAT(run("st.global.b8 [%base+-1], 0;"), HasSubstr("out of bounds"));
   EXPECT_THAT(run("st.b32 [0], 0;"), HasSubstr("out of bounds"));
-  EXPECT_THAT(run(kTile + ".shared .b32 next; st.shared.b32 [tile+256], 0;"), HasSubstr("'tile'"));
+  EXPECT_THAT(run(tile() + ".shared .b32 next; st.shared.b32 [tile+256], 0;"), HasSubstr("'tile'"));
   EXPECT_THAT(run(".local .b32 few[2]; st.local.b32 [few+8], 0;"), HasSubstr("'few'"));
 }
 
 TEST_F(Accesses, MustBeAlignedAndOfTheRightSpace) {
   EXPECT_THAT(run("ld.global.v2.b64 {%d0, %d1}, [%base+8];"), HasSubstr("misaligned"));
-  EXPECT_THAT(run(kTile + "st.shared.b64 [tile], 0;"), HasSubstr("misaligned"));
+  EXPECT_THAT(run(tile() + "st.shared.b64 [tile], 0;"), HasSubstr("misaligned"));
   EXPECT_THAT(run("st.shared.b32 [%base], 0;"), HasSubstr("another state space"));
   EXPECT_THAT(run("st.param.b64 [buffer], 0;"), HasSubstr("read-only"));
 }
@@ -60,7 +62,7 @@ TEST_F(Accesses, NonCoherentLoadsDoNotSeeTheLaunchsStores) {
 TEST_F(Accesses, EachBlocksSharedMemoryStartsUninitialised) {
   options.grid[0] = 2;
   for (options.seed = 0; options.seed < 4; ++options.seed) {
-    EXPECT_THAT(run(kTile + R"(setp.eq.b32 %p0, %ctaid.x, 0;
+    EXPECT_THAT(run(tile() + R"(setp.eq.b32 %p0, %ctaid.x, 0;
                                @%p0 st.shared.b32 [tile], 1;
                                ld.shared.b32 %r0, [tile];)"),
                 AllOf(HasSubstr("block 1"), HasSubstr("uninitialised")));
@@ -68,7 +70,7 @@ TEST_F(Accesses, EachBlocksSharedMemoryStartsUninitialised) {
 }
 
 TEST_F(Accesses, ABarrierOrdersSharedMemory) {
-  const std::string reverse = kTile + R"(
+  const std::string reverse = tile() + R"(
     st.shared.b32 [%d0], 0;   bar.sync 0;
     st.shared.b32 [%d0], %t;  bar.sync 0;
     ld.shared.b32 %r0, [%d1];
@@ -83,7 +85,7 @@ TEST_F(Accesses, ABarrierOrdersSharedMemory) {
 
 TEST_F(Accesses, LanesOfOneWarpRaceToo) {
   options.block[0] = 2;
-  EXPECT_THAT(run(kTile + "st.shared.b32 [%d0], %t; ld.shared.b32 %r0, [tile];"),
+  EXPECT_THAT(run(tile() + "st.shared.b32 [%d0], %t; ld.shared.b32 %r0, [tile];"),
               HasSubstr("race in shared memory: thread 0 wrote"));
   // The last reader is also the writer, so the earlier one must not be forgotten.
   EXPECT_THAT(run("ld.b32 %r0, [%base]; setp.eq.b32 %p0, %t, 1; @%p0 st.b32 [%base], 5;"),

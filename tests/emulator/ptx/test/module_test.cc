@@ -8,7 +8,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Loading = KernelTest;
 
-const std::string kModule = std::string(kHeader) + R"(
+std::string sample() {
+  return std::string(kHeader) + R"(
   .shared .align 8 .b8 used[24];
   .shared .align 8 .b8 unused[800];
   .const .u16 table[2] = {1, 2};
@@ -17,9 +18,10 @@ const std::string kModule = std::string(kHeader) + R"(
     .shared .f32 own[10];
     mov.u64 %d, used;
   })";
+}
 
 TEST_F(Loading, DescribesEntries) {
-  const auto module = Module::parse(kModule);
+  const auto module = Module::parse(sample());
   ASSERT_TRUE(module.ok()) << module.status();
   EXPECT_EQ((*module)->version(), 81);
   EXPECT_EQ((*module)->target(), 80);
@@ -34,8 +36,8 @@ TEST_F(Loading, DescribesEntries) {
 }
 
 TEST_F(Loading, ATruncatedModuleIsAnError) {
-  for (size_t length = kModule.find(".entry") + 1; length < kModule.size(); ++length)
-    EXPECT_FALSE(Module::parse(kModule.substr(0, length)).ok()) << length;
+  for (size_t length = sample().find(".entry") + 1; length < sample().size(); ++length)
+    EXPECT_FALSE(Module::parse(sample().substr(0, length)).ok()) << length;
 }
 
 TEST_F(Loading, QuotesWhatItDoesNotKnow) {
