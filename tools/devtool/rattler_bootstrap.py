@@ -23,8 +23,17 @@ PIP_SHA256 = "c46efd13b6aa8279f33f2864459c8ce587ea6a1a59ee20de055868d8f7688f7f"
 REMEDY = "check the network, or put micromamba, mamba or conda on PATH"
 
 
-def _download_pip() -> Path:
-    index = os.environ.get("PIP_INDEX_URL") or "https://pypi.org/simple"
+def _pip_wheel() -> Path:
+    """The one that comes with Python, or else one from the user's package index."""
+    bundled = sorted(Path(os.__file__).parent.glob("ensurepip/_bundled/pip-*.whl"))
+    if bundled:
+        return bundled[-1]
+    index = os.environ.get("PIP_INDEX_URL")
+    if not index:
+        raise DevError(
+            "this Python has no pip; set PIP_INDEX_URL to your package index, "
+            "or put micromamba, mamba or conda on PATH"
+        )
     try:
         with urllib.request.urlopen(f"{index.rstrip('/')}/pip/", timeout=120) as page:
             link = re.search(f'href="([^"]*{re.escape(PIP_WHEEL)})[#"]', page.read().decode())
@@ -49,7 +58,7 @@ def rattler_site() -> Path:
         return site
     partial = site.with_name(f"{site.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
-    pip = ["-m", "pip"] if importlib.util.find_spec("pip") else [str(_download_pip() / "pip")]
+    pip = ["-m", "pip"] if importlib.util.find_spec("pip") else [str(_pip_wheel() / "pip")]
     # With --target, pip also runs where the system's packages are externally managed.
     install = ["install", "--quiet", "--no-user", "--only-binary=:all:", "--target", str(partial)]
     variables = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_ROOT_USER_ACTION": "ignore"}
