@@ -15,7 +15,7 @@ using testing::Pointwise;
 
 class SessionConformance : public BackendTest {
  protected:
-  std::unique_ptr<Session> open(ProgramFile file, BackendOptions options = {}) {
+  std::unique_ptr<Session> open(ProgramFile file, const BackendOptions& options = {}) {
     return openSession(std::move(file), {.backend = options, .createBackend = GetParam().create});
   }
 };
