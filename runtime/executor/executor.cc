@@ -24,7 +24,8 @@ absl::Status Executor::load() {
   MW_ASSIGN_OR_RETURN(eval_, Sequence::resolve(context_, rankClass.eval(), operations_, arena_));
   placeTensors();
   metricValues_.resize(metricTensors_.size());
-  readbacks_.resize(context_.device.stepsInFlight());
+  // A traced step is over once it is queued, so queueing a second would delay the first's report.
+  readbacks_.resize(trace_ ? 1 : context_.device.stepsInFlight());
   for (Readback& readback : readbacks_) {
     readback.metrics.resize(metricTensors_.size());
     readback.indexChecks.resize(rankClass.index_checks_size());

@@ -111,7 +111,8 @@ absl::Status Session::run(StepKind kind, int64_t steps, const Dataset& data,
 absl::Status Session::runRank(Executor& executor, StepKind kind, int64_t steps, const Dataset& data,
                               StepObserver observer) {
   const auto inStep = [&](int64_t index, const absl::Status& status) {
-    if (status.ok()) return status;
+    // Another rank's failure has its own step and rank already.
+    if (status.ok() || status.message().starts_with("step ")) return status;
     return withPrefix(status, absl::StrCat("step ", progress_.steps + index + 1, " failed on rank ",
                                            executor.rank(), ": "));
   };
