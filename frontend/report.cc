@@ -7,6 +7,7 @@
 #include "llvm/Support/JSON.h"
 #include "passes/model.h"
 #include "runtime/program/data_type.h"
+#include "runtime/program/instruction.h"
 #include "runtime/program/layout.h"
 
 namespace meshwright {
@@ -81,10 +82,8 @@ std::string planText(const plan::Plan& plan) {
 
 /// By a ring, or straight to each peer.
 int64_t sentBytes(const program::Program& program, const program::Start& start, int rank) {
-  const auto& groups = program.group_sets(start.group_set()).groups();
-  const auto& members = llvm::find_if(groups, [&](const auto& group) {
-                          return llvm::is_contained(group.ranks(), rank);
-                        })->ranks();
+  const auto& group = *findGroup(program.group_sets(start.group_set()), rank);
+  const auto& members = group.ranks();
   const int64_t count = members.size();
   const auto member = static_cast<int>(llvm::find(members, rank) - members.begin());
   const auto source = static_cast<int64_t>(start.source().bytes());
@@ -95,23 +94,37 @@ int64_t sentBytes(const program::Program& program, const program::Start& start, 
       return source * (count - 1);
     case program::Start::REDUCE_SCATTER:
       return source - (start.counts(member) * byteWidth(start.type()));
+    case program::Start::SEND_RECV: {
+      int64_t sent = 0;
+      for (const program::Piece& piece : group.pieces()) {
+        if (piece.sender() == member && piece.receiver() != member) sent += piece.count();
+      }
+      return sent * byteWidth(start.type());
+    }
     default:
       return source - (start.counts((member * members.size()) + member) * byteWidth(start.type()));
   }
 }
 
-json::Object describeClass(ModuleOp lowered, const program::Program& program,
-                           const program::RankClass& ranks) {
-  const int rank = ranks.ranks(0);
+int64_t sentInStep(const program::Program& program, const program::RankClass& ranks, int rank) {
   int64_t sent = 0;
   for (const program::TaskCall& call : (ranks.has_train() ? ranks.train() : ranks.eval()).calls()) {
     for (const program::Instruction& instruction : ranks.tasks(call.task()).instructions()) {
       if (instruction.has_start()) sent += sentBytes(program, instruction.start(), rank);
     }
   }
+  return sent;
+}
+
+json::Object describeClass(ModuleOp lowered, const program::Program& program,
+                           const program::RankClass& ranks) {
+  const int rank = ranks.ranks(0);
+  int64_t sent = 0;
+  for (const int each : ranks.ranks()) sent = std::max(sent, sentInStep(program, ranks, each));
   int64_t state = 0;
   json::Array parameters;
   for (auto [op, tensor] : llvm::zip_equal(lowered.getOps<exec::TensorOp>(), program.tensors())) {
+    if (!op.getSharding().getMesh().getCoordinatesOf(rank)) continue;
     const std::vector<int64_t> local = localShape(program, tensor, rank);
     const int64_t bytes = elementsIn(local) * byteWidth(tensor.type());
     if (op.getRole() == Role::OptimizerState) state += bytes;

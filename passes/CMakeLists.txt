@@ -4,7 +4,9 @@ meshwright_proto(meshwright_optimizer_schema training/optimizer.proto)
 
 meshwright_mlir_library(meshwright_passes
   autodiff/decompose.cc
-  autodiff/reverse.cc
+  autodiff/directions.cc
+  autodiff/expand.cc
+  autodiff/sweep.cc
   codegen/aliases.cc
   codegen/arena.cc
   codegen/cpu/generate.cc
@@ -25,28 +27,51 @@ meshwright_mlir_library(meshwright_passes
   codegen/fusion/stage_element.cc
   codegen/fusion/stages.cc
   codegen/fusion/tracer.cc
+  codegen/group_writer.cc
   codegen/llvm_module.cc
   codegen/loops/kernel_frame.cc
   codegen/loops/lane_loops.cc
   codegen/loops/lane_memory.cc
   codegen/loops/lower_loops.cc
+  codegen/lower_convolutions.cc
   codegen/lower_dots.cc
   codegen/plan_memory.cc
   codegen/program_writer.cc
   codegen/split_reductions.cc
   codegen/target.cc
   codegen/task_writer.cc
+  local_map/boundary.cc
+  local_map/expand.cc
+  local_map/placements.cc
+  local_map/stack.cc
   locations.cc
   model.cc
+  partition/cut.cc
   partition/exchange.cc
+  partition/local_ops.cc
+  partition/halo.cc
   partition/partition.cc
+  partition/rank_classes.cc
+  partition/rank_piece.cc
+  partition/redistribute.cc
+  partition/routed_ops.cc
+  partition/routing.cc
+  random/expand.cc
   registry.cc
+  sharding/annotations.cc
+  sharding/explain.cc
   sharding/factor_split.cc
+  sharding/infer.cc
   sharding/insert_reshards.cc
   sharding/lower_reshards.cc
   sharding/op_sharding.cc
   sharding/propagate.cc
+  sharding/propagation.cc
+  sharding/refinement.cc
   sharding/reshard_plan.cc
+  sharding/tiles.cc
+  sharding/traffic.cc
+  sharding/ring_attention.cc
   sharding/verify.cc
   training/differentiate_loss.cc
   training/evaluation.cc

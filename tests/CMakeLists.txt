@@ -1,2 +1,3 @@
 add_subdirectory(emulator)
+add_subdirectory(passes/reshard)
 add_subdirectory(runtime)

@@ -12,6 +12,10 @@ inline constexpr StringLiteral kMeshAttr = "dist.mesh";
 inline constexpr StringLiteral kShardingAttr = "dist.sharding";
 inline constexpr int64_t kMaxRanks = int64_t{1} << 16;
 
+namespace detail {
+struct MeshAttrStorage;
+}  // namespace detail
+
 /// A sharding as it is written, without the tensor's shape.
 struct Spec {
   /// The size of a factor that spans its dimension. A factor without blocks has the default ones.

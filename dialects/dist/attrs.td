@@ -34,11 +34,14 @@ def Dist_MeshAttr : AttrDef<Dist_Dialect, "Mesh"> {
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let genMnemonicAlias = 1;
+  let genStorageClass = 0;
   let extraClassDeclaration = [{
     int64_t getRankCount() const { return elementsIn(getSizes()); }
     /// Positions count the coordinates row-major.
     int64_t getRankAt(int64_t position) const;
     Shape getCoordinatesAt(int64_t position) const;
+    /// Nothing if the rank is outside the mesh.
+    std::optional<Shape> getCoordinatesOf(int64_t rank) const;
     /// The sets of ranks that differ only on `axes`, each in the order of its coordinates.
     ::llvm::SmallVector<Shape> getGroups(const Axes& axes) const;
     /// "dp=2, tp=2".
@@ -58,7 +61,8 @@ def Dist_ShardingAttr : AttrDef<Dist_Dialect, "Sharding"> {
     | `tp{256, 128}` | split into blocks of these lengths |
     | `(3, 384:tp)` | viewed as factors of these sizes, each whole or split as above |
 
-    A partial value is the reduction of what the ranks along those axes hold.
+    A partial value is the reduction of what the ranks along those axes hold: their `sum`,
+    `avg`, `max`, `min` or `prod`.
 
     ```mlir
     #dist.sharding<#mesh, [dp, _], partial sum tp>

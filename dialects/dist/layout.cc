@@ -139,9 +139,14 @@ DimLayout withoutMinorAxis(ArrayRef<int64_t> mesh, DimLayout layout) {
   return canonicalLayout(mesh, layout);
 }
 
-bool differOnlyInBlocks(const DimLayout& a, const DimLayout& b) {
-  return !a.empty() && !b.empty() && ArrayRef(a).drop_back() == ArrayRef(b).drop_back() &&
-         a.back().axes == b.back().axes && a.back().blocks != b.back().blocks;
+std::optional<Axes> axesBeyond(ArrayRef<int64_t> mesh, DimLayout fine, const DimLayout& coarse) {
+  Axes axes;
+  while (fine != coarse) {
+    if (fine.empty() || fine.back().axes.empty()) return std::nullopt;
+    axes.insert(axes.begin(), minorAxis(fine));
+    fine = withoutMinorAxis(mesh, std::move(fine));
+  }
+  return axes;
 }
 
 int64_t blockIndex(ArrayRef<int64_t> mesh, const Factor& factor, ArrayRef<int64_t> coordinates) {

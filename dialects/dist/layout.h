@@ -49,8 +49,8 @@ std::optional<SmallVector<DimLayout>> separateLayout(ArrayRef<int64_t> mesh,
 inline int minorAxis(const DimLayout& layout) { return layout.back().axes.back(); }
 /// What each rank holds after gathering over the minor axis.
 DimLayout withoutMinorAxis(ArrayRef<int64_t> mesh, DimLayout layout);
-/// Whether two layouts differ in the blocks of their last factors, and in nothing else.
-bool differOnlyInBlocks(const DimLayout& a, const DimLayout& b);
+/// The minor axes that `fine` has beyond `coarse`; nothing if gathering does not lead there.
+std::optional<Axes> axesBeyond(ArrayRef<int64_t> mesh, DimLayout fine, const DimLayout& coarse);
 
 /// Which block of `factor` the rank at `coordinates` holds.
 int64_t blockIndex(ArrayRef<int64_t> mesh, const Factor& factor, ArrayRef<int64_t> coordinates);

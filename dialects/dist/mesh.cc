@@ -1,8 +1,12 @@
-#include "dialects/dist/attrs.h"
+#include "dialects/dist/mesh_storage.h"
 #include "llvm/ADT/StringExtras.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace meshwright::dist {
+
+ArrayRef<StringAttr> MeshAttr::getNames() const { return getImpl()->names; }
+ArrayRef<int64_t> MeshAttr::getSizes() const { return getImpl()->sizes; }
+ArrayRef<int64_t> MeshAttr::getRanks() const { return getImpl()->ranks; }
 
 LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                ArrayRef<StringAttr> names, ArrayRef<int64_t> sizes,
@@ -72,6 +76,18 @@ int64_t MeshAttr::getRankAt(int64_t position) const {
 
 Shape MeshAttr::getCoordinatesAt(int64_t position) const {
   return delinearize(position, computeStrides(getSizes()));
+}
+
+std::optional<Shape> MeshAttr::getCoordinatesOf(int64_t rank) const {
+  if (getRanks().empty()) {
+    if (rank < 0 || rank >= getRankCount()) return std::nullopt;
+    return getCoordinatesAt(rank);
+  }
+  const ArrayRef<int64_t> positions = getImpl()->positionsByRank;
+  const auto* found = llvm::partition_point(
+      positions, [&](int64_t position) { return getRanks()[position] < rank; });
+  if (found == positions.end() || getRanks()[*found] != rank) return std::nullopt;
+  return getCoordinatesAt(*found);
 }
 
 SmallVector<Shape> MeshAttr::getGroups(const Axes& axes) const {

@@ -1,5 +1,6 @@
 #include "dialects/dist/ops.h"
 
+#include "dialects/dist/mesh_storage.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "dialects/dist/dialect.cc.inc"
@@ -11,7 +12,13 @@ namespace {
 
 LogicalResult verifyResultSharding(Operation* op) {
   const Value result = op->getResult(0);
-  return shardingAttrOf(result).verifyFor(shapeOf(result), [&] { return op->emitError(); });
+  const ShardingAttr sharding = shardingAttrOf(result);
+  if (sharding.getSpec().reduction == nn::Reduction::Avg &&
+      !isa<FloatType>(typeOf(result).getElementType())) {
+    return op->emitError() << "a " << result.getType() << " cannot be a partial avg, since a mean "
+                           << "of integers is none; use partial sum, or convert it to floats";
+  }
+  return sharding.verifyFor(shapeOf(result), [&] { return op->emitError(); });
 }
 
 ArrayAttr axisNames(MeshAttr mesh, const Axes& axes) {
@@ -20,15 +27,33 @@ ArrayAttr axisNames(MeshAttr mesh, const Axes& axes) {
   return ArrayAttr::get(mesh.getContext(), names);
 }
 
+/// Whether one dimension gets other block lengths over `axes`, and nothing else changes. That is a
+/// send_recv, but may be written as an all_to_all.
+bool changesOnlyBlocks(Sharding from, const Sharding& to, ArrayAttr axes) {
+  for (auto [before, after] : llvm::zip_equal(from.dims, to.dims)) {
+    if (before.empty() || after.empty() || axisNames(to.mesh, after.back().axes) != axes) continue;
+    before.back().blocks = after.back().blocks;
+  }
+  return from == to;
+}
+
+/// `axes` is null for a step that follows none.
 LogicalResult verifyStep(Operation* op, Step::Kind kind, ArrayAttr axes) {
   if (failed(verifyResultSharding(op))) return failure();
   const Value input = op->getOperand(0);
   if (!shardingAttrOf(input)) return op->emitOpError("needs an operand that has a sharding");
   const Sharding to = shardingOf(op->getResult(0));
   const std::optional<Step> step = Step::between(shardingOf(input), to);
-  if (step && step->kind == kind && axisNames(to.mesh, step->axes) == axes) return success();
-  return op->emitOpError() << "over " << axes << " does not lead from " << shardingAttrOf(input)
-                           << " to " << to.attr() << "; dist.reshard can";
+  if (step && step->kind == kind && (!axes || axisNames(to.mesh, step->axes) == axes)) {
+    return success();
+  }
+  if (step && kind == Step::Kind::AllToAll && changesOnlyBlocks(shardingOf(input), to, axes)) {
+    return success();
+  }
+  InFlightDiagnostic error = op->emitOpError();
+  if (axes) error << "over " << axes << " ";
+  return error << "does not lead from " << shardingAttrOf(input) << " to " << to.attr()
+               << "; dist.reshard can";
 }
 
 /// A cotangent is laid out like its value, but is never asked to be partial.
@@ -111,13 +136,17 @@ Value buildStep(nn::Builder& builder, Value input, const Sharding& to) {
       return build.operator()<LocalSliceOp>();
     case Step::Kind::MakePartial:
       return build.operator()<MakePartialOp>();
+    case Step::Kind::Permute:
+      return builder.create<PermuteOp>(input, to.attr());
+    case Step::Kind::SendRecv:
+      return builder.create<SendRecvOp>(input, to.attr());
   }
   llvm_unreachable("every kind is handled");
 }
 
 bool isStep(Operation* op) {
-  return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, LocalSliceOp, MakePartialOp>(
-      op);
+  return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, LocalSliceOp, MakePartialOp,
+             PermuteOp, SendRecvOp>(op);
 }
 
 }  // namespace meshwright::dist

@@ -18,7 +18,9 @@ class SpecParser {
     StringRef name;
     if (parser_.parseKeyword("partial") || parser_.parseKeyword(&name)) return failure();
     const std::optional<nn::Reduction> reduction = nn::symbolizeReduction(name);
-    if (!reduction) return error() << "'" << name << "' is no reduction; use sum, max, min or prod";
+    if (!reduction) {
+      return error() << "'" << name << "' is no reduction; use sum, avg, max, min or prod";
+    }
     spec.reduction = *reduction;
     return parseAxes(spec.partial);
   }

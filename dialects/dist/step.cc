@@ -3,51 +3,83 @@
 namespace meshwright::dist {
 namespace {
 
+using Kind = Step::Kind;
+
 Axes without(Axes axes, const Axes& removed) {
   std::erase_if(axes, [&](int axis) { return llvm::is_contained(removed, axis); });
   return axes;
 }
 
+Axes inOrder(ArrayRef<Axes> byDim) {
+  Axes axes;
+  for (const Axes& each : byDim) llvm::append_range(axes, each);
+  return axes;
+}
+
+/// A step within the groups along some axes of one mesh.
+std::optional<Step> alongAxes(const Sharding& from, const Sharding& to) {
+  const ArrayRef<int64_t> mesh = from.mesh.getSizes();
+  std::vector<Axes> gatheredByDim;
+  std::vector<Axes> splitByDim;
+  for (auto [before, after] : llvm::zip_equal(from.dims, to.dims)) {
+    const std::optional<Axes> lost = axesBeyond(mesh, before, after);
+    const std::optional<Axes> gained = lost ? Axes() : axesBeyond(mesh, after, before);
+    if (!gained) return std::nullopt;
+    gatheredByDim.push_back(lost.value_or(Axes()));
+    splitByDim.push_back(*gained);
+  }
+  const Axes gathered = inOrder(gatheredByDim);
+  const Axes split = inOrder(splitByDim);
+  const auto stepIf = [&](bool fits, Kind kind, const Axes& axes) {
+    return fits ? std::optional(Step{kind, axes, gatheredByDim, splitByDim}) : std::nullopt;
+  };
+
+  const Axes reduced = without(from.partial, to.partial);
+  const Axes added = without(to.partial, from.partial);
+  const bool changesKind =
+      !from.partial.empty() && !to.partial.empty() && from.reduction != to.reduction;
+  if (!added.empty() || changesKind) {
+    return stepIf(reduced.empty() && split.empty() && without(gathered, added).empty() &&
+                      (!changesKind || isConvertible(from.reduction, to.reduction)),
+                  Kind::MakePartial, added);
+  }
+  if (!reduced.empty()) {
+    if (split.empty()) return stepIf(gathered.empty(), Kind::AllReduce, reduced);
+    return stepIf(gathered.empty() && std::ranges::is_permutation(split, reduced),
+                  Kind::ReduceScatter, split);
+  }
+  if (gathered.empty()) return stepIf(true, Kind::LocalSlice, split);
+  if (split.empty()) return stepIf(true, Kind::AllGather, gathered);
+  return stepIf(std::ranges::is_permutation(split, gathered), Kind::AllToAll, gathered);
+}
+
+bool haveSameBlocks(const DimLayout& a, const DimLayout& b) {
+  return std::ranges::equal(a, b, [](const Factor& left, const Factor& right) {
+    return left.size == right.size && left.blocks == right.blocks;
+  });
+}
+
 }  // namespace
 
 std::optional<Step> Step::between(const Sharding& from, const Sharding& to) {
-  const Axes reduced = without(from.partial, to.partial);
-  const Axes added = without(to.partial, from.partial);
-  const bool bothPartial = !from.partial.empty() && !to.partial.empty();
-  if (from.mesh != to.mesh || (bothPartial && from.reduction != to.reduction)) return std::nullopt;
-
-  Shape changed = range(0, std::ssize(from.dims));
-  llvm::erase_if(changed, [&](int64_t dim) { return from.dims[dim] == to.dims[dim]; });
-  if (changed.empty()) {
-    if (reduced.empty() == added.empty()) return std::nullopt;
-    return added.empty() ? Step{Kind::AllReduce, reduced} : Step{Kind::MakePartial, added};
+  if (from == to) return std::nullopt;
+  if (from.mesh == to.mesh) {
+    if (std::optional<Step> step = alongAxes(from, to)) return step;
   }
-  if (!added.empty()) return std::nullopt;
+  if (from.reduction != to.reduction ||
+      extentOf(from.mesh.getSizes(), from.partial) != extentOf(to.mesh.getSizes(), to.partial)) {
+    return std::nullopt;
+  }
+  const bool isOneToOne = from.mesh.getRankCount() == to.mesh.getRankCount() &&
+                          std::ranges::equal(from.dims, to.dims, haveSameBlocks);
+  return Step{isOneToOne ? Kind::Permute : Kind::SendRecv};
+}
 
-  const auto refines = [&](const DimLayout& fine, const DimLayout& coarse) {
-    return !fine.empty() && withoutMinorAxis(from.mesh.getSizes(), fine) == coarse;
+bool isConvertible(nn::Reduction from, nn::Reduction to) {
+  const auto adds = [](nn::Reduction kind) {
+    return kind == nn::Reduction::Sum || kind == nn::Reduction::Avg;
   };
-  Step step{Kind::AllToAll};
-  for (const int64_t dim : changed) {
-    const DimLayout& before = from.dims[dim];
-    const DimLayout& after = to.dims[dim];
-    if (changed.size() == 1 && reduced.empty() && differOnlyInBlocks(before, after)) {
-      return Step{Kind::AllToAll, before.back().axes, dim, dim};
-    }
-    const bool gathers = refines(before, after);
-    int64_t& role = gathers ? step.gatheredDim : step.splitDim;
-    if (role != kNoDim || !(gathers || refines(after, before))) return std::nullopt;
-    const Axes axes{minorAxis(gathers ? before : after)};
-    if (!step.axes.empty() && step.axes != axes) return std::nullopt;
-    role = dim;
-    step.axes = axes;
-  }
-  if (step.gatheredDim == kNoDim) {
-    step.kind = reduced.empty() ? Kind::LocalSlice : Kind::ReduceScatter;
-    return reduced.empty() || reduced == step.axes ? std::optional(step) : std::nullopt;
-  }
-  if (step.splitDim == kNoDim) step.kind = Kind::AllGather;
-  return reduced.empty() ? std::optional(step) : std::nullopt;
+  return from == to || (adds(from) && adds(to));
 }
 
 }  // namespace meshwright::dist

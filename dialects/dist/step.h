@@ -13,16 +13,23 @@ struct Step {
     AllToAll,
     LocalSlice,
     MakePartial,
+    Permute,
+    SendRecv,
   };
-  static constexpr int64_t kNoDim = -1;
 
   Kind kind;
-  Axes axes;
-  int64_t gatheredDim = kNoDim;  // Loses its split over `axes`.
-  int64_t splitDim = kNoDim;     // Gains one. With new block lengths, a dimension is both.
+  Axes axes;                   // Those of a group, whose members are in row-major order over them.
+  std::vector<Axes> gathered;  // By dimension: the minor axes that it loses.
+  std::vector<Axes> split;     // And those that it gains.
 
-  /// Nothing if no single step leads from one to the other.
+  /// Whether the step follows no mesh axis. It then has nothing but its kind.
+  bool isRouted() const { return kind == Kind::Permute || kind == Kind::SendRecv; }
+
+  /// The most specific step that leads from one to the other, if any does.
   static std::optional<Step> between(const Sharding& from, const Sharding& to);
 };
+
+/// Whether ranks can turn what they hold of one reduction into the other's, each on its own.
+bool isConvertible(nn::Reduction from, nn::Reduction to);
 
 }  // namespace meshwright::dist

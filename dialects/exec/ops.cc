@@ -2,12 +2,33 @@
 
 #include <numeric>
 
+#include "dialects/nn/random.h"
+
 #include "dialects/exec/dialect.cc.inc"
 #include "dialects/exec/enums.cc.inc"
 #define GET_OP_CLASSES
 #include "dialects/exec/ops.cc.inc"
 
 namespace meshwright::exec {
+namespace {
+
+/// The runtime checks the pieces against each rank's buffers.
+LogicalResult verifyPieces(StartOp op) {
+  const DenseIntElementsAttr pieces = op.getPiecesAttr();
+  if (!pieces || op.getGroups() || op.getCounts() || pieces.empty() ||
+      pieces.getType().getRank() != 2 || pieces.getType().getDimSize(1) != StartOp::kPieceColumns) {
+    return op.emitOpError("needs rows of 5 numbers as its pieces, and neither counts nor groups");
+  }
+  for (auto [position, number] : llvm::enumerate(pieces.getValues<int64_t>())) {
+    const bool isRank = position % StartOp::kPieceColumns < 2;
+    if (number < 0 || (isRank && number >= dist::kMaxRanks)) {
+      return op.emitOpError() << "has " << number << " in a piece, which is out of range";
+    }
+  }
+  return success();
+}
+
+}  // namespace
 
 void ExecDialect::initialize() {
   addOperations<
@@ -38,9 +59,7 @@ ModuleOp kernelModuleOf(ModuleOp module) { return module.lookupSymbol<ModuleOp>(
 
 LogicalResult TensorOp::verify() {
   if (!getSharding().getSpec().partial.empty()) return emitOpError("cannot be partial");
-  if (getInit() && (!isa<DenseElementsAttr>(*getInit()) || getInit()->getType() != getType())) {
-    return emitOpError() << "needs an init that is dense and of type " << getType();
-  }
+  if (failed(nn::verifyInit(*this, getInitAttr(), getType()))) return failure();
   return getSharding().verifyFor(getType().getShape(), [&] { return emitOpError(); });
 }
 
@@ -85,26 +104,53 @@ nn::Lanes DynamicSliceOp::emitElement(nn::ElementEmitter& emitter,
   return emitter.load(getInput(), nn::linearize(source, shapeOf(getInput())), {});
 }
 
+LogicalResult DynamicPadOp::verify() {
+  const auto dim = static_cast<int64_t>(getDim());
+  if (failed(nn::verifyDims(*this, dim, getInput())) ||
+      failed(nn::verifyDims(*this, dim, getResult()))) {
+    return failure();
+  }
+  Shape shape(shapeOf(getInput()));
+  shape[dim] = std::max(shape[dim], getType().getDimSize(dim));
+  return nn::verifyResultShape(*this, shape);
+}
+
+nn::Lanes DynamicPadOp::emitElement(nn::ElementEmitter& emitter, ArrayRef<nn::Index> coordinates) {
+  const int64_t size = shapeOf(getInput())[getDim()];
+  const int64_t slack = getType().getDimSize(getDim()) - size;
+  const nn::Index start = emitter.space().data(emitter.load(getStart(), {}, {}).value(), slack + 1);
+  SmallVector<nn::Index> source(coordinates);
+  source[getDim()] = source[getDim()] + (start * -1);
+  const nn::Lanes position = emitter.valueOf(source[getDim()]);
+  return emitter.load(getInput(), nn::linearize(source, shapeOf(getInput())),
+                      (position >= 0) & (position < emitter.integer(size)));
+}
+
 LogicalResult StartOp::verify() {
   if (!getResult().hasOneUse() || !isa<WaitOp>(*getResult().user_begin())) {
     return emitOpError("needs one exec.wait as its only user");
   }
-  if (getGroups().getType().getRank() != 2) return emitOpError("needs a row of ranks per group");
-  const int64_t members = getGroups().getType().getDimSize(1);
-  const int64_t total = std::accumulate(getCounts().begin(), getCounts().end(), int64_t{0});
+  if (getReduction() == nn::Reduction::Avg) return emitOpError("cannot average; sum, then divide");
+  if (getKind() == Collective::SendRecv) return verifyPieces(*this);
+  if (!getGroups() || !getCounts() || getPieces() || getGroupsAttr().getType().getRank() != 2) {
+    return emitOpError("needs a row of ranks per group, and counts, but no pieces");
+  }
+  const ArrayRef<int64_t> counts = getCountsAttr();
+  const int64_t members = getGroupsAttr().getType().getDimSize(1);
+  const int64_t total = std::accumulate(counts.begin(), counts.end(), int64_t{0});
   const int64_t source = elementsIn(getSource());
   const int64_t result = elementsIn(getResult());
-  const int64_t listed = std::ssize(getCounts());
+  const int64_t listed = std::ssize(counts);
   bool fits = listed == members * members && source <= total && result <= total;
   if (getKind() == Collective::AllReduce) {
     fits = listed == 1 && source == total && result == total;
   } else if (getKind() != Collective::AllToAll) {
     const bool gathers = getKind() == Collective::AllGather;
     fits = listed == members && (gathers ? result : source) == total &&
-           llvm::is_contained(getCounts(), gathers ? source : result);
+           llvm::is_contained(counts, gathers ? source : result);
   }
   if (fits) return success();
-  return emitOpError() << "has counts " << listText(getCounts()) << ", which do not turn " << source
+  return emitOpError() << "has counts " << listText(counts) << ", which do not turn " << source
                        << " elements into " << result << " among " << members << " ranks";
 }
 

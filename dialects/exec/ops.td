@@ -9,7 +9,7 @@ def Exec_TensorOp : Exec_Op<"tensor", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "The global type and the sharding of a tensor that tasks name";
   let description = "An `assigned` tensor is state that a step changes.";
   let arguments = (ins Exec_Role:$role, StrAttr:$label, TypeAttrOf<Nn_Tensor>:$type,
-                       Dist_ShardingAttr:$sharding, OptionalAttr<ElementsAttr>:$init,
+                       Dist_ShardingAttr:$sharding, OptionalAttr<AnyAttr>:$init,
                        UnitAttr:$assigned);
   let assemblyFormat = [{
     $role $label (`assigned` $assigned^)? (`init` `(` $init^ `)`)? `in` qualified($sharding)
@@ -50,19 +50,37 @@ def Exec_DynamicSliceOp : Exec_Op<"dynamic_slice", [Pure, DeclareOpInterfaceMeth
   }];
 }
 
+def Exec_DynamicPadOp : Exec_Op<"dynamic_pad", [Pure, DeclareOpInterfaceMethods<Nn_Indexed>,
+                                                AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Zeros, with the input from `start` on along `dim`: a dynamic slice's transpose";
+  let arguments = (ins Nn_Tensor:$input, 0DTensorOf<[I64]>:$start, I64Attr:$dim);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = [{
+    $input `from` $start `along` $dim attr-dict `:` type($input) `,` type($start) `->` type($result)
+  }];
+}
+
 def Exec_StartOp : Exec_Op<"start", [SameOperandsAndResultElementType]> {
   let summary = "Starts a collective within each row of `groups`";
   let description = [{
     Its result goes to one `exec.wait`, and to nothing else. `counts` are as in the program schema.
     Every rank starts its collectives in the same order.
+
+    A `send_recv` has `pieces` instead, the same in every class: rows of sender, receiver, offset in
+    the source, offset in the result, and count. Just the ranks that it names start it.
   }];
-  let arguments = (ins Nn_Tensor:$source, Exec_Collective:$kind, I64ElementsAttr:$groups,
-                       DenseI64ArrayAttr:$counts,
-                       DefaultValuedAttr<Nn_Reduction, "::meshwright::nn::Reduction::Sum">:$reduction);
+  let arguments = (ins Nn_Tensor:$source, Exec_Collective:$kind,
+                       OptionalAttr<I64ElementsAttr>:$groups,
+                       OptionalAttr<DenseI64ArrayAttr>:$counts,
+                       DefaultValuedAttr<Nn_Reduction, "::meshwright::nn::Reduction::Sum">:$reduction,
+                       OptionalAttr<I64ElementsAttr>:$pieces);
   let results = (outs Nn_Tensor:$result);
   let assemblyFormat = [{
-    $kind $source `counts` $counts `within` `(` $groups `)` (`by` $reduction^)? attr-dict `:`
-    type($source) `->` type($result)
+    $kind $source (`counts` $counts^)? (`within` `(` $groups^ `)`)? (`pieces` `(` $pieces^ `)`)?
+    (`by` $reduction^)? attr-dict `:` type($source) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    static constexpr int64_t kPieceColumns = 5;
   }];
 }
 
@@ -97,6 +115,31 @@ def Exec_MatmulOp : Exec_Op<"matmul", [Pure, SameOperandsAndResultElementType]> 
     /// Of the left operand, the right operand and the result.
     std::array<MatrixAccess, 3> getAccesses();
   }];
+}
+
+def Exec_ConvolutionOp : Exec_Op<"convolution", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A library's `nn.conv`, `nn.conv_transpose` or `nn.conv_weight`";
+  let description = "No padding is negative, and y has as many windows as fit in the padded x.";
+  let arguments = (ins Exec_ConvolutionKind:$kind, Nn_FloatTensor:$lhs, Nn_FloatTensor:$rhs,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+                       DenseI64ArrayAttr:$before, DenseI64ArrayAttr:$after);
+  let results = (outs Nn_FloatTensor:$result);
+  let assemblyFormat = [{
+    $kind $lhs `,` $rhs `strides` $strides `dilations` $dilations `padding` $before `and` $after
+    attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// x, w and y, one of which is the result.
+    std::array<::mlir::Value, 3> getTensors();
+  }];
+}
+
+def Exec_StridedOp : Exec_Op<"strided",
+    [Pure, DeclareOpInterfaceMethods<Nn_View>, SameOperandsAndResultElementType]> {
+  let summary = "A tensor read with a step per dimension, in elements, so that windows may overlap";
+  let arguments = (ins Nn_Tensor:$input, DenseI64ArrayAttr:$steps);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = "$input `by` $steps attr-dict `:` type($input) `->` type($result)";
 }
 
 def Exec_LaunchOp : Exec_Op<"launch", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {

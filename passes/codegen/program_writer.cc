@@ -5,6 +5,8 @@
 #include "passes/codegen/cuda/ptx.h"
 #include "passes/codegen/task_writer.h"
 #include "passes/model.h"
+#include "passes/random/seed.h"
+#include "runtime/program/initial_values.h"
 
 namespace meshwright {
 namespace {
@@ -20,7 +22,22 @@ void writeMesh(dist::MeshAttr mesh, program::Mesh& out) {
   }
 }
 
-void writeTensor(exec::TensorOp op, program::Tensor& out) {
+/// Describes the first values that need not be stored.
+void writeInitializer(exec::TensorOp op, int64_t seed, program::Tensor& out) {
+  using Tensor = program::Tensor;
+  if (op.getRole() == exec::Role::OptimizerState) out.set_initializer(Tensor::ZEROS);
+  if (auto draw = dyn_cast_if_present<nn::DrawAttr>(op.getInitAttr())) {
+    const bool isUniform = draw.getDistribution() == nn::Distribution::Uniform;
+    setDraw(out, isUniform ? Tensor::UNIFORM : Tensor::NORMAL, draw.getFirst().getValueAsDouble(),
+            draw.getSecond().getValueAsDouble(), seed,
+            draw.getStream() ? draw.getStream().getValue() : op.getLabel());
+  } else if (auto splat = dyn_cast_if_present<SplatElementsAttr>(op.getInitAttr())) {
+    out.set_initializer(Tensor::FILLED);
+    out.set_element(bytesOf(splat.resizeSplat(op.getType().clone(Shape()))));
+  }
+}
+
+void writeTensor(exec::TensorOp op, int64_t seed, program::Tensor& out) {
   using Tensor = program::Tensor;
   constexpr std::array kRoles{Tensor::INPUT,           Tensor::PARAMETER, Tensor::BUFFER,
                               Tensor::OPTIMIZER_STATE, Tensor::OUTPUT,    Tensor::METRIC};
@@ -29,7 +46,7 @@ void writeTensor(exec::TensorOp op, program::Tensor& out) {
   out.set_role(kRoles[static_cast<size_t>(op.getRole())]);
   out.set_type(dataTypeOf(op.getType().getElementType()));
   out.mutable_shape()->Assign(shape.begin(), shape.end());
-  if (op.getRole() == exec::Role::OptimizerState) out.set_initializer(Tensor::ZEROS);
+  writeInitializer(op, seed, out);
   for (const dist::DimLayout& layout : dist::Sharding::from(op.getSharding(), shape).dims) {
     program::DimLayout& dim = *out.add_layout();
     for (const dist::Factor& factor : layout) {
@@ -106,21 +123,23 @@ bool isLowered(ModuleOp module) {
 }
 
 FailureOr<program::Program> writeProgram(ModuleOp module) {
-  const dist::MeshAttr mesh = meshOf(module);
-  if (!mesh) return failure();
+  const FailureOr<int64_t> seed = seedOf(module);
+  if (failed(seed)) return failure();
   ProgramTables tables;
   program::Program& out = tables.program;
   out.set_compiler_version(MESHWRIGHT_VERSION);
-  out.set_world_size(static_cast<int32_t>(mesh.getRankCount()));
-  writeMesh(mesh, *out.add_meshes());
+  DenseMap<dist::MeshAttr, int> meshes;
   for (auto tensor : module.getOps<exec::TensorOp>()) {
-    if (tensor.getSharding().getMesh() != mesh) return tensor.emitOpError("is on another mesh");
+    auto [mesh, isNew] = meshes.try_emplace(tensor.getSharding().getMesh(), out.meshes_size());
+    if (isNew) writeMesh(mesh->first, *out.add_meshes());
     tables.tensors[{tensor.getRole(), tensor.getLabelAttr()}] = out.tensors_size();
-    writeTensor(tensor, *out.add_tensors());
+    writeTensor(tensor, *seed, *out.add_tensors());
+    out.mutable_tensors()->rbegin()->set_mesh(mesh->second);
   }
   if (failed(writeKernels(exec::kernelModuleOf(module), tables))) return failure();
   for (auto ranks : module.getOps<exec::RankClassOp>()) {
     if (failed(writeRankClass(ranks, tables))) return failure();
+    out.set_world_size(out.world_size() + static_cast<int32_t>(ranks.getRanks().size()));
   }
   return std::move(out);
 }

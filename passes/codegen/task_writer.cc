@@ -1,6 +1,7 @@
 #include "passes/codegen/task_writer.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "passes/codegen/group_writer.h"
 #include "passes/codegen/program_writer.h"
 #include "passes/locations.h"
 
@@ -25,6 +26,32 @@ void writeMatrix(Value tensor, const exec::MatrixAccess& access, program::Matmul
   out.set_row_stride(access.rowStride);
   out.set_column_stride(access.columnStride);
   out.mutable_batch_strides()->Assign(access.batchStrides.begin(), access.batchStrides.end());
+}
+
+void writeConvolution(exec::ConvolutionOp op, program::Convolution& out) {
+  using program::Convolution;
+  constexpr std::array kKinds{Convolution::FORWARD, Convolution::INPUT_GRADIENT,
+                              Convolution::WEIGHT_GRADIENT};
+  const auto [x, w, y] = op.getTensors();
+  out.set_kind(kKinds[static_cast<size_t>(op.getKind())]);
+  out.set_type(dataTypeOf(op.getType().getElementType()));
+  out.set_batch(shapeOf(x)[0]);
+  out.set_inputs(shapeOf(w)[1]);
+  out.set_groups(shapeOf(x)[1] / out.inputs());
+  out.set_outputs(shapeOf(w)[0] / out.groups());
+  for (const size_t along : llvm::seq(op.getStrides().size())) {
+    Convolution::Dim& dim = *out.add_dims();
+    dim.set_x_size(shapeOf(x)[along + 2]);
+    dim.set_w_size(shapeOf(w)[along + 2]);
+    dim.set_y_size(shapeOf(y)[along + 2]);
+    dim.set_stride(op.getStrides()[along]);
+    dim.set_dilation(op.getDilations()[along]);
+    dim.set_padding_before(op.getBefore()[along]);
+    dim.set_padding_after(op.getAfter()[along]);
+  }
+  writeOperand(x, *out.mutable_x());
+  writeOperand(w, *out.mutable_w());
+  writeOperand(y, *out.mutable_y());
 }
 
 class ClassWriter {
@@ -59,11 +86,12 @@ class ClassWriter {
     if (exec::roleOf(op)) return place(op);
     const bool isKnown =
         llvm::TypeSwitch<Operation*, bool>(op)
-            .Case<exec::LaunchOp, exec::MatmulOp, exec::CopyOp, exec::StartOp, exec::WaitOp,
-                  exec::IndexCheckOp, exec::RankConstantOp, nn::ConstantOp>([&](auto known) {
-              add(known);
-              return true;
-            })
+            .Case<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::CopyOp, exec::StartOp,
+                  exec::WaitOp, exec::IndexCheckOp, exec::RankConstantOp, nn::ConstantOp>(
+                [&](auto known) {
+                  add(known);
+                  return true;
+                })
             .Default(llvm::IsaPred<exec::ViewOp, nn::AssignOp>);
     return isKnown ? success() : op->emitOpError("is no instruction; run --fuse-kernels first");
   }
@@ -122,6 +150,8 @@ class ClassWriter {
     }
   }
 
+  void add(exec::ConvolutionOp op) { writeConvolution(op, *instruction(op).mutable_convolution()); }
+
   void add(exec::CopyOp op) {
     if (bytesIn(op) == 0) return;
     program::Copy& copy = *instruction(op).mutable_copy();
@@ -129,13 +159,13 @@ class ClassWriter {
     writeOperand(op.getResult(), *copy.mutable_destination());
   }
 
-  int groupSetOf(DenseIntElementsAttr groups) {
-    auto [entry, isNew] = tables_.groupSets.try_emplace(groups, tables_.program.group_sets_size());
-    if (!isNew) return entry->second;
-    program::GroupSet& set = *tables_.program.add_group_sets();
-    for (auto [position, rank] : llvm::enumerate(groups.getValues<int64_t>())) {
-      if (position % groups.getType().getDimSize(1) == 0) set.add_groups();
-      set.mutable_groups()->rbegin()->add_ranks(static_cast<int32_t>(rank));
+  int groupSetOf(exec::StartOp op) {
+    const DenseIntElementsAttr pieces = op.getPiecesAttr();
+    auto [entry, isNew] = tables_.groupSets.try_emplace({op.getGroupsAttr(), pieces},
+                                                        tables_.program.group_sets_size());
+    if (isNew) {
+      *tables_.program.add_group_sets() =
+          pieces ? groupsConnectedBy(pieces) : groupsInRows(op.getGroupsAttr());
     }
     return entry->second;
   }
@@ -143,14 +173,15 @@ class ClassWriter {
   void add(exec::StartOp op) {
     using Start = program::Start;
     constexpr std::array kKinds{Start::ALL_REDUCE, Start::ALL_GATHER, Start::REDUCE_SCATTER,
-                                Start::ALL_TO_ALL};
+                                Start::ALL_TO_ALL, Start::SEND_RECV};
     constexpr std::array kReductions{Start::SUM, Start::MAX, Start::MIN, Start::PROD};
     Start& start = *instruction(op).mutable_start();
     start.set_kind(kKinds[static_cast<size_t>(op.getKind())]);
-    start.set_group_set(groupSetOf(op.getGroups()));
+    start.set_group_set(groupSetOf(op));
     start.set_type(dataTypeOf(op.getType().getElementType()));
     start.set_reduction(kReductions[static_cast<size_t>(op.getReduction())]);
-    start.mutable_counts()->Assign(op.getCounts().begin(), op.getCounts().end());
+    const ArrayRef<int64_t> counts = op.getCounts().value_or(ArrayRef<int64_t>());
+    start.mutable_counts()->Assign(counts.begin(), counts.end());
     writeOperand(op.getSource(), *start.mutable_source());
     writeOperand(op.getResult(), *start.mutable_destination());
     start.set_transfer(transfers_.try_emplace(op, transfers_.size()).first->second);

@@ -11,7 +11,7 @@ struct ProgramTables {
   program::Program program;
   DenseMap<std::pair<exec::Role, StringAttr>, int> tensors;
   DenseMap<StringAttr, int> kernels;  // Those with no work are left out.
-  DenseMap<Attribute, int> groupSets;
+  DenseMap<std::pair<Attribute, Attribute>, int> groupSets;  // By groups and pieces.
   llvm::StringMap<int> locations;
 };
 

@@ -1,4 +1,4 @@
-// One step of a reshard, as one rank takes it.
+// One step of a reshard, as the ranks of one class take it.
 #pragma once
 
 #include "dialects/dist/step.h"
@@ -6,36 +6,15 @@
 
 namespace meshwright {
 
-/// A tensor that is cut along one dimension: [outer, the sum of `blocks`, inner]. Piece i is
-/// [outer, blocks[i], inner], and travels row-major.
-struct Cut {
-  int64_t outer = 1;
-  Shape blocks;
-  int64_t inner = 1;
+/// Appends numbers that are equal for ranks on which the step is the same ops. `rank` may be
+/// outside either mesh, or both.
+void appendExchangeSignature(const dist::Sharding& from, const dist::Sharding& to, int64_t rank,
+                             std::vector<int64_t>& signature);
 
-  Shape pieceElements() const;
-};
-
-struct Exchange {
-  dist::Step step;
-  /// How the operand is cut for the members of the rank's group. For a local slice the blocks are
-  /// the lengths before and after.
-  Cut sent;
-  Cut received;  // How their pieces make up the result.
-  Shape counts;  // As `exec.start` has them.
-  /// The one thing in which ranks of a class may differ: where a local slice starts, or the rank's
-  /// place in its group when a partial value is made.
-  int64_t rankConstant = 0;
-
-  static Exchange at(const dist::Sharding& from, const dist::Sharding& to,
-                     ArrayRef<int64_t> coordinates);
-
-  /// Numbers that are equal for ranks on which the step is the same ops.
-  void appendSignature(std::vector<int64_t>& signature) const;
-};
-
-/// Builds the step for the ranks at `coordinates`, which are of one class.
-Value buildExchange(nn::Tensor local, const dist::Sharding& from, const dist::Sharding& to,
-                    ArrayRef<Shape> coordinates);
+/// Builds the step for `ranks`, which are one class, in its order. `local` is null if they are
+/// outside the first mesh, and the result is if they are outside the second. `element` is the
+/// tensor's element type, which ranks that only receive cannot take from `local`.
+Value buildExchange(nn::Builder& builder, Value local, const dist::Sharding& from,
+                    const dist::Sharding& to, ArrayRef<int64_t> ranks, Type element);
 
 }  // namespace meshwright

@@ -7,7 +7,7 @@ namespace meshwright {
 
 LogicalResult lowerReshards(ModuleOp module) {
   Block* body = modelBody(module);
-  if (!body || !meshOf(module)) return failure();
+  if (!body) return failure();
   for (auto reshard : llvm::to_vector(body->getOps<dist::ReshardOp>())) {
     Value value = reshard.getInput();
     if (!dist::shardingAttrOf(value)) {

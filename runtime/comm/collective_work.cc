@@ -19,6 +19,11 @@ CollectiveWork::CollectiveWork(const Collective& collective)
     addInChunks({.from = kEveryMember, .to = kEveryMember, .count = counts.front()});
   } else if (collective.kind == Start::ALL_TO_ALL) {
     addAllToAll(counts);
+  } else if (collective.kind == Start::SEND_RECV) {
+    for (const program::Piece& piece : collective.pieces) {
+      addInChunks({piece.sender(), piece.source_offset(), piece.receiver(),
+                   piece.destination_offset(), piece.count()});
+    }
   } else {
     int64_t offset = 0;
     for (int member = 0; member < std::ssize(counts); offset += counts[member++]) {

@@ -22,6 +22,7 @@ struct Collective {
   program::DataType type = program::DATA_TYPE_UNSPECIFIED;
   program::Start::Reduction reduction = program::Start::SUM;
   std::vector<int64_t> counts;
+  std::vector<program::Piece> pieces;
   DeviceAddress source = nullptr;
   DeviceAddress destination = nullptr;
   std::string description;  // For messages: "the all-reduce at model.mlir:7:3".

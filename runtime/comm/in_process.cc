@@ -182,7 +182,8 @@ absl::StatusOr<std::unique_ptr<Transfer>> InProcessTransport::prepare(
   Meeting& meeting = group.meetings[index];
   const Collective& first = meeting.collective;
   if (first.kind != collective.kind || first.type != collective.type ||
-      first.reduction != collective.reduction || first.counts != collective.counts) {
+      first.reduction != collective.reduction || first.counts != collective.counts ||
+      first.pieces.size() != collective.pieces.size()) {
     return invalidInput(collective.description, " on rank ", rank, " does not match ",
                         first.description, " on another rank");
   }

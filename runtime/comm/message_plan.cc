@@ -33,6 +33,10 @@ constexpr int64_t kMostBytesInOneRound = 32 << 10;
 
 MessagePlan::MessagePlan(const Collective& collective, int member, const std::vector<int>& tags)
     : width_(byteWidth(collective.type)), member_(member), sources_(collective.members.size()) {
+  if (collective.kind == Start::SEND_RECV) {
+    addPieces(collective, tags);
+    return;
+  }
   const int members = static_cast<int>(collective.members.size());
   const std::span<const int64_t> counts = collective.counts;
   const auto add = [&](std::vector<Message>& messages, bool isSend, int round,
@@ -75,6 +79,29 @@ MessagePlan::MessagePlan(const Collective& collective, int member, const std::ve
   piece_ = sent[member];
   add(first_, false, 0, received);
   add(first_, true, 0, sent);
+}
+
+void MessagePlan::addPieces(const Collective& collective, const std::vector<int>& tags) {
+  std::vector<Message> sends;
+  for (const program::Piece& piece : collective.pieces) {
+    const int sender = piece.sender();
+    const int receiver = piece.receiver();
+    if (sender != member_ && receiver != member_) continue;
+    const auto bytesAt = [&](std::byte* buffer, int64_t offset) {
+      return std::span(buffer + offset * width_, piece.count() * width_);
+    };
+    if (sender == receiver) {
+      piece_ = bytesAt(collective.source, piece.source_offset());
+      result_ = bytesAt(collective.destination, piece.destination_offset()).data();
+    } else if (sender == member_) {
+      sends.push_back({true, collective.members[receiver], tags[receiver],
+                       bytesAt(collective.source, piece.source_offset())});
+    } else {
+      first_.push_back({false, collective.members[sender], tags[sender],
+                        bytesAt(collective.destination, piece.destination_offset())});
+    }
+  }
+  first_.insert(first_.end(), sends.begin(), sends.end());
 }
 
 std::span<Message> MessagePlan::first(std::byte* scratch) {

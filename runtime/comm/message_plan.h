@@ -27,6 +27,8 @@ class MessagePlan {
   std::span<Message> second() { return second_; }
 
  private:
+  void addPieces(const Collective& collective, const std::vector<int>& tags);
+
   Reducer reducer_ = nullptr;    // Null if the own piece is only copied.
   std::span<std::byte> piece_;   // What this member gives to itself.
   std::byte* result_ = nullptr;  // Where that goes.

@@ -26,9 +26,12 @@ absl::Status check(const char* error) {
 
 absl::StatusOr<const MeshwrightMpi*> loadPlugin() {
   std::error_code error;
-  const std::string path =
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path() /
-      "lib/libmeshwright_mpi.so";
+  constexpr const char* kName = "libmeshwright_mpi.so";
+  std::string path =
+      std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib" /
+      kName;
+  // In another program, such as Python, the runtime's library finds it through its run path.
+  if (!std::filesystem::exists(path, error)) path = kName;
   // An MPI's own plugins expect its symbols to be global.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "meshwrightMpi");

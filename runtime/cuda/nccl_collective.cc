@@ -1,6 +1,7 @@
 #include "runtime/cuda/nccl_collective.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/program/data_type.h"
 #include "runtime/support/status_macros.h"
@@ -53,6 +54,8 @@ bool reduces(const Collective& collective) {
   return collective.kind == Start::ALL_REDUCE || collective.kind == Start::REDUCE_SCATTER;
 }
 
+bool usesWorld(const Collective& collective) { return collective.kind == Start::SEND_RECV; }
+
 NcclCollective::NcclCollective(const Collective& collective, int member,
                                std::optional<KeyCodec> codec)
     : collective_(collective),
@@ -60,10 +63,13 @@ NcclCollective::NcclCollective(const Collective& collective, int member,
       codec_(codec),
       width_(byteWidth(collective.type)),
       reducedWidth_(codec ? keyWidth(collective.type, collective.reduction) : width_),
-      longest_(std::ranges::max(collective.counts)),
-      even_(std::ranges::min(collective.counts) == longest_),
+      longest_(collective.counts.empty() ? 0 : std::ranges::max(collective.counts)),
+      even_(std::ranges::count(collective.counts, longest_) == std::ssize(collective.counts)),
       staged_(reduces(collective) && (codec || !even_)) {
-  if (collective.kind == Start::ALL_TO_ALL || (collective.kind == Start::ALL_GATHER && !even_)) {
+  if (collective.kind == Start::SEND_RECV) {
+    pickOwnPieces();
+  } else if (collective.kind == Start::ALL_TO_ALL ||
+             (collective.kind == Start::ALL_GATHER && !even_)) {
     cutIntoPieces();
   }
 }
@@ -81,6 +87,21 @@ void NcclCollective::cutIntoPieces() {
     received_.push_back({destination, bytes(peer, member_)});
     if (!gathers) source += sent_.back().bytes;
     destination += received_.back().bytes;
+  }
+}
+
+void NcclCollective::pickOwnPieces() {
+  sent_.resize(collective_.members.size());
+  received_.resize(collective_.members.size());
+  for (const program::Piece& piece : collective_.pieces) {
+    const size_t bytes = piece.count() * width_;
+    if (std::cmp_equal(piece.sender(), member_)) {
+      sent_[piece.receiver()] = {collective_.source + piece.source_offset() * width_, bytes};
+    }
+    if (std::cmp_equal(piece.receiver(), member_)) {
+      received_[piece.sender()] = {collective_.destination + piece.destination_offset() * width_,
+                                   bytes};
+    }
   }
 }
 
@@ -133,11 +154,12 @@ absl::Status NcclCollective::reduce(DeviceAddress scratch, ncclComm_t comm, CUst
 absl::Status NcclCollective::sendAndReceive(ncclComm_t comm, CUstream stream) const {
   for (size_t peer = 0; peer < sent_.size(); ++peer) {
     if (peer == member_) continue;
+    const int rank = usesWorld(collective_) ? collective_.members[peer] : static_cast<int>(peer);
     if (auto [address, bytes] = sent_[peer]; bytes > 0) {
-      MW_RETURN_IF_ERROR(MW_NCCL_CALL(ncclSend, address, bytes, ncclUint8, peer, comm, stream));
+      MW_RETURN_IF_ERROR(MW_NCCL_CALL(ncclSend, address, bytes, ncclUint8, rank, comm, stream));
     }
     if (auto [address, bytes] = received_[peer]; bytes > 0) {
-      MW_RETURN_IF_ERROR(MW_NCCL_CALL(ncclRecv, address, bytes, ncclUint8, peer, comm, stream));
+      MW_RETURN_IF_ERROR(MW_NCCL_CALL(ncclRecv, address, bytes, ncclUint8, rank, comm, stream));
     }
   }
   return absl::OkStatus();

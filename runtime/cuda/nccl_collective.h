@@ -26,11 +26,12 @@ class NcclCollective {
 
  private:
   struct Piece {
-    DeviceAddress address;
-    size_t bytes;
+    DeviceAddress address = nullptr;
+    size_t bytes = 0;
   };
 
   void cutIntoPieces();
+  void pickOwnPieces();
   absl::Status reduce(DeviceAddress scratch, ncclComm_t comm, CUstream stream) const;
   absl::Status sendAndReceive(ncclComm_t comm, CUstream stream) const;
   // Where the `index`-th of the counts lies in scratch memory.
@@ -50,5 +51,8 @@ class NcclCollective {
 };
 
 bool reduces(const Collective& collective);
+// Whether it runs on the communicator of all ranks. Sends and receives involve only their two ends,
+// so their many irregular groups need no communicators of their own.
+bool usesWorld(const Collective& collective);
 
 }  // namespace meshwright::cuda

@@ -241,11 +241,11 @@ absl::StatusOr<std::unique_ptr<Transfer>> NcclCommunicator::prepare(const Collec
   if (member == std::ssize(members)) {
     return invalidInput("rank ", rank_, " is not a member of ", collective.description);
   }
-  if (members.size() == 1 || std::ranges::max(collective.counts) == 0) {
+  if (!usesWorld(collective) && (members.size() == 1 || std::ranges::max(collective.counts) == 0)) {
     return std::make_unique<LocalTransfer>(device_, collective);
   }
   MW_RETURN_IF_ERROR(device_.gpu().enter());
-  MW_ASSIGN_OR_RETURN(ncclComm_t comm, commFor(members, member));
+  MW_ASSIGN_OR_RETURN(ncclComm_t comm, usesWorld(collective) ? world_ : commFor(members, member));
   MW_ASSIGN_OR_RETURN(const std::optional<KeyCodec> codec, codecFor(collective));
   NcclCollective calls(collective, member, codec);
   MW_RETURN_IF_ERROR(reserveScratch(calls.scratchBytes()));

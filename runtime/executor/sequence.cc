@@ -12,11 +12,13 @@ namespace {
 Collective collectiveOf(const RankContext& context, const program::Instruction& instruction,
                         const program::TaskCall& call, DeviceAddress arena) {
   const program::Start& start = instruction.start();
+  const auto& group = *findGroup(context.program.group_sets(start.group_set()), context.rank);
   return {.kind = start.kind(),
-          .members = groupOf(context.program.group_sets(start.group_set()), context.rank),
+          .members = {group.ranks().begin(), group.ranks().end()},
           .type = start.type(),
           .reduction = start.reduction(),
           .counts = {start.counts().begin(), start.counts().end()},
+          .pieces = {group.pieces().begin(), group.pieces().end()},
           .source = arena + arenaOffset(start.source(), call),
           .destination = arena + arenaOffset(start.destination(), call),
           .description = absl::StrCat("the ", instructionName(context.program, instruction),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 
 namespace meshwright {
 namespace {
@@ -19,6 +20,8 @@ const char* collectiveName(program::Start::Kind kind) {
       return "reduce-scatter";
     case program::Start::ALL_TO_ALL:
       return "all-to-all";
+    case program::Start::SEND_RECV:
+      return "send/receive";
     default:
       return "transfer";
   }
@@ -39,6 +42,10 @@ std::vector<const program::Operand*> operandsOf(const Instruction& instruction) 
       if (matmul.has_bias()) operands.push_back(&matmul.bias());
       return operands;
     }
+    case Instruction::kConvolution: {
+      const program::Convolution& convolution = instruction.convolution();
+      return {&convolution.x(), &convolution.w(), &convolution.y()};
+    }
     case Instruction::kCopy:
       return {&instruction.copy().source(), &instruction.copy().destination()};
     case Instruction::kStart:
@@ -50,18 +57,36 @@ std::vector<const program::Operand*> operandsOf(const Instruction& instruction) 
   return {};
 }
 
+std::array<std::vector<int64_t>, 3> shapesOf(const program::Convolution& convolution) {
+  const int64_t outputs = convolution.groups() * convolution.outputs();
+  std::vector<int64_t> x = {convolution.batch(), convolution.groups() * convolution.inputs()};
+  std::vector<int64_t> w = {outputs, convolution.inputs()};
+  std::vector<int64_t> y = {convolution.batch(), outputs};
+  for (const program::Convolution::Dim& dim : convolution.dims()) {
+    x.push_back(dim.x_size());
+    w.push_back(dim.w_size());
+    y.push_back(dim.y_size());
+  }
+  return {x, w, y};
+}
+
 const program::RankClass& classOf(const program::Program& program, int rank) {
   return *std::ranges::find_if(program.rank_classes(), [&](const program::RankClass& rankClass) {
     return std::ranges::count(rankClass.ranks(), rank) > 0;
   });
 }
 
-std::vector<int> groupOf(const program::GroupSet& groups, int rank) {
+const program::GroupSet::Group* findGroup(const program::GroupSet& groups, int rank) {
   for (const program::GroupSet::Group& group : groups.groups()) {
-    const auto& ranks = group.ranks();
-    if (std::ranges::count(ranks, rank) > 0) return {ranks.begin(), ranks.end()};
+    if (std::ranges::count(group.ranks(), rank) > 0) return &group;
   }
-  return {};
+  return nullptr;
+}
+
+std::vector<int> groupOf(const program::GroupSet& groups, int rank) {
+  const program::GroupSet::Group* group = findGroup(groups, rank);
+  if (group == nullptr) return {};
+  return {group->ranks().begin(), group->ranks().end()};
 }
 
 std::string instructionName(const program::Program& program, const Instruction& instruction) {
@@ -74,6 +99,12 @@ std::string instructionName(const program::Program& program, const Instruction& 
                                       isRowMajor(matmul.rhs(), matmul.n()) ? "N " : "T ");
       for (int64_t size : matmul.batch()) absl::StrAppend(&name, size, "*");
       return absl::StrCat(name, matmul.m(), "x", matmul.n(), "x", matmul.k());
+    }
+    case Instruction::kConvolution: {
+      constexpr std::array kNames = {"", "conv ", "conv_transpose ", "conv_weight "};
+      const auto [x, w, y] = shapesOf(instruction.convolution());
+      return absl::StrCat(kNames[instruction.convolution().kind()], absl::StrJoin(x, "x"), " by ",
+                          absl::StrJoin(w, "x"));
     }
     case Instruction::kCopy:
       return "copy";

@@ -1,6 +1,7 @@
 // What validation, the executor and devices all need to know about instructions.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -10,7 +11,7 @@
 
 namespace meshwright {
 
-// A Launch's operands; lhs, rhs, result and any bias; or source and destination.
+// A Launch's operands; lhs, rhs, result and any bias; x, w and y; or source and destination.
 std::vector<const program::Operand*> operandsOf(const program::Instruction& instruction);
 
 // From the start of the arena.
@@ -30,10 +31,14 @@ inline bool needsCuda(const program::Matmul& matmul) {
          matmul.has_fallback_kernel();
 }
 
+// Of x, w and y.
+std::array<std::vector<int64_t>, 3> shapesOf(const program::Convolution& convolution);
+
 // The program must be valid, and have such a rank.
 const program::RankClass& classOf(const program::Program& program, int rank);
 
-// The ranks of the group that holds `rank`; none if no group does.
+// The group that holds `rank`, and its ranks; null, and none, if no group does.
+const program::GroupSet::Group* findGroup(const program::GroupSet& groups, int rank);
 std::vector<int> groupOf(const program::GroupSet& groups, int rank);
 
 // A kernel's symbol, "matmul NT 512x384x384" or "all-reduce". The instruction must be valid.

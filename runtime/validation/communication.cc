@@ -47,7 +47,8 @@ absl::StatusOr<Queue> queueOf(const program::Program& program, const program::Ra
 
 bool agree(const program::Start& a, const program::Start& b) {
   return a.kind() == b.kind() && a.type() == b.type() && a.reduction() == b.reduction() &&
-         std::ranges::equal(a.counts(), b.counts());
+         std::ranges::equal(a.counts(), b.counts()) &&
+         (a.kind() != program::Start::SEND_RECV || a.group_set() == b.group_set());
 }
 
 class Replay {
@@ -84,7 +85,7 @@ class Replay {
       if (!agree(first.start(), own.start())) {
         return invalidInput(describe(program_, first), " of rank ", group.front(), " meets ",
                             describe(program_, own), " of rank ", rank,
-                            ", which differs in kind, type, reduction or counts");
+                            ", which differs in kind, type, reduction or counts, or in its pieces");
       }
       queues_[rank] = queues_[rank].subspan(1);
     }

@@ -76,12 +76,24 @@ absl::Status checkCudaFields(const program::Program& program, const program::Mat
   return checkHolds("bias", matmul.bias(), matmul.n(), matmul.type());
 }
 
-// How many elements `member` reads and writes.
-std::pair<absl::int128, absl::int128> elementsMoved(const Start& start, int members, int member) {
+// How far into its source and its destination `member` reaches, in elements.
+std::pair<absl::int128, absl::int128> elementsMoved(const Start& start,
+                                                    const program::GroupSet::Group& group,
+                                                    int member) {
+  const int members = group.ranks_size();
   const std::span<const int64_t> counts = start.counts();
   if (start.kind() == Start::ALL_REDUCE) return {counts[0], counts[0]};
   absl::int128 read = 0;
   absl::int128 written = 0;
+  if (start.kind() == Start::SEND_RECV) {
+    for (const program::Piece& piece : group.pieces()) {
+      const absl::int128 count = piece.count();
+      if (piece.sender() == member) read = std::max(read, piece.source_offset() + count);
+      if (piece.receiver() == member)
+        written = std::max(written, piece.destination_offset() + count);
+    }
+    return {read, written};
+  }
   for (int64_t peer = 0; peer < members; ++peer) {
     if (start.kind() == Start::ALL_TO_ALL) {
       read += counts[int64_t{member} * members + peer];
@@ -108,15 +120,20 @@ absl::Status checkStart(const program::Program& program, const program::RankClas
   const int members = groups.groups(0).ranks_size();
   int64_t expected = start.kind() == Start::ALL_REDUCE ? 1 : members;
   if (start.kind() == Start::ALL_TO_ALL) expected *= members;
-  if (start.counts_size() != expected || std::ranges::min(start.counts()) < 0) {
+  if (start.kind() == Start::SEND_RECV) expected = 0;
+  if ((start.kind() == Start::SEND_RECV) == groups.groups(0).pieces().empty()) {
+    return invalidInput("a send/receive needs groups with pieces, and no other collective has any");
+  }
+  if (start.counts_size() != expected ||
+      std::ranges::any_of(start.counts(), [](int64_t count) { return count < 0; })) {
     return invalidInput("its counts are ", formatShape(start.counts()), ", where ", expected,
                         " lengths are needed");
   }
   for (int rank : rankClass.ranks()) {
-    const std::vector<int> group = groupOf(groups, rank);
-    if (group.empty()) return invalidInput("rank ", rank, " is in none of its groups");
-    const int member = static_cast<int>(std::ranges::find(group, rank) - group.begin());
-    const auto [read, written] = elementsMoved(start, members, member);
+    const program::GroupSet::Group* group = findGroup(groups, rank);
+    if (group == nullptr) return invalidInput("rank ", rank, " is in none of its groups");
+    const auto member = std::ranges::find(group->ranks(), rank) - group->ranks().begin();
+    const auto [read, written] = elementsMoved(start, *group, static_cast<int>(member));
     MW_RETURN_IF_ERROR(checkHolds("source", start.source(), read, start.type()));
     MW_RETURN_IF_ERROR(checkHolds("destination", start.destination(), written, start.type()));
   }
@@ -131,6 +148,8 @@ absl::Status checkInstruction(const program::Program& program, const program::Ra
     case Instruction::kMatmul:
       MW_RETURN_IF_ERROR(checkMatmul(instruction.matmul()));
       return checkCudaFields(program, instruction.matmul());
+    case Instruction::kConvolution:
+      return checkConvolution(program, instruction.convolution());
     case Instruction::kCopy: {
       const program::Copy& copy = instruction.copy();
       if (copy.source().bytes() == copy.destination().bytes()) return absl::OkStatus();
@@ -157,6 +176,7 @@ absl::Status checkOperands(const program::RankClass& rankClass, const program::T
                            const Instruction& instruction) {
   int64_t alignment = 1;
   if (instruction.has_matmul()) alignment = byteWidth(instruction.matmul().type());
+  if (instruction.has_convolution()) alignment = byteWidth(instruction.convolution().type());
   if (instruction.has_start()) alignment = byteWidth(instruction.start().type());
   for (const program::Operand* operand : operandsOf(instruction)) {
     MW_RETURN_IF_ERROR(checkIndex("slot", operand->slot(), call.slots_size() + 1));

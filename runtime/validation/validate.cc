@@ -1,6 +1,7 @@
 #include "runtime/validation/validate.h"
 
 #include <algorithm>
+#include <set>
 
 #include "runtime/support/status_macros.h"
 #include "runtime/validation/checks.h"
@@ -35,12 +36,33 @@ absl::Status checkKernel(const program::Kernel& kernel, program::Target::Kind ta
   return absl::OkStatus();
 }
 
+absl::Status checkPieces(const program::GroupSet::Group& group) {
+  std::set<std::pair<int, int>> pairs;
+  for (const program::Piece& piece : group.pieces()) {
+    MW_RETURN_IF_ERROR(checkIndex("sender", piece.sender(), group.ranks_size()));
+    MW_RETURN_IF_ERROR(checkIndex("receiver", piece.receiver(), group.ranks_size()));
+    if (std::min({piece.source_offset(), piece.destination_offset(), piece.count()}) < 0) {
+      return invalidInput("a piece has a negative offset or count");
+    }
+    if (!pairs.emplace(piece.sender(), piece.receiver()).second) {
+      return invalidInput("rank ", group.ranks(piece.sender()), " sends two pieces to rank ",
+                          group.ranks(piece.receiver()));
+    }
+  }
+  if (group.ranks_size() > 1 || pairs.empty()) return absl::OkStatus();
+  return invalidInput("rank ", group.ranks(0), " has a piece, but no peer");
+}
+
 absl::Status checkGroupSet(const program::GroupSet& set, int worldSize) {
   if (set.groups().empty()) return invalidInput("it has no groups");
   std::vector<bool> seen(worldSize);
   for (const program::GroupSet::Group& group : set.groups()) {
     MW_RETURN_IF_ERROR(claimRanks(group.ranks(), seen));
-    if (group.ranks_size() != set.groups(0).ranks_size()) {
+    MW_RETURN_IF_ERROR(checkPieces(group));
+    if (group.pieces().empty() != set.groups(0).pieces().empty()) {
+      return invalidInput("only some of its groups have pieces");
+    }
+    if (group.pieces().empty() && group.ranks_size() != set.groups(0).ranks_size()) {
       return invalidInput("its groups have ", set.groups(0).ranks_size(), " and ",
                           group.ranks_size(), " ranks");
     }

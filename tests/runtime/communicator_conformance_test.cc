@@ -265,6 +265,28 @@ TEST_P(CommunicatorConformance, SendsUnevenPiecesAllToAll) {
   });
 }
 
+TEST_P(CommunicatorConformance, SendsAndReceivesPiecesAtTheirOffsets) {
+  onRanks(4, [](const Rank& rank) {
+    if (rank.index == 1) return;
+    // Rank 3 only sends, and sends some elements twice. Rank 2 keeps some of its own.
+    Collective collective = floatCollective(Start::SEND_RECV, {3, 0, 2}, {});
+    for (const char* piece : {"sender: 0 receiver: 1 source_offset: 5 count: 50000",
+                              "sender: 0 receiver: 2 destination_offset: 3 count: 7",
+                              "sender: 2 receiver: 2 source_offset: 9 count: 2",
+                              "sender: 1 receiver: 2 destination_offset: 2 count: 1"}) {
+      collective.pieces.push_back(parsed<program::Piece>(piece));
+    }
+    std::vector<float> expected;
+    if (rank.index == 0) expected = ramp(50'000, 300'005);
+    if (rank.index == 2) {
+      expected = {200'009, 200'010, 0};
+      append(expected, ramp(7, 300'000));
+    }
+    EXPECT_EQ(rank.exchange(collective, ramp(50'005, 1e5F * rank.index), expected.size()),
+              expected);
+  });
+}
+
 TEST_P(CommunicatorConformance, LetsGroupsOverlapAndWaitsComeInAnyOrder) {
   onRanks(4, [](const Rank& rank) {
     const int row = rank.index / 2;

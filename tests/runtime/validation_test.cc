@@ -30,6 +30,9 @@ constexpr std::string_view kValid = R"(
       instructions { start { group_set: 0 kind: ALL_TO_ALL type: I16 counts: [1, 2, 3, 4] transfer: 1
         source { offset: 32 bytes: 6 } destination { offset: 40 bytes: 8 } } }
       instructions { wait { transfer: 1 } }
+      instructions { convolution { kind: FORWARD type: F32 batch: 1 groups: 2 inputs: 1 outputs: 1
+        dims { x_size: 5 w_size: 2 y_size: 3 stride: 2 dilation: 1 padding_after: 1 }
+        x { bytes: 40 } w { offset: 44 bytes: 16 } y { offset: 72 bytes: 24 } } }
     }
     train { calls { task: 0 slots: 192 } }
   }
@@ -106,6 +109,13 @@ constexpr Damage kDamages[] = {
     {"row_stride: 4", "row_stride: 3", "lhs is 2 by 4 with the strides 3 and 1"},
     {"row_stride: 3 column_stride: 1", "row_stride: 1 column_stride: 2", "result is 2 by 3"},
     {"offset: 64", "offset: 66", "not a multiple of 4"},
+    {"kind: FORWARD", "kind: 7", "convolution of kind 7"},
+    {"groups: 2", "groups: 0", "0 groups"},
+    {"y_size: 3", "y_size: 4", "cannot find 4 windows of 2 in 5 elements"},
+    {"dilation: 1", "dilation: 9223372036854775807", "cannot find 3 windows"},
+    {"padding_after: 1", "padding_before: -1 padding_after: 2", "the paddings -1 and 2"},
+    {"outputs: 1", "outputs: 2", "its w has 16 bytes"},
+    {"offset: 72", "offset: 74", "not a multiple of 4"},
     {"source { bytes: 7 }", "source { bytes: 8 }", "copies 8 bytes into 7"},
     {"instructions { wait { transfer: 2 } }", "instructions {}", "kind is unknown"},
     {"group_set: 0", "group_set: 2", "group set 2"},
@@ -145,6 +155,29 @@ TEST(Validation, ChecksTheFieldsOfCuda) {
         {"244 bytes: 12", "248 bytes: 12", "12 bytes at offset 248"},
         {"activation: 2", "activation: 3", "activation 3"},
         {"fallback_kernel: 0", "fallback_kernel: 1", "kernel 1"}}) {
+    const std::string text = absl::StrReplaceAll(valid, {{before, after}});
+    EXPECT_TRUE(failsWith(validateProgram(parsed<program::Program>(text)), {message})) << after;
+  }
+}
+
+TEST(Validation, ChecksThePiecesOfASendAndReceive) {
+  const std::string valid = absl::StrReplaceAll(
+      kValid, {{"ranks: [0, 1] }", R"(ranks: [0, 1]
+                   pieces { sender: 0 receiver: 1 source_offset: 1 destination_offset: 4 count: 2 }
+                   pieces { sender: 1 receiver: 1 count: 4 } })"},
+               {"ALL_TO_ALL type: I16 counts: [1, 2, 3, 4]", "SEND_RECV type: I16"},
+               {"ALL_TO_ALL type: I16 counts: [1,2,3,4]", "SEND_RECV  type: I16"}});
+  EXPECT_OK(validateProgram(parsed<program::Program>(valid)));
+  for (const auto& [before, after, message] :
+       {Damage{"sender: 0", "sender: 2", "sender 2"},
+        {"sender: 0", "sender: 1", "rank 1 sends two pieces to rank 1"},
+        {"source_offset: 1", "source_offset: -1", "negative"},
+        {"source_offset: 1", "source_offset: 2", "source has 6 bytes"},
+        {"destination_offset: 4", "destination_offset: 9223372036854775807", "destination has 12"},
+        {"group_set: 0", "group_set: 1", "needs groups with pieces"},
+        {"SEND_RECV type", "ALL_REDUCE counts: 1 type", "no other collective"},
+        {"SEND_RECV type", "SEND_RECV counts: 1 type", "0 lengths"},
+        {"calls { micro_batch: 0 }", "", "would wait for ever in the send/receive"}}) {
     const std::string text = absl::StrReplaceAll(valid, {{before, after}});
     EXPECT_TRUE(failsWith(validateProgram(parsed<program::Program>(text)), {message})) << after;
   }

@@ -52,3 +52,20 @@
 %x = nn.input "x" {dist.sharding = #dist.sharding<#mesh, [dp*tp]>} : tensor<8xf32>
 // expected-error @+1 {{does not lead from}}
 %y = dist.all_gather %x over ["dp"] : tensor<8xf32> to #dist.sharding<#mesh, [tp]>
+
+// -----
+#mesh = #dist.mesh<dp=2>
+%x = nn.input "x" {dist.sharding = #dist.sharding<#mesh, [dp]>} : tensor<8xf32>
+// expected-error @+1 {{does not lead from}}
+%y = dist.permute %x : tensor<8xf32> to #dist.sharding<#mesh, [dp{5, 3}]>
+
+// -----
+#mesh = #dist.mesh<dp=2>
+%x = nn.fill 0 {dist.sharding = #dist.sharding<#mesh, [], partial sum dp>} : tensor<8xf32>
+// expected-error @+1 {{does not lead from}}
+%y = dist.send_recv %x : tensor<8xf32> to #dist.sharding<#dist.mesh<dp=3>, [dp]>
+
+// -----
+%x = nn.input "x" : tensor<8xi64>
+// expected-error @+1 {{cannot be a partial avg}}
+%y = dist.reshard %x : tensor<8xi64> to #dist.sharding<#dist.mesh<dp=2>, [], partial avg dp>

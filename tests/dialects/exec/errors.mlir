@@ -37,3 +37,10 @@ exec.rank_class [0, 1] {
 // -----
 // expected-error @+1 {{which does not exist}}
 %y = exec.launch @kernels::@absent() : () -> tensor<f32>
+
+// -----
+%x = nn.input "x" : tensor<4xf32>
+// expected-error @+1 {{needs rows of 5 numbers as its pieces}}
+%y = exec.start send_recv %x pieces(dense<[[0, 1, 4]]> : tensor<1x3xi64>)
+    : tensor<4xf32> -> tensor<4xf32>
+%z = exec.wait %y : tensor<4xf32>

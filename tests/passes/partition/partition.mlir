@@ -32,3 +32,17 @@ func.func @main() {
   nn.output "half" %half : tensor<8xf32>
   return
 }
+
+// -----
+// Ranks that keep their tiles start nothing, and the others send theirs as they lie.
+// CHECK: exec.rank_class [0, 3]
+// CHECK-NOT: exec.start
+// CHECK: exec.rank_class [1, 2]
+// CHECK: exec.start send_recv %{{.*}} pieces(dense<{{\[}}[1, 2, 0, 0, 2], [2, 1, 0, 0, 2]]>
+#mesh = #dist.mesh<dp=2, tp=2>
+func.func @main() {
+  %x = nn.input "x" {dist.sharding = #dist.sharding<#mesh, [dp*tp]>} : tensor<8xf32>
+  %swapped = dist.reshard %x : tensor<8xf32> to #dist.sharding<#mesh, [tp*dp]>
+  nn.output "swapped" %swapped : tensor<8xf32>
+  return
+}
