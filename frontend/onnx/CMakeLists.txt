@@ -1,6 +1,8 @@
 find_package(ONNX CONFIG REQUIRED)
 
 meshwright_mlir_library(meshwright_onnx
+  dependencies.cc
+  gradient.cc
   graph.cc
   import.cc
   inputs.cc
@@ -11,11 +13,13 @@ meshwright_mlir_library(meshwright_onnx
   ops/activation.cc
   ops/attention.cc
   ops/constant.cc
+  ops/convolution.cc
   ops/elementwise.cc
   ops/indexing.cc
   ops/loss.cc
   ops/normalization.cc
   ops/product.cc
+  ops/random.cc
   ops/reduction.cc
   ops/sequence.cc
   ops/shape.cc
@@ -23,4 +27,4 @@ meshwright_mlir_library(meshwright_onnx
   ops/table.cc
   schema.cc
   tensors.cc
-  DEPS meshwright_dialects meshwright_io meshwright_recognize ONNX::onnx ONNX::onnx_proto)
+  DEPS meshwright_dialects meshwright_functions meshwright_io meshwright_recognize ONNX::onnx ONNX::onnx_proto)

@@ -24,6 +24,25 @@ std::string typeText(const GraphImporter::Entry& entry) {
   return "seq(" + (entry.sequence.empty() ? "tensor(float)" : typeText(entry.sequence[0])) + ")";
 }
 
+/// The importer's own errors have no location. Those of frontend/functions have, and gain the node.
+Result runConverter(Converter converter, Node& node) {
+  std::string fault;
+  Result result;
+  {
+    const ScopedDiagnosticHandler capture(node.builder().getContext(), [&](Diagnostic& error) {
+      if (error.getSeverity() != DiagnosticSeverity::Error ||
+          isa<UnknownLoc>(error.getLocation())) {
+        return failure();
+      }
+      fault = error.str();
+      return success();
+    });
+    result = converter(node);
+  }
+  if (fault.empty()) return result;
+  return node.invalid("{0}", fault);
+}
+
 }  // namespace
 
 GraphImporter::GraphImporter(const ModelFile& file, MLIRContext* context, Block& body,
@@ -32,7 +51,8 @@ GraphImporter::GraphImporter(const ModelFile& file, MLIRContext* context, Block&
       body_(body),
       weights_(weights),
       builder_(UnknownLoc::get(context), context),
-      reader_(file) {
+      reader_(file),
+      variables_(variableNames(file.model->graph())) {
   builder_.setInsertionPointToEnd(&body);
 }
 
@@ -93,9 +113,11 @@ absl::StatusOr<Value> GraphImporter::importTensor(const onnx::TensorProto& proto
 LogicalResult GraphImporter::importNodes(const onnx::GraphProto& graph, int opset,
                                          const Origin* caller) {
   const Location outer = builder_.getLoc();
+  graphs_.push_back(&graph);
   for (const onnx::NodeProto& proto : graph.node()) {
     if (failed(importNode(proto, opset, caller))) return failure();
   }
+  graphs_.pop_back();
   builder_.setLoc(outer);
   return success();
 }
@@ -111,11 +133,11 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto& proto, int opset,
   if (failed(checkInputs(proto, opset, origin))) return failure();
   builder_.setLoc(origin.location(builder_.getContext()));
   Node node(*this, proto, origin, opset);
-  const Result result = converter(node);
+  const Result result = runConverter(converter, node);
   if (failed(result)) return failure();
   if (*result) node.setOutput(0, *result);
   if (failed(checkNewOps(origin))) return failure();
-  if (!caller) nameResults(proto);
+  if (!caller && reevaluating_.empty()) nameResults(proto);
   return success();
 }
 
@@ -143,7 +165,7 @@ LogicalResult GraphImporter::checkNewOps(const Origin& origin) {
   const auto first = lastChecked_ ? std::next(lastChecked_->getIterator()) : body_.begin();
   for (Operation& op : llvm::make_range(first, body_.end())) {
     const Value result = op.getResult(0);
-    if (fault = shapeFault(shapeOf(result)); !fault.empty()) {
+    if (fault = fn::shapeFault(shapeOf(result)); !fault.empty()) {
       fault = llvm::formatv("the shape {0} {1}", listText(shapeOf(result)), fault).str();
     } else {
       const ScopedDiagnosticHandler capture(op.getContext(),
@@ -155,7 +177,9 @@ LogicalResult GraphImporter::checkNewOps(const Origin& origin) {
     }
     lastChecked_ = &op;
     const auto isConstant = [&](Value value) { return constantDepths_.contains(value); };
-    if (isa<nn::Source>(op) || !llvm::all_of(op.getOperands(), isConstant)) continue;
+    if (isa<nn::Source, nn::WatchOp, nn::Derivative>(op) ||
+        !llvm::all_of(op.getOperands(), isConstant))
+      continue;
     int depth = 0;
     for (Value operand : op.getOperands()) depth = std::max(depth, constantDepths_[operand] + 1);
     const bool isSlow =
@@ -169,9 +193,12 @@ LogicalResult GraphImporter::checkNewOps(const Origin& origin) {
 void GraphImporter::nameResults(const onnx::NodeProto& proto) {
   for (const std::string& name : proto.output()) {
     const Entry* entry = name.empty() || isTemporaryName(name) ? nullptr : find(name);
-    if (!entry || !entry->tensor || constantDepths_.contains(entry->tensor)) continue;
-    Operation* op = entry->tensor.getDefiningOp();
-    if (!isa<nn::Source>(op) && !op->hasAttr(nn::kNameAttr)) {
+    Value value = entry ? entry->tensor : nullptr;
+    while (value && value.getDefiningOp<nn::WatchOp>())
+      value = value.getDefiningOp()->getOperand(0);
+    if (!value || constantDepths_.contains(value)) continue;
+    Operation* op = value.getDefiningOp();
+    if (!isa<nn::Source, nn::Derivative>(op) && !op->hasAttr(nn::kNameAttr)) {
       op->setAttr(nn::kNameAttr, builder_.getStringAttr(name));
     }
   }
@@ -198,6 +225,15 @@ LogicalResult GraphImporter::importOutputs() {
     builder_.create<nn::OutputOp>(output.name(), entry->tensor);
   }
   return success();
+}
+
+void GraphImporter::bind(StringRef name, Entry entry) {
+  if (entry.tensor && variables_.contains(name) && fn::isFloat(builder_(entry.tensor))) {
+    auto source = entry.tensor.getDefiningOp<nn::Source>();
+    if (!source || source.getLabel() != name)
+      entry.tensor = builder_.make<nn::WatchOp>(entry.tensor);
+  }
+  entries_[name] = std::move(entry);
 }
 
 const GraphImporter::Entry* GraphImporter::find(StringRef name) const {

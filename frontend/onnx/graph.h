@@ -2,12 +2,15 @@
 #pragma once
 
 #include "dialects/nn/builder.h"
+#include "frontend/onnx/dependencies.h"
 #include "frontend/onnx/inputs.h"
 #include "frontend/onnx/metadata.h"
 #include "frontend/onnx/tensors.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace meshwright::onnx_import {
+
+class Node;
 
 class GraphImporter {
  public:
@@ -27,7 +30,10 @@ class GraphImporter {
 
   /// Null if nothing has that name.
   const Entry* find(StringRef name) const;
-  void bind(StringRef name, Entry entry) { entries_[name] = std::move(entry); }
+  /// What a Gradient node names as a variable becomes an nn.watch, so that nothing fuses across it.
+  void bind(StringRef name, Entry entry);
+
+  FailureOr<nn::Tensor> importGradient(Node& node, const onnx::NodeProto& proto);
 
   /// An op for a stored tensor. A large constant becomes a buffer, to stay out of the IR's text.
   absl::StatusOr<Value> importTensor(const onnx::TensorProto& proto, Role role,
@@ -49,6 +55,9 @@ class GraphImporter {
   LogicalResult checkNewOps(const Origin& origin);
   void nameResults(const onnx::NodeProto& proto);
   LogicalResult importOutputs();
+  /// A Gradient's y, with `values` in place of the tensors that it names.
+  FailureOr<Value> reevaluate(const GradientNames& names, ArrayRef<nn::Tensor> values,
+                              const Ancestry& ancestry, int opset);
 
   const ModelFile& file_;
   Block& body_;
@@ -56,6 +65,11 @@ class GraphImporter {
   nn::Builder builder_;
   TensorReader reader_;
   llvm::StringMap<Entry> entries_;
+  /// The graphs being imported, the outermost first.
+  SmallVector<const onnx::GraphProto*> graphs_;
+  llvm::StringSet<> variables_;
+  /// The Gradient nodes whose y is being computed anew.
+  SmallVector<const onnx::NodeProto*> reevaluating_;
   /// For each value that follows from constants alone, the longest chain of ops that leads to it.
   DenseMap<Value, int> constantDepths_;
   Operation* lastChecked_ = nullptr;

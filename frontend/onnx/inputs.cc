@@ -1,6 +1,7 @@
 #include "frontend/onnx/inputs.h"
 
 #include "absl/strings/str_join.h"
+#include "frontend/functions/checks.h"
 #include "frontend/onnx/tensors.h"
 #include "llvm/ADT/StringSet.h"
 #include "runtime/support/errors.h"
@@ -124,7 +125,7 @@ absl::StatusOr<InputTypes> bindInputs(MLIRContext* context, const onnx::GraphPro
                       " }  # the model has ",
                       declared.has_shape() ? declaredShapeText(declared.shape()) : "no shape");
     }
-    if (const std::string fault = shapeFault(shape); !fault.empty()) {
+    if (const std::string fault = fn::shapeFault(shape); !fault.empty()) {
       return invalidInput("the shape ", listText(shape), " of input '", name, "' ", fault,
                           "; give it the shape of one batch");
     }

@@ -2,8 +2,9 @@
 
 #include <climits>
 
+#include "frontend/onnx/dependencies.h"
 #include "frontend/onnx/schema.h"
-#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/StringSet.h"
 #include "runtime/io/file.h"
 #include "runtime/support/errors.h"
@@ -57,30 +58,17 @@ absl::Status checkDefinedOnce(const onnx::GraphProto& graph) {
   return absl::OkStatus();
 }
 
-/// A subgraph may read any value of the graphs around it.
-void addNamesRead(const onnx::NodeProto& node, llvm::StringSet<>& names) {
-  for (const std::string& name : node.input()) {
-    if (!name.empty()) names.insert(name);
-  }
-  for (const onnx::AttributeProto& attribute : node.attribute()) {
-    for (const onnx::NodeProto& inner : attribute.g().node()) addNamesRead(inner, names);
-    for (const onnx::ValueInfoProto& output : attribute.g().output()) names.insert(output.name());
-  }
-}
-
 void dropUnneededNodes(onnx::GraphProto& graph) {
-  llvm::StringSet<> needed;
-  for (const onnx::ValueInfoProto& output : graph.output()) needed.insert(output.name());
+  std::vector<llvm::StringRef> outputs;
+  for (const onnx::ValueInfoProto& output : graph.output()) outputs.emplace_back(output.name());
+  const Ancestry ancestry = Producers(&graph).ancestryOf(outputs);
+  const llvm::DenseSet<const onnx::NodeProto*> needed(ancestry.nodes.begin(), ancestry.nodes.end());
   auto& nodes = *graph.mutable_node();
-  int firstKept = nodes.size();
-  for (int i = nodes.size() - 1; i >= 0; --i) {
-    if (llvm::none_of(nodes[i].output(), [&](const auto& name) { return needed.contains(name); })) {
-      continue;
-    }
-    addNamesRead(nodes[i], needed);
-    nodes.SwapElements(i, --firstKept);
+  int kept = 0;
+  for (int i = 0; i < nodes.size(); ++i) {
+    if (needed.contains(&nodes[i])) nodes.SwapElements(i, kept++);
   }
-  nodes.DeleteSubrange(0, firstKept);
+  nodes.DeleteSubrange(kept, nodes.size() - kept);
 }
 
 absl::StatusOr<ModelFile> parseModel(const std::string& path, std::string_view bytes) {

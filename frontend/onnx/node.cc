@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "frontend/functions/broadcasting.h"
 #include "frontend/onnx/graph.h"
 #include "frontend/onnx/schema.h"
 #include "llvm/ADT/APSInt.h"
@@ -210,74 +211,21 @@ Result Node::expandSubgraph(StringRef attribute) {
 }
 
 FailureOr<int64_t> Node::dim(int64_t axis, int64_t rank) const {
-  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
-  return invalid("axis {0} is not among {1} dimensions", axis, rank);
+  return fn::dimOf(builder()(nullptr), axis, rank);
 }
 
 FailureOr<Shape> Node::dims(ArrayRef<int64_t> axes, int64_t rank) const {
-  Shape all;
-  for (int64_t axis : axes) {
-    MW_TRY(const int64_t next, dim(axis, rank));
-    if (llvm::is_contained(all, next)) return invalid("its axes {0} repeat", listText(axes));
-    all.push_back(next);
-  }
-  return all;
+  return fn::dimsOf(builder()(nullptr), axes, rank);
 }
 
 LogicalResult Node::checkShape(ArrayRef<int64_t> shape) const {
-  const std::string fault = shapeFault(shape);
-  return fault.empty() ? success() : invalid("the shape {0} {1}", listText(shape), fault);
-}
-
-FailureOr<Shape> Node::commonShape(ArrayRef<int64_t> a, ArrayRef<int64_t> b) const {
-  Shape common(a.size() < b.size() ? b : a);
-  for (auto [size, other] :
-       llvm::zip(llvm::reverse(common), llvm::reverse(a.size() < b.size() ? a : b))) {
-    if (size == 1) size = other;
-    if (other != size && other != 1) {
-      return invalid("the shapes {0} and {1} do not broadcast", listText(a), listText(b));
-    }
-  }
-  if (failed(checkShape(common))) return failure();
-  return common;
+  return fn::checkShape(builder()(nullptr), shape);
 }
 
 FailureOr<SmallVector<Tensor>> Node::broadcastInputs() const {
-  Shape shape;
-  for (Tensor x : inputs()) {
-    MW_TRY(shape, commonShape(shape, x.shape()));
-  }
-  return llvm::map_to_vector(inputs(), [&](Tensor x) { return broadcastTo(x, shape); });
-}
-
-Result Node::stretch(Tensor x, ArrayRef<int64_t> shape) const {
-  MW_TRY(const Shape common, commonShape(x.shape(), shape));
-  if (ArrayRef(common) == shape) return broadcastTo(x, shape);
-  return invalid("the shape {0} does not broadcast to {1}", listText(x.shape()), listText(shape));
-}
-
-Shape withUnitDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims) {
-  Shape result(shape);
-  for (int64_t dim : dims) result[dim] = 1;
-  return result;
-}
-
-Tensor moveDim(Tensor x, int64_t from, int64_t to) {
-  Shape permutation = otherDims(x.rank(), from);
-  permutation.insert(permutation.begin() + to, from);
-  return transpose(x, permutation);
+  return fn::broadcastTogether(inputs());
 }
 
 Tensor toIndices(Tensor integers) { return convert(integers, integers.builder().getI64Type()); }
-
-Tensor softplus(Tensor x) {
-  const Tensor positive = x > 0;
-  return select(positive, x, 0) + apply<Log1pOp>(apply<ExpOp>(select(positive, -x, x)));
-}
-
-Tensor rootOfSquares(Tensor squares) {
-  const Tensor isZero = equal(squares, 0);
-  return select(isZero, 0, apply<SqrtOp>(select(isZero, 1, squares)));
-}
 
 }  // namespace meshwright::onnx_import

@@ -2,27 +2,18 @@
 // and attributes are there, with the types that the standard allows. Shapes have not been.
 #pragma once
 
-#include "dialects/nn/ops.h"
+#include "frontend/functions/shapes.h"
 
 namespace onnx {
 class AttributeProto;
 class NodeProto;
 }  // namespace onnx
 
-/// Declares or assigns `target` from a FailureOr, or returns a failure.
-#define MW_TRY(target, expression) MW_TRY_AS(MW_TRY_NAME(__COUNTER__), target, expression)
-#define MW_TRY_NAME(number) MW_TRY_JOIN(attempt, number)
-#define MW_TRY_JOIN(a, b) a##b
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarations.
-#define MW_TRY_AS(attempt, target, expression) \
-  auto attempt = (expression);                 \
-  if (failed(attempt)) return failure();       \
-  target = std::move(*attempt)
-// NOLINTEND(bugprone-macro-parentheses)
-
 namespace meshwright::onnx_import {
 
 using namespace nn;  // NOLINT(google-build-using-namespace)
+using fn::moveDim;
+using fn::withUnitDims;
 
 class GraphImporter;
 struct Origin;
@@ -79,6 +70,8 @@ class Node {
 
   /// A converter: puts the standard's definition of the operator in the node's place.
   static Result expandDefinition(Node& node);
+  /// The converter of Gradient.
+  static Result differentiate(Node& node);
   /// Puts the subgraph in `attribute` in the node's place.
   Result expandSubgraph(StringRef attribute);
 
@@ -92,14 +85,11 @@ class Node {
   }
   /// Fails if no tensor can have `shape`.
   LogicalResult checkShape(ArrayRef<int64_t> shape) const;
-  /// The shape to which NumPy would broadcast both.
-  FailureOr<Shape> commonShape(ArrayRef<int64_t> a, ArrayRef<int64_t> b) const;
   /// All the inputs, broadcast to one shape.
   FailureOr<SmallVector<Tensor>> broadcastInputs() const;
-  /// `x` broadcast to `shape`, which it must not widen.
-  Result stretch(Tensor x, ArrayRef<int64_t> shape) const;
 
-  /// Reports that the node breaks the standard. `format` is as for llvm::formatv.
+  /// Reports that the node breaks the standard. `format` is as for llvm::formatv. The errors of
+  /// frontend/functions are reported this way too.
   template <typename... Args>
   LogicalResult invalid(const char* format, Args&&... args) const {
     return fail(llvm::formatv(format, std::forward<Args>(args)...) +
@@ -119,14 +109,6 @@ class Node {
   int opset_;
 };
 
-/// `shape` with a 1 in place of each of `dims`.
-Shape withUnitDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
-/// `x` with dimension `from` moved to position `to`.
-Tensor moveDim(Tensor x, int64_t from, int64_t to);
 Tensor toIndices(Tensor integers);
-/// log(1 + exp(x)), which is finite, as is its gradient, wherever `x` is.
-Tensor softplus(Tensor x);
-/// The square root, with gradient 0 at 0, as in PyTorch's norms and standard deviations.
-Tensor rootOfSquares(Tensor squares);
 
 }  // namespace meshwright::onnx_import

@@ -17,6 +17,7 @@ namespace {
 constexpr int kOldestOpset = 13;
 
 const onnx::OpSchema* schemaOf(const onnx::NodeProto& node, int opset) {
+  if (isGradient(node)) return onnx::OpSchemaRegistry::Schema(node.op_type(), 1, node.domain());
   return onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
 }
 
@@ -63,6 +64,12 @@ int newestOpset() {
 
 absl::Status inlineLocalFunctions(onnx::ModelProto& model) {
   if (model.functions().empty()) return absl::OkStatus();
+  // The inliner would rename the values, but not the attributes that name them.
+  for (const onnx::FunctionProto& function : model.functions()) {
+    if (std::ranges::none_of(function.node(), isGradient)) continue;
+    return invalidInput("its local function '", function.name(), "' holds a Gradient node, which ",
+                        "is not supported; move that node into the main graph");
+  }
   try {
     onnx::checker::check_function_call_cycles(model);
     onnx::inliner::InlineLocalFunctions(model, /*convert_version=*/true);

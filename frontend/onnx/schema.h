@@ -14,6 +14,10 @@ inline bool isStandardDomain(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";
 }
 
+inline bool isGradient(const onnx::NodeProto& node) {
+  return node.domain() == "ai.onnx.preview.training" && node.op_type() == "Gradient";
+}
+
 int newestOpset();
 
 absl::Status inlineLocalFunctions(onnx::ModelProto& model);

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "frontend/functions/checks.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -12,9 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Proto = onnx::TensorProto;
-
-constexpr size_t kMostDimensions = 16;
-constexpr int64_t kMostElements = int64_t{1} << 44;
 
 struct ElementType {
   Proto::DataType code;
@@ -92,21 +90,6 @@ std::string onnxTypeName(int64_t code) {
   return StringRef(Proto::DataType_Name(static_cast<int>(code))).lower();
 }
 
-std::string shapeFault(ArrayRef<int64_t> shape) {
-  if (shape.size() > kMostDimensions) {
-    return absl::StrCat("has more than ", kMostDimensions, " dimensions");
-  }
-  int64_t elements = 1;
-  for (int64_t size : shape) {
-    if (size < 0) return "has a negative size";
-    if (llvm::MulOverflow(elements, std::max<int64_t>(size, 1), elements) != 0 ||
-        elements > kMostElements) {
-      return "is too large";
-    }
-  }
-  return "";
-}
-
 DenseElementsAttr toAttribute(const HostTensor& tensor, RankedTensorType type) {
   const std::string_view bytes = asText(tensor.data);
   if (tensor.type != program::BOOL) {
@@ -120,7 +103,7 @@ absl::StatusOr<HostTensor> TensorReader::read(const Proto& proto) {
   const absl::StatusOr<ElementType> type = findElementType(proto.data_type());
   if (!type.ok()) return withPrefix(type.status(), "it has ");
   HostTensor tensor{type->stored, {proto.dims().begin(), proto.dims().end()}};
-  if (const std::string fault = shapeFault(tensor.shape); !fault.empty()) {
+  if (const std::string fault = fn::shapeFault(tensor.shape); !fault.empty()) {
     return invalidInput("its shape ", formatShape(tensor.shape), " ", fault,
                         "; export the model again");
   }

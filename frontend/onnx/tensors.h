@@ -14,9 +14,6 @@ onnx::TensorProto::DataType elementTypeToOnnx(Type element);
 /// "float", "int64": as in ONNX's type constraints.
 std::string onnxTypeName(int64_t code);
 
-/// Why no tensor can have `shape`; empty if one can.
-std::string shapeFault(ArrayRef<int64_t> shape);
-
 DenseElementsAttr toAttribute(const HostTensor& tensor, RankedTensorType type);
 
 /// Reads the tensors of one model, mapping each file of external data once.

@@ -1,5 +1,7 @@
-// Activations and dropout. ONNX defines most by other operators, but those definitions overflow in
-// the branch not taken, which spoils a gradient. At a kink the gradient here is PyTorch's.
+// Activations. ONNX defines most by other operators, but those definitions overflow in the branch
+// not taken, which spoils a gradient.
+#include "frontend/functions/activations.h"
+#include "frontend/functions/broadcasting.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
@@ -10,19 +12,15 @@ Result unary(Node& node) {
   return apply<Op>(node.input(0));
 }
 
-template <typename Op>
+template <Tensor (*formula)(Tensor)>
+Result byFormula(Node& node) {
+  return formula(node.input(0));
+}
+
+template <Result (*formula)(Tensor, int64_t)>
 Result alongAxis(Node& node) {
-  MW_TRY(const int64_t dim, node.axis(-1));
-  return node.builder().make<Op>(node.input(0).value(), dim);
+  return formula(node.input(0), node.integer("axis", -1));
 }
-
-/// x where it is positive, and alpha * (exp(x / width) - 1) elsewhere.
-Tensor exponentialUnit(Tensor x, double alpha, double width = 1) {
-  const Tensor positive = x > 0;
-  return select(positive, x, (apply<ExpOp>(select(positive, 0, x) / width) - 1) * alpha);
-}
-
-Tensor clampToUnit(Tensor x) { return select(x <= 0, 0, select(x >= 1, 1, x)); }
 
 Result convertGelu(Node& node) {
   MW_TRY(const StringRef approximation, node.choice("approximate", {"none", "tanh"}));
@@ -31,85 +29,58 @@ Result convertGelu(Node& node) {
 
 Result convertLeakyRelu(Node& node) {
   const Tensor x = node.input(0);
-  return select(x > 0, x, x * node.number("alpha", 0.01));
+  return fn::leakyRelu(x, x.filled(node.number("alpha", 0.01)));
 }
 
 Result convertPRelu(Node& node) {
   const Tensor x = node.input(0);
-  MW_TRY(const Tensor slope, node.stretch(node.input(1), x.shape()));
-  return select(x > 0, x, x * slope);
+  MW_TRY(const Tensor slope, fn::stretch(node.input(1), x.shape()));
+  return fn::leakyRelu(x, slope);
 }
 
 Result convertThresholdedRelu(Node& node) {
   return select(node.input(0) > node.number("alpha", 1), node.input(0), 0);
 }
 
-Result convertElu(Node& node) { return exponentialUnit(node.input(0), node.number("alpha", 1)); }
+Result convertElu(Node& node) {
+  return fn::exponentialUnit(node.input(0), node.number("alpha", 1));
+}
 
 Result convertCelu(Node& node) {
-  return exponentialUnit(node.input(0), node.number("alpha", 1), node.number("alpha", 1));
+  return fn::exponentialUnit(node.input(0), node.number("alpha", 1), node.number("alpha", 1));
 }
 
 Result convertSelu(Node& node) {
-  return exponentialUnit(node.input(0), node.number("alpha", 1.6732632423543772)) *
-         node.number("gamma", 1.0507009873554805);
+  return fn::exponentialUnit(node.input(0), node.number("alpha", fn::kSeluAlpha)) *
+         node.number("gamma", fn::kSeluScale);
 }
 
 Result convertHardSigmoid(Node& node) {
-  return clampToUnit(node.input(0) * node.number("alpha", 0.2) + node.number("beta", 0.5));
+  return fn::hardSigmoid(node.input(0), node.number("alpha", 0.2), node.number("beta", 0.5));
 }
 
-Result convertHardSwish(Node& node) { return node.input(0) * clampToUnit(node.input(0) / 6 + 0.5); }
-
-Result convertSoftplus(Node& node) { return softplus(node.input(0)); }
-
-Result convertSoftsign(Node& node) { return node.input(0) / (1 + apply<AbsOp>(node.input(0))); }
-
-Result convertMish(Node& node) { return node.input(0) * apply<TanhOp>(softplus(node.input(0))); }
-
-Result convertSwish(Node& node) {
-  return node.input(0) * apply<SigmoidOp>(node.input(0) * node.number("alpha", 1));
-}
-
-Result convertDropout(Node& node) {
-  MW_TRY(const int64_t training, node.input(2) ? node.constantInteger(2) : 0);
-  // PyTorch's attention drops weights whatever the mode, though its export does not say so.
-  if (training != 0 || node.isFromTorch("scaled_dot_product_attention")) {
-    MW_TRY(const double ratio, node.input(1) ? node.constantNumber(1) : 0.5);
-    if (ratio != 0) {
-      return node.fail(
-          llvm::formatv("dropout in training mode, here with ratio {0}, is not "
-                        "supported; call model.eval() before exporting, or set the "
-                        "model's dropout to 0",
-                        ratio));
-    }
-  }
-  const Tensor x = node.input(0);
-  node.setOutput(1, node.builder().fill(x.shape(), node.builder().getBoolAttr(true)));
-  return x;
-}
+Result convertSwish(Node& node) { return fn::swish(node.input(0), node.number("alpha", 1)); }
 
 }  // namespace
 
 Converters activationConverters() {
   return {
       {"Celu", convertCelu},
-      {"Dropout", convertDropout},
       {"Elu", convertElu},
       {"Gelu", convertGelu},
       {"HardSigmoid", convertHardSigmoid},
-      {"HardSwish", convertHardSwish},
+      {"HardSwish", byFormula<fn::hardSwish>},
       {"LeakyRelu", convertLeakyRelu},
-      {"LogSoftmax", alongAxis<LogSoftmaxOp>},
-      {"Mish", convertMish},
+      {"LogSoftmax", alongAxis<fn::logSoftmax>},
+      {"Mish", byFormula<fn::mish>},
       {"PRelu", convertPRelu},
       {"Relu", unary<ReluOp>},
       {"Selu", convertSelu},
       {"Shrink", Node::expandDefinition},
       {"Sigmoid", unary<SigmoidOp>},
-      {"Softmax", alongAxis<SoftmaxOp>},
-      {"Softplus", convertSoftplus},
-      {"Softsign", convertSoftsign},
+      {"Softmax", alongAxis<fn::softmax>},
+      {"Softplus", byFormula<fn::softplus>},
+      {"Softsign", byFormula<fn::softsign>},
       {"Swish", convertSwish},
       {"Tanh", unary<TanhOp>},
       {"ThresholdedRelu", convertThresholdedRelu},

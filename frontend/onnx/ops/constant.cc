@@ -6,16 +6,6 @@
 namespace meshwright::onnx_import {
 namespace {
 
-/// How far right of the main diagonal each element of a stack of matrices is.
-Tensor diagonalOffsets(Builder& builder, ArrayRef<int64_t> shape) {
-  const Tensor columns = builder.iota(shape.take_back(2), 1);
-  return columns - builder.iota(shape.take_back(2), 0);
-}
-
-Tensor integerLike(Tensor x, int64_t value) {
-  return x.builder().fill(x.shape(), x.builder().getI64IntegerAttr(value));
-}
-
 Result convertConstant(Node& node) {
   for (StringRef name : {"value", "value_int", "value_ints", "value_float", "value_floats"}) {
     if (node.has(name)) return node.tensor(name);
@@ -81,17 +71,14 @@ Result convertEyeLike(Node& node) {
   const Tensor x = node.input(0);
   if (x.rank() != 2) return node.invalid("it needs a matrix, not {0}", listText(x.shape()));
   MW_TRY(const Type element, node.has("dtype") ? node.elementType("dtype") : x.elementType());
-  const Tensor offsets = diagonalOffsets(node.builder(), x.shape());
-  return convert(equal(offsets, integerLike(offsets, node.integer("k"))), element);
+  return convert(
+      fn::compareWithDiagonal(node.builder(), x.shape(), Comparison::Eq, node.integer("k")),
+      element);
 }
 
 Result convertTrilu(Node& node) {
-  const Tensor x = node.input(0);
-  if (x.rank() < 2) return node.invalid("it needs matrices, not {0}", listText(x.shape()));
   MW_TRY(const int64_t k, node.input(1) ? node.constantInteger(1) : 0);
-  const Tensor offsets = diagonalOffsets(node.builder(), x.shape());
-  const Comparison kept = node.flag("upper", true) ? Comparison::Ge : Comparison::Le;
-  return select(broadcastTo(compare(kept, offsets, integerLike(offsets, k)), x.shape()), x, 0);
+  return fn::triangle(node.input(0), node.flag("upper", true), k);
 }
 
 }  // namespace

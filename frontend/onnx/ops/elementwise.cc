@@ -1,14 +1,13 @@
 // Arithmetic, comparisons, logic and casts.
-#include <numbers>
-
+#include "frontend/functions/activations.h"
+#include "frontend/functions/broadcasting.h"
+#include "frontend/functions/maths.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-bool isFloat(Tensor x) { return isa<FloatType>(x.elementType()); }
+using fn::kInfinity;
 
 template <typename Op>
 Result unary(Node& node) {
@@ -35,31 +34,6 @@ Result comparison(Node& node) {
   return compare(kind, inputs[0], inputs[1]);
 }
 
-Tensor reciprocal(Tensor x) { return 1 / x; }
-Tensor ceiling(Tensor x) { return -apply<FloorOp>(-x); }
-Tensor isNan(Tensor x) { return compare(Comparison::Ne, x, x); }
-Tensor tangent(Tensor x) { return apply<SinOp>(x) / apply<CosOp>(x); }
-Tensor arcsine(Tensor x) { return 2 * apply<AtanOp>(x / (1 + apply<SqrtOp>((1 - x) * (1 + x)))); }
-Tensor arccosine(Tensor x) { return std::numbers::pi / 2 - arcsine(x); }
-Tensor hyperbolicCosine(Tensor x) { return (apply<ExpOp>(x) + apply<ExpOp>(-x)) * 0.5; }
-// The difference of two exponentials would cancel near 0.
-Tensor hyperbolicSine(Tensor x) { return apply<TanhOp>(x) * hyperbolicCosine(x); }
-Tensor inverseTanh(Tensor x) { return (apply<Log1pOp>(x) - apply<Log1pOp>(-x)) * 0.5; }
-Tensor inverseCosh(Tensor x) { return apply<LogOp>(x + apply<SqrtOp>((x - 1) * (x + 1))); }
-
-Tensor inverseSinh(Tensor x) {
-  const Tensor sign = select(x < 0, -1, x.filled(1));
-  const Tensor size = x * sign;
-  return sign * apply<Log1pOp>(size + size * size / (1 + apply<SqrtOp>(1 + size * size)));
-}
-
-Tensor roundHalfToEven(Tensor x) {
-  const Tensor below = apply<FloorOp>(x);
-  const Tensor fraction = x - below;
-  const Tensor isOdd = apply<FloorOp>(below * 0.5) * 2 < below;
-  return select(apply<OrOp>(fraction > 0.5, equal(fraction, 0.5) & isOdd), below + 1, below);
-}
-
 Result convertMean(Node& node) {
   MW_TRY(const Tensor total, fold<AddOp>(node));
   return total / static_cast<double>(node.inputs().size());
@@ -67,31 +41,12 @@ Result convertMean(Node& node) {
 
 Result convertPow(Node& node) {
   MW_TRY(const auto inputs, node.broadcastInputs());
-  const Tensor base = inputs[0];
-  const Type working = isFloat(base) ? base.elementType() : node.builder().getF64Type();
-  const Tensor power = apply<PowOp>(convert(base, working), convert(inputs[1], working));
-  return convert(power, base.elementType());
+  return fn::power(inputs[0], inputs[1]);
 }
 
 Result convertMod(Node& node) {
   MW_TRY(const auto inputs, node.broadcastInputs());
-  const Tensor a = inputs[0];
-  const Tensor b = inputs[1];
-  Tensor remainder;
-  if (isFloat(a)) {
-    // In float32 the quotient could round up to the next integer.
-    const Tensor wideA = convert(a, node.builder().getF64Type());
-    const Tensor wideB = convert(b, node.builder().getF64Type());
-    const Tensor ratio = wideA / wideB;
-    const Tensor quotient = select(ratio < 0, ceiling(ratio), apply<FloorOp>(ratio));
-    remainder =
-        convert(select(equal(quotient, 0), wideA, wideA - quotient * wideB), a.elementType());
-  } else {
-    remainder = a - a / b * b;
-  }
-  if (node.flag("fmod")) return remainder;
-  const Tensor hasWrongSign = select(b < 0, remainder > 0, remainder < 0);
-  return select(hasWrongSign, remainder + b, remainder);
+  return (node.flag("fmod") ? fn::truncatedRemainder : fn::flooredRemainder)(inputs[0], inputs[1]);
 }
 
 // PyTorch exports some clamps as Max and Min. A value on the bound keeps its whole gradient.
@@ -99,23 +54,21 @@ template <typename Op, Comparison beyond>
 Result extreme(Node& node) {
   const bool clamps =
       node.isFromTorch("clamp") || node.isFromTorch("clamp_min") || node.isFromTorch("clamp_max");
-  if (!clamps || node.inputs().size() != 2 || !isFloat(node.input(0))) return fold<Op>(node);
+  if (!clamps || node.inputs().size() != 2 || !fn::isFloat(node.input(0))) return fold<Op>(node);
   MW_TRY(const auto inputs, node.broadcastInputs());
-  const Tensor x = inputs[0];
-  const Tensor bound = inputs[1];
-  return select(apply<OrOp>(compare(beyond, x, bound), isNan(bound)), bound, x);
+  return fn::bounded(inputs[0], beyond, inputs[1]);
 }
 
 // PyTorch exports logsigmoid as a Log of a Sigmoid, which underflows to 0.
 Result convertLog(Node& node) {
   auto sigmoid = node.input(0).value().getDefiningOp<SigmoidOp>();
-  return sigmoid ? -softplus(-node.builder()(sigmoid.getInput())) : unary<LogOp>(node);
+  return sigmoid ? fn::logSigmoid(node.builder()(sigmoid.getInput())) : unary<LogOp>(node);
 }
 
 // PyTorch exports std as a Sqrt of the call `%var_N`, or of its broadcast if it keeps dimensions.
 Result convertSqrt(Node& node) {
   const StringRef call = node.torchArgument("sqrt", 0).rtrim("_0123456789");
-  if (call == "%var" || call == "%broadcast_in_dim") return rootOfSquares(node.input(0));
+  if (call == "%var" || call == "%broadcast_in_dim") return fn::rootOfSquares(node.input(0));
   return unary<SqrtOp>(node);
 }
 
@@ -128,8 +81,8 @@ Result convertClip(Node& node) {
     if (!node.input(i)) continue;
     const Tensor given = node.input(i);
     MW_TRY(const Tensor bound,
-           node.stretch(elementsIn(given) == 1 ? reshape(given, {}) : given, x.shape()));
-    x = select(compare(beyond, x, bound), bound, x);
+           fn::stretch(elementsIn(given) == 1 ? reshape(given, {}) : given, x.shape()));
+    x = fn::bounded(x, beyond, bound);
   }
   return x;
 }
@@ -158,20 +111,20 @@ Result convertCastLike(Node& node) { return convert(node.input(0), node.input(1)
 Converters elementwiseConverters() {
   return {
       {"Abs", unary<AbsOp>},
-      {"Acos", byFormula<arccosine>},
-      {"Acosh", byFormula<inverseCosh>},
+      {"Acos", byFormula<fn::arccosine>},
+      {"Acosh", byFormula<fn::inverseCosh>},
       {"Add", fold<AddOp>},
       {"And", fold<AndOp>},
-      {"Asin", byFormula<arcsine>},
-      {"Asinh", byFormula<inverseSinh>},
+      {"Asin", byFormula<fn::arcsine>},
+      {"Asinh", byFormula<fn::inverseSinh>},
       {"Atan", unary<AtanOp>},
-      {"Atanh", byFormula<inverseTanh>},
+      {"Atanh", byFormula<fn::inverseTanh>},
       {"Cast", convertCast},
       {"CastLike", convertCastLike},
-      {"Ceil", byFormula<ceiling>},
+      {"Ceil", byFormula<fn::ceiling>},
       {"Clip", convertClip},
       {"Cos", unary<CosOp>},
-      {"Cosh", byFormula<hyperbolicCosine>},
+      {"Cosh", byFormula<fn::hyperbolicCosine>},
       {"Div", fold<DivOp>},
       {"Equal", comparison<Comparison::Eq>},
       {"Erf", unary<ErfOp>},
@@ -180,7 +133,7 @@ Converters elementwiseConverters() {
       {"Greater", comparison<Comparison::Gt>},
       {"GreaterOrEqual", comparison<Comparison::Ge>},
       {"IsInf", convertIsInf},
-      {"IsNaN", byFormula<isNan>},
+      {"IsNaN", byFormula<fn::isNan>},
       {"Less", comparison<Comparison::Lt>},
       {"LessOrEqual", comparison<Comparison::Le>},
       {"Log", convertLog},
@@ -193,15 +146,15 @@ Converters elementwiseConverters() {
       {"Not", unary<NotOp>},
       {"Or", fold<OrOp>},
       {"Pow", convertPow},
-      {"Reciprocal", byFormula<reciprocal>},
-      {"Round", byFormula<roundHalfToEven>},
+      {"Reciprocal", byFormula<fn::reciprocal>},
+      {"Round", byFormula<fn::roundHalfToEven>},
       {"Sign", unary<SignOp>},
       {"Sin", unary<SinOp>},
-      {"Sinh", byFormula<hyperbolicSine>},
+      {"Sinh", byFormula<fn::hyperbolicSine>},
       {"Sqrt", convertSqrt},
       {"Sub", fold<SubOp>},
       {"Sum", fold<AddOp>},
-      {"Tan", byFormula<tangent>},
+      {"Tan", byFormula<fn::tangent>},
       {"Where", convertWhere},
       {"Xor", comparison<Comparison::Ne>},
   };

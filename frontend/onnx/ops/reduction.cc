@@ -1,133 +1,93 @@
 // Reductions and running sums.
+#include "frontend/functions/ranking.h"
+#include "frontend/functions/reductions.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
 namespace {
 
-using Dims = ArrayRef<int64_t>;
+using fn::Over;
 
-Tensor keepingDims(Node& node, Tensor reduced, Dims dims) {
-  if (!node.flag("keepdims", true)) return reduced;
-  return reshape(reduced, withUnitDims(node.input(0).shape(), dims));
-}
-
-template <Tensor (*formula)(Tensor, Dims)>
-Result reduction(Node& node) {
-  const Tensor x = node.input(0);
+FailureOr<Over> spanOf(Node& node) {
   MW_TRY(const Shape axes, node.list(1, "axes"));
-  MW_TRY(Shape dims, node.dims(axes, x.rank()));
-  if (dims.empty() && !node.flag("noop_with_empty_axes")) dims = range(0, x.rank());
-  llvm::sort(dims);
-  return keepingDims(node, formula(x, dims), dims);
+  Over over{.keepDims = node.flag("keepdims", true)};
+  if (!axes.empty() || node.flag("noop_with_empty_axes")) over.axes = axes;
+  return over;
 }
 
-template <Reduction kind>
-Tensor combined(Tensor x, Dims dims) {
-  if (!x.elementType().isInteger(1)) return reduce(kind, x, dims);
-  return reduce(kind, convert(x, x.builder().getI32Type()), dims) > 0;
+/// ONNX's reductions keep the element type, so those of integers are truncated.
+template <Result (*formula)(Tensor, const Over&)>
+Result reduction(Node& node) {
+  MW_TRY(const Over over, spanOf(node));
+  MW_TRY(const Tensor reduced, formula(node.input(0), over));
+  return convert(reduced, node.input(0).elementType());
 }
 
-Tensor sumOfMagnitudes(Tensor x, Dims dims) { return sum(apply<AbsOp>(x), dims); }
-Tensor sumOfSquares(Tensor x, Dims dims) { return sum(x * x, dims); }
-Tensor logSum(Tensor x, Dims dims) { return apply<LogOp>(sum(x, dims)); }
-Tensor euclideanNorm(Tensor x, Dims dims) { return rootOfSquares(sumOfSquares(x, dims)); }
+Tensor widened(Tensor x) { return fn::isFloat(x) ? x : convert(x, x.builder().getF64Type()); }
 
-Tensor logSumExp(Tensor x, Dims dims) {
-  const Tensor largest = apply<StopGradientOp>(reduce(Reduction::Max, x, dims));
-  const Tensor isFinite = apply<AbsOp>(largest) < std::numeric_limits<double>::infinity();
-  const Tensor shift = select(isFinite, largest, 0);
-  return logSum(apply<ExpOp>(x - spread(shift, x.shape(), dims)), dims) + shift;
+Result total(Tensor x, const Over& over) { return fn::reduction("sum", x, over); }
+Result product(Tensor x, const Over& over) { return fn::reduction("prod", x, over); }
+Result average(Tensor x, const Over& over) { return fn::reduction("mean", widened(x), over); }
+Result sumOfMagnitudes(Tensor x, const Over& over) { return total(apply<AbsOp>(x), over); }
+Result sumOfSquares(Tensor x, const Over& over) { return total(x * x, over); }
+Result euclideanNorm(Tensor x, const Over& over) { return fn::norm(widened(x), 2, over); }
+Result logSumExp(Tensor x, const Over& over) {
+  return fn::reduction("logsumexp", widened(x), over);
 }
 
-/// The first or the last position of the extreme among the elements that `compete`. NaN wins.
-Tensor findExtreme(Reduction kind, Tensor x, Tensor compete, int64_t dim, bool last) {
-  const Tensor losing = x.builder().fill(x.shape(), identityOf(kind, x.elementType()));
-  const Tensor extreme = spread(reduce(kind, select(compete, x, losing), dim), x.shape(), dim);
-  const Tensor isNan = compare(Comparison::Ne, x, x);
-  const Tensor wins = apply<OrOp>(equal(x, extreme), isNan) & compete;
-  const Tensor positions = select(wins, x.builder().iota(x.shape(), dim),
-                                  last ? 0 : static_cast<double>(x.shape()[dim]));
-  return reduce(last ? Reduction::Max : Reduction::Min, positions, dim);
+Result logSum(Tensor x, const Over& over) {
+  MW_TRY(const Tensor sums, total(widened(x), over));
+  return apply<LogOp>(sums);
 }
-
-Tensor allOf(Tensor x) { return x.builder().fill(x.shape(), x.builder().getBoolAttr(true)); }
 
 template <Reduction kind>
 Result positionOfExtreme(Node& node) {
-  const Tensor x = node.input(0);
-  MW_TRY(const int64_t dim, node.axis(0));
-  return keepingDims(node, findExtreme(kind, x, allOf(x), dim, node.flag("select_last_index")),
-                     dim);
-}
-
-/// The extreme along one dimension, with all the gradient going to its first occurrence.
-template <Reduction kind>
-Tensor firstExtreme(Tensor x, Dims dims) {
-  if (dims.size() != 1 || !isa<FloatType>(x.elementType())) return combined<kind>(x, dims);
-  const Tensor first = findExtreme(kind, x, allOf(x), dims[0], /*last=*/false);
-  const Tensor positions = x.builder().iota(x.shape(), dims[0]);
-  return sum(select(equal(positions, spread(first, x.shape(), dims)), x, 0), dims);
+  MW_TRY(const fn::Picked picked,
+         fn::extreme(kind, node.input(0), node.integer("axis"), node.flag("keepdims", true),
+                     node.flag("select_last_index")));
+  return picked.indices;
 }
 
 // Ties share the gradient, except in torch.max and torch.min with a dimension.
 template <Reduction kind>
 Result extreme(Node& node) {
+  const Tensor x = node.input(0);
+  MW_TRY(const Over over, spanOf(node));
   const bool picksOne = node.torchNumber(kind == Reduction::Max ? "max" : "min", 1).has_value();
-  return picksOne ? reduction<firstExtreme<kind>>(node) : reduction<combined<kind>>(node);
+  if (!picksOne || !fn::isFloat(x) || !over.axes || over.axes->size() != 1) {
+    return fn::reduction(kind == Reduction::Max ? "amax" : "amin", x, over);
+  }
+  MW_TRY(const fn::Picked picked, fn::extreme(kind, x, over.axes->front(), over.keepDims));
+  return picked.values;
 }
 
-// One pass over the elements for each of the k, which suits routers and accuracies.
 Result convertTopK(Node& node) {
-  constexpr int64_t kMostPicks = 64;
-  MW_TRY(const int64_t dim, node.axis(-1));
   MW_TRY(const int64_t k, node.constantInteger(1));
-  const int64_t last = node.input(0).rank() - 1;
-  const Tensor x = moveDim(node.input(0), dim, last);
-  if (k < 1 || k > std::min(x.shape().back(), kMostPicks)) {
-    return node.fail(llvm::formatv("it picks {0} of {1} elements; pick from 1 to {2}", k,
-                                   x.shape().back(), std::min(x.shape().back(), kMostPicks)));
-  }
-  const Reduction kind = node.flag("largest", true) ? Reduction::Max : Reduction::Min;
-  const Tensor positions = node.builder().iota(x.shape(), last);
-  Tensor remaining = allOf(x);
-  SmallVector<Tensor> picks;
-  while (std::ssize(picks) < k) {
-    const Tensor best = findExtreme(kind, x, remaining, last, /*last=*/false);
-    remaining = remaining & compare(Comparison::Ne, positions, spread(best, x.shape(), last));
-    picks.push_back(reshape(best, withUnitDims(x.shape(), last)));
-  }
-  const Tensor indices = concat(picks, last);
-  node.setOutput(1, moveDim(indices, last, dim));
-  return moveDim(gather(x, indices, last, last), last, dim);
+  MW_TRY(const fn::Picked picked,
+         fn::topK(node.input(0), k, node.integer("axis", -1), node.flag("largest", true)));
+  node.setOutput(1, picked.indices);
+  return picked.values;
 }
 
 Result convertCumSum(Node& node) {
-  Tensor x = node.input(0);
+  const Tensor x = node.input(0);
   MW_TRY(const int64_t axis, node.constantInteger(1));
-  MW_TRY(const int64_t dim, node.dim(axis, x.rank()));
+  MW_TRY(const int64_t dim, fn::dimOf(x, axis));
   // Hugging Face's masks count the restarts among the positions. With none, a mask is causal.
   const DenseElementsAttr known = node.constantOf(x);
-  if (elementsIn(x) == 0 ||
-      (known && known.isSplat() && isFilledWith(node.builder().constant(known), 0))) {
+  if (known && known.isSplat() && isFilledWith(node.builder().constant(known), 0)) {
     return x.filled(0);
   }
-  if (node.flag("reverse")) x = reverse(x, dim);
-  if (node.flag("exclusive")) {
-    Shape starts(x.rank(), 0);
-    starts[dim] = 1;
-    x = pad(sliceDim(x, dim, 0, x.shape()[dim] - 1), x.shape(), starts, Shape(x.rank(), 1));
-  }
-  const Tensor sums = cumsum(x, dim);
-  return node.flag("reverse") ? reverse(sums, dim) : sums;
+  return fn::cumulativeSum(x, dim, node.flag("exclusive"), node.flag("reverse"));
 }
 
 Result convertLpNormalization(Node& node) {
   const Tensor x = node.input(0);
-  MW_TRY(const int64_t dim, node.axis(-1));
   const int64_t p = node.integer("p", 2);
   if (p != 1 && p != 2) return node.invalid("its p must be 1 or 2, not {0}", p);
-  const Tensor norm = p == 1 ? sumOfMagnitudes(x, dim) : euclideanNorm(x, dim);
-  return x / spread(select(equal(norm, 0), 1, norm), x.shape(), dim);
+  const Over along{.axes = Shape{node.integer("axis", -1)}, .keepDims = true};
+  MW_TRY(const Tensor norm, fn::norm(x, static_cast<double>(p), along));
+  return x / broadcastTo(select(equal(norm, 0), 1, norm), x.shape());
 }
 
 }  // namespace
@@ -143,10 +103,10 @@ Converters reductionConverters() {
       {"ReduceLogSum", reduction<logSum>},
       {"ReduceLogSumExp", reduction<logSumExp>},
       {"ReduceMax", extreme<Reduction::Max>},
-      {"ReduceMean", reduction<mean>},
+      {"ReduceMean", reduction<average>},
       {"ReduceMin", extreme<Reduction::Min>},
-      {"ReduceProd", reduction<combined<Reduction::Prod>>},
-      {"ReduceSum", reduction<sum>},
+      {"ReduceProd", reduction<product>},
+      {"ReduceSum", reduction<total>},
       {"ReduceSumSquare", reduction<sumOfSquares>},
       {"TopK", convertTopK},
   };

@@ -1,5 +1,4 @@
 // Sequences and branches, which are resolved while importing.
-#include "frontend/onnx/ops/slicing.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
@@ -33,7 +32,7 @@ Result convertSplitToSequence(Node& node) {
     sizes.assign(size / most, most);
     if (size % most != 0) sizes.push_back(size % most);
   }
-  MW_TRY(auto pieces, cutIntoPieces(node, x, dim, sizes));
+  MW_TRY(auto pieces, fn::split(x, sizes, dim));
   if (!split && !node.flag("keepdims", true)) {
     for (Tensor& piece : pieces) piece = reshape(piece, pick(x.shape(), otherDims(x.rank(), dim)));
   }
@@ -43,15 +42,7 @@ Result convertSplitToSequence(Node& node) {
 Result convertConcatFromSequence(Node& node) {
   SmallVector<Tensor> pieces = node.sequenceInput(0);
   if (pieces.empty()) return node.invalid("its sequence is empty");
-  if (node.flag("new_axis")) {
-    for (Tensor& piece : pieces) {
-      MW_TRY(const int64_t dim, node.dim(node.integer("axis"), piece.rank() + 1));
-      Shape shape(piece.shape());
-      shape.insert(shape.begin() + dim, 1);
-      piece = reshape(piece, shape);
-    }
-  }
-  return joinPieces(node, pieces, node.integer("axis"));
+  return (node.flag("new_axis") ? fn::stack : fn::concatenate)(pieces, node.integer("axis"));
 }
 
 Result convertSequenceAt(Node& node) {

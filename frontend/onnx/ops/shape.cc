@@ -1,4 +1,5 @@
 // Operators that rearrange or repeat all of a tensor's elements.
+#include "frontend/functions/broadcasting.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
@@ -6,18 +7,11 @@ namespace {
 
 Result convertReshape(Node& node) {
   const Tensor x = node.input(0);
-  MW_TRY(const Shape requested, node.constantIntegers(1));
-  Shape shape = requested;
+  MW_TRY(Shape shape, node.constantIntegers(1));
   if (!node.flag("allowzero")) {
     for (auto [size, original] : llvm::zip(shape, x.shape())) size = size == 0 ? original : size;
   }
-  auto* const inferred = llvm::find(shape, -1);
-  if (inferred != shape.end()) *inferred = 1;
-  if (failed(node.checkShape(shape))) return failure();
-  if (inferred != shape.end() && elementsIn(shape) > 0)
-    *inferred = elementsIn(x) / elementsIn(shape);
-  if (elementsIn(shape) == elementsIn(x)) return reshape(x, shape);
-  return node.invalid("it cannot reshape {0} to {1}", listText(x.shape()), listText(requested));
+  return fn::reshapeTo(x, shape);
 }
 
 Result convertFlatten(Node& node) {
@@ -31,55 +25,33 @@ Result convertSqueeze(Node& node) {
   Shape units = range(0, x.rank());
   llvm::erase_if(units, [&](int64_t dim) { return x.shape()[dim] != 1; });
   MW_TRY(const Shape axes, node.list(1, "axes", units));
-  MW_TRY(const Shape dims, node.dims(axes, x.rank()));
-  if (!llvm::all_of(dims, [&](int64_t dim) { return x.shape()[dim] == 1; })) {
-    return node.invalid("the axes {0} of {1} do not have size 1", listText(axes),
-                        listText(x.shape()));
-  }
-  return reshape(x, pick(x.shape(), otherDims(x.rank(), dims)));
+  return fn::squeeze(x, axes);
 }
 
 Result convertUnsqueeze(Node& node) {
-  const Tensor x = node.input(0);
   MW_TRY(const Shape axes, node.constantIntegers(1));
-  const int64_t rank = x.rank() + std::ssize(axes);
-  MW_TRY(const Shape dims, node.dims(axes, rank));
-  Shape shape(rank, 1);
-  for (auto [dim, size] : llvm::zip_equal(otherDims(rank, dims), x.shape())) shape[dim] = size;
-  return reshape(x, shape);
+  return fn::unsqueeze(node.input(0), axes);
 }
 
 Result convertTranspose(Node& node) {
-  const Tensor x = node.input(0);
-  const Shape all = range(0, x.rank());
-  const Shape permutation = node.has("perm") ? node.integers("perm") : Shape(llvm::reverse(all));
-  if (std::ranges::is_permutation(permutation, all)) return transpose(x, permutation);
-  return node.invalid("{0} is not a permutation of the dimensions of {1}", listText(permutation),
-                      listText(x.shape()));
+  const Shape all = range(0, node.input(0).rank());
+  return fn::permute(node.input(0),
+                     node.has("perm") ? node.integers("perm") : Shape(llvm::reverse(all)));
 }
 
 Result convertExpand(Node& node) {
   MW_TRY(const Shape requested, node.constantIntegers(1));
-  MW_TRY(const Shape shape, node.commonShape(node.input(0).shape(), requested));
+  MW_TRY(const Shape shape, fn::commonShape(node.input(0), node.input(0).shape(), requested));
   return broadcastTo(node.input(0), shape);
 }
 
 Result convertTile(Node& node) {
-  Tensor x = node.input(0);
+  const Tensor x = node.input(0);
   MW_TRY(const Shape repeats, node.constantIntegers(1));
   if (std::ssize(repeats) != x.rank()) {
     return node.invalid("it repeats {0} by {1}", listText(x.shape()), listText(repeats));
   }
-  for (int64_t dim : range(0, x.rank())) {
-    if (repeats[dim] == 1) continue;
-    Shape copies(x.shape());
-    copies.insert(copies.begin() + dim, repeats[dim]);
-    if (failed(node.checkShape(copies))) return failure();
-    Shape joined(x.shape());
-    joined[dim] *= repeats[dim];
-    x = reshape(spread(x, copies, dim), joined);
-  }
-  return x;
+  return fn::tile(x, repeats);
 }
 
 FailureOr<int64_t> blockSize(Node& node) {

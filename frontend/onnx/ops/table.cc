@@ -12,9 +12,10 @@ constexpr size_t kMostNodesShown = 5;
 llvm::StringMap<Converter> allConverters() {
   llvm::StringMap<Converter> table;
   for (auto family :
-       {activationConverters, attentionConverters, constantConverters, elementwiseConverters,
-        indexingConverters, lossConverters, normalizationConverters, productConverters,
-        reductionConverters, sequenceConverters, shapeConverters, slicingConverters}) {
+       {activationConverters, attentionConverters, constantConverters, convolutionConverters,
+        elementwiseConverters, indexingConverters, lossConverters, normalizationConverters,
+        productConverters, randomConverters, reductionConverters, sequenceConverters,
+        shapeConverters, slicingConverters}) {
     for (auto [name, converter] : family()) table[name] = converter;
   }
   return table;
@@ -24,6 +25,7 @@ llvm::StringMap<Converter> allConverters() {
 
 Converter findConverter(const onnx::NodeProto& node) {
   static const llvm::StringMap<Converter> kTable = allConverters();
+  if (isGradient(node)) return Node::differentiate;
   return isStandardDomain(node.domain()) ? kTable.lookup(node.op_type()) : nullptr;
 }
 

@@ -1,0 +1,19 @@
+meshwright_mlir_library(meshwright_functions
+  activations.cc
+  attention.cc
+  broadcasting.cc
+  checks.cc
+  convolution.cc
+  elementwise.cc
+  indexing.cc
+  losses.cc
+  maths.cc
+  normalization.cc
+  pooling.cc
+  products.cc
+  ranking.cc
+  reductions.cc
+  shapes.cc
+  slicing.cc
+  windows.cc
+  DEPS meshwright_dialects meshwright_recognize)
