@@ -2,8 +2,10 @@
 
 #include "llvm-c/Transforms/PassBuilder.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
-#include "llvm/IR/Instructions.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IRReader/IRReader.h"
@@ -50,6 +52,35 @@ void widenByteComparisons(llvm::Function& function) {
       operand.set(llvm::CastInst::CreateSExtOrBitCast(operand, type->getWithNewBitWidth(32), "",
                                                       comparison->getIterator()));
     }
+  }
+}
+
+bool isAndWithConstant(llvm::Value* mask) {
+  auto* both = dyn_cast<llvm::BinaryOperator>(mask);
+  return both && both->getOpcode() == llvm::Instruction::And &&
+         llvm::any_of(both->operands(), [](llvm::Value* part) {
+           return isa<llvm::Constant>(part) || isAndWithConstant(part);
+         });
+}
+
+/// LLVM 21's x86 back end loads a whole register if it finds, once it has split a vector, that the
+/// register's part of the mask is all false. So such masks pass through an empty `asm`.
+void hidePartlyKnownMasks(llvm::Function& function) {
+  constexpr unsigned kMask = 2;
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    auto* load = dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (!load || load->getIntrinsicID() != llvm::Intrinsic::masked_load) continue;
+    llvm::Value* mask = load->getArgOperand(kMask);
+    if (!isAndWithConstant(mask)) continue;
+    llvm::IRBuilder<> builder(load);
+    llvm::Type* word = builder.getInt64Ty();
+    llvm::Type* bits = builder.getIntNTy(mask->getType()->getPrimitiveSizeInBits());
+    auto* identity = llvm::InlineAsm::get(llvm::FunctionType::get(word, word, false), "", "=r,0",
+                                          /*hasSideEffects=*/false);
+    llvm::Value* hidden =
+        builder.CreateCall(identity, builder.CreateZExt(builder.CreateBitCast(mask, bits), word));
+    load->setArgOperand(kMask,
+                        builder.CreateBitCast(builder.CreateTrunc(hidden, bits), mask->getType()));
   }
 }
 
@@ -119,6 +150,7 @@ FailureOr<std::string> LlvmModule::emit() {
   llvm::legacy::PassManager passes;
   const bool isPtx = machine_->getTargetTriple().isNVPTX();
   if (isPtx) llvm::for_each(*module_, widenByteComparisons);
+  if (machine_->getTargetTriple().isX86()) llvm::for_each(*module_, hidePartlyKnownMasks);
   const auto kind = isPtx ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
   if (machine_->addPassesToEmitFile(passes, out, nullptr, kind)) {
     return emitError(place_, "this LLVM cannot write code for the target");
