@@ -1,5 +1,5 @@
 # Finds the CUDA toolkit. Only its headers and libdevice are used: libraries are loaded at run time.
-# Sets MESHWRIGHT_HAVE_CUDA, MESHWRIGHT_CUDA_INCLUDE_DIRS and MESHWRIGHT_LIBDEVICE.
+# Sets MESHWRIGHT_HAVE_CUDA, MESHWRIGHT_HAVE_CUDNN, MESHWRIGHT_CUDA_INCLUDE_DIRS and MESHWRIGHT_LIBDEVICE.
 option(MESHWRIGHT_CUDA "Build the CUDA back end if the toolkit is found" ON)
 
 # Sets `problem` to why there can be no CUDA back end, or to nothing.
@@ -40,6 +40,13 @@ function(meshwright_find_cuda problem)
     set(${problem} "nccl.h was not found; install NCCL, or set NCCL_HOME" PARENT_SCOPE)
   else()
     set(folders ${headers} ${nccl})
+    find_path(cudnn cudnn.h HINTS ${headers} $ENV{CUDNN_HOME}/include NO_CACHE)
+    if(cudnn)
+      list(APPEND folders ${cudnn})
+      set(MESHWRIGHT_HAVE_CUDNN ON PARENT_SCOPE)
+    else()
+      message(STATUS "Building without convolutions on GPUs: install cuDNN, or set CUDNN_HOME")
+    endif()
     list(TRANSFORM folders REPLACE "/$" "")
     list(REMOVE_DUPLICATES folders)
     set(MESHWRIGHT_CUDA_INCLUDE_DIRS ${folders} PARENT_SCOPE)

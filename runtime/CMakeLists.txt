@@ -1,6 +1,7 @@
 # What the compiler shares with the runtime: the program schema, and tensor and program files.
 meshwright_proto(meshwright_schema program/program.proto)
-target_sources(meshwright_schema PRIVATE program/data_type.cc program/layout.cc)
+target_sources(meshwright_schema PRIVATE
+  program/data_type.cc program/initial_values.cc program/layout.cc program/random.cc)
 
 add_library(meshwright_io STATIC
   io/file.cc
@@ -24,6 +25,7 @@ endif()
 add_library(meshwright_validation STATIC
   program/instruction.cc
   validation/communication.cc
+  validation/convolution.cc
   validation/tasks.cc
   validation/tensors.cc
   validation/validate.cc)
@@ -44,11 +46,13 @@ add_library(meshwright_runtime STATIC
   comm/reduction.cc
   comm/socket_link.cc
   cpu/arena.cc
+  cpu/convolution.cc
   cpu/cpu_device.cc
   cpu/features.cc
   cpu/gemm.cc
   cpu/kernel_library.cc
   cpu/matmul.cc
+  cpu/onednn.cc
   executor/dataset.cc
   executor/executor.cc
   executor/sequence.cc

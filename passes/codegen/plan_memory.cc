@@ -22,7 +22,7 @@ Value ownerOf(Value value) {
 }
 
 bool isInstruction(Operation* op) {
-  return isa<exec::LaunchOp, exec::MatmulOp, exec::StartOp, exec::CopyOp>(op);
+  return isa<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::CopyOp>(op);
 }
 
 /// The op at which `op` is done with its operands and results.

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/cpu/arena.h"
+#include "runtime/cpu/convolution.h"
 #include "runtime/cpu/features.h"
 #include "runtime/cpu/kernel_library.h"
 #include "runtime/cpu/matmul.h"
@@ -90,6 +91,8 @@ class CpuDevice final : public Device {
           return absl::UnimplementedError("the CPU's matmul has no bias, activation or fallback");
         }
         return prepareMatmul(instruction.matmul(), *pool_, scratch_, gemmMethod_);
+      case program::Instruction::kConvolution:
+        return prepareConvolution(instruction.convolution(), *pool_, scratch_);
       case program::Instruction::kCopy:
         return std::make_unique<CopyOperation>(instruction.copy().source().bytes());
       default:

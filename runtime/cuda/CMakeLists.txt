@@ -17,6 +17,11 @@ if(MESHWRIGHT_HAVE_CUDA)
     nccl_transport.cc
     reduction_keys.cc
     watchdog.cc)
+  if(MESHWRIGHT_HAVE_CUDNN)
+    target_sources(meshwright_cuda PRIVATE convolution.cc cudnn_api.cc)
+  else()
+    target_sources(meshwright_cuda PRIVATE cudnn_unavailable.cc)
+  endif()
   target_include_directories(meshwright_cuda SYSTEM PRIVATE ${MESHWRIGHT_CUDA_INCLUDE_DIRS})
   target_precompile_headers(meshwright_cuda PRIVATE
     <chrono> <map> <thread> <absl/status/statusor.h> <google/protobuf/message.h> <cuda.h>)

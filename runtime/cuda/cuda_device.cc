@@ -1,5 +1,7 @@
 #include "runtime/cuda/cuda_device.h"
 
+#include <algorithm>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "runtime/cuda/matmul.h"
@@ -114,6 +116,11 @@ absl::StatusOr<std::unique_ptr<Operation>> CudaDevice::prepare(
                                                instruction.launch().operands_size());
     case program::Instruction::kMatmul:
       return prepareMatmul(instruction.matmul());
+    case program::Instruction::kConvolution:
+      if (convolutions_ == nullptr) {
+        MW_ASSIGN_OR_RETURN(convolutions_, Convolutions::create(*gpu_, stream()));
+      }
+      return convolutions_->prepare(instruction.convolution());
     case program::Instruction::kCopy:
       return std::make_unique<CopyOperation>(*this, instruction.copy().source().bytes());
     default:
@@ -134,9 +141,13 @@ absl::StatusOr<std::unique_ptr<Operation>> CudaDevice::prepareMatmul(
 absl::StatusOr<DeviceAddress> CudaDevice::allocateArena(uint64_t bytes) {
   MW_RETURN_IF_ERROR(gpu_->enter());
   const uint64_t workspaceOffset = bytes + -bytes % Blas::kWorkspaceAlignment;
-  const uint64_t total = blas_ == nullptr ? bytes : workspaceOffset + blas_->workspaceBytes();
+  // The libraries take turns on one stream, so they share the workspace.
+  const size_t workspace = std::max(blas_ == nullptr ? 0 : blas_->workspaceBytes(),
+                                    convolutions_ == nullptr ? 0 : convolutions_->workspaceBytes());
+  const uint64_t total = workspace == 0 ? bytes : workspaceOffset + workspace;
   MW_ASSIGN_OR_RETURN(arena_, gpu_->allocate(total, "the program"));
   if (blas_ != nullptr) blas_->setWorkspace(arena_.get() + workspaceOffset);
+  if (convolutions_ != nullptr) convolutions_->setWorkspace(arena_.get() + workspaceOffset);
   if (bytes > 0) {
     MW_RETURN_IF_ERROR(
         MW_DRIVER_CALL(cuMemsetD8Async, devicePointer(arena_.get()), 0, bytes, stream()));

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "runtime/cuda/backend.h"
+#include "runtime/cuda/convolution.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/host_link.h"
 #include "runtime/cuda/kernel.h"
@@ -52,8 +53,9 @@ class CudaDevice final : public Device {
   Owned<CUmodule> module_;
   std::vector<Kernel> kernels_;
   DeviceMemory arena_;
-  std::unique_ptr<Blas> blas_;                // Null if the program has no matmul.
-  std::map<int, Owned<CUgraphExec>> graphs_;  // Null for a sequence that has run only once.
+  std::unique_ptr<Blas> blas_;                  // Null if the program has no matmul.
+  std::unique_ptr<Convolutions> convolutions_;  // Likewise.
+  std::map<int, Owned<CUgraphExec>> graphs_;    // Null for a sequence that has run only once.
 };
 
 }  // namespace meshwright::cuda

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+import layout_models
 import models
 import oracle
 from oracle import Optimizer
@@ -75,6 +76,10 @@ def wide(width, hidden, outputs, batch):
     return Case(models.Wide(width, hidden, outputs), batches, models.WIDE_TENSOR_PARALLEL)
 
 
+def sequences(module, *shape):
+    return Case(module, random_batches(x=shape, y=shape), "")
+
+
 def tiny():
     return Case(models.Tiny(layers=8, width=8), random_batches(x=(8, 8), y=(8, 8)), "")
 
@@ -87,6 +92,25 @@ def predictor():
     return Case(module, random_batches(x=(7, 6)), models.WIDE_TENSOR_PARALLEL)
 
 
+class Cnn(nn.Module):
+    """Has each kind of convolution and pool. It returns its MSE."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(3, 6, 3, padding=1)
+        self.pool = nn.MaxPool2d(3, 2, 1)
+        self.second = nn.Conv2d(6, 8, (3, 2), padding=(2, 1), dilation=2)
+        self.up = nn.ConvTranspose2d(8, 4, 3, stride=2, padding=1, output_padding=1, groups=2)
+        self.smooth = nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False)
+        self.head = nn.Linear(4, 3)
+
+    def forward(self, x, y):
+        hidden = self.second(self.pool(self.first(x).relu())).tanh()
+        hidden = self.smooth(self.up(hidden)).sin()
+        pooled = nn.functional.adaptive_avg_pool2d(hidden, 1)
+        return nn.functional.mse_loss(self.head(pooled.flatten(1)), y)
+
+
 BUILDERS = {
     "gpt-even": lambda: gpt(layers=2, width=64, heads=4, vocabulary=128, batch=4, length=16),
     "gpt-small": lambda: gpt(layers=1, width=64, heads=4, vocabulary=128, batch=4, length=16),
@@ -97,9 +121,13 @@ BUILDERS = {
     "gpt-real": lambda: gpt(layers=4, width=384, heads=6, vocabulary=4096, batch=8, length=128),
     "wide": lambda: wide(width=24, hidden=301, outputs=10, batch=6),
     "wide-real": lambda: wide(width=256, hidden=102400, outputs=10, batch=32),
+    "fused": lambda: sequences(layout_models.FusedBlock(24, heads=4, hidden=20), 2, 7, 24),
+    "masked": lambda: sequences(layout_models.MaskedAttention(6, length=9), 2, 9, 6),
+    "experts": lambda: sequences(layout_models.Experts(6, 10, experts=4, capacity=5), 4, 9, 6),
     "tiny": tiny,
     "tiny-symbolic": tiny,
     "predictor": predictor,
+    "cnn": lambda: Case(Cnn(), random_batches(x=(3, 3, 13, 10), y=(3, 3)), ""),
 }
 EXPORT_OPTIONS = {
     "tiny-symbolic": {"symbolic_batch": True},

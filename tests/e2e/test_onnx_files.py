@@ -160,13 +160,13 @@ def test_unsupported_operators_are_named_together(workspace):
     path = write_model(
         workspace,
         """main (float[1, 1, 4, 4] x) => (float y) {
-            [first] a = Conv (x, x)
-            [second] b = Conv (a, a)
-            [pool] c = GlobalMaxPool (b)
+            [first] a = Det (x)
+            [second] b = Det (a)
+            [third] c = NonZero (b)
             [custom] y = local.Mystery (c)
         }""",
     )
-    refuse(workspace, path, "Conv, GlobalMaxPool, local.Mystery", "first", "second", "pool")
+    refuse(workspace, path, "Det, NonZero, local.Mystery", "first", "second", "third")
 
 
 # The nodes of a graph of x, float[2, 3], and i, int64[2]; and what the message must say.
@@ -193,9 +193,9 @@ BAD_NODES = {
     "half": ("[bad] y = Cast <to = 10> (x)", ["float16", "float32"]),
     "shape from data": ("[bad] y = Reshape (x, i)", ["'i'", "static"]),
     "dropout": (
-        """r = Constant <value_float = 0.25> () t = Constant <value = bool {1}> ()
+        """r = Constant <value_float = 1.25> () t = Constant <value = bool {1}> ()
         [bad] y = Dropout (x, r, t)""",
-        ["0.25", "model.eval()"],
+        ["1.25", "from 0 to 1"],
     ),
 }
 

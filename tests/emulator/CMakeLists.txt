@@ -15,7 +15,7 @@ string(REGEX MATCH "[0-9]+" cublas_major "${cublas_major}")
 # emulator_stand_in(TARGET NAME MAJOR SOURCE...): lib/emulator/libNAME.so.MAJOR.
 function(emulator_stand_in target name major)
   add_library(${target} SHARED ${ARGN})
-  # The symbol is the same for all three, so that they can share a precompiled header.
+  # The symbol is the same for all, so that they can share a precompiled header.
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${name} SUFFIX .so.${major} DEFINE_SYMBOL MESHWRIGHT_EMULATOR
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/emulator)
@@ -27,7 +27,7 @@ function(emulator_stand_in target name major)
       <algorithm> <chrono> <deque> <functional> <map> <memory> <mutex> <set> <thread> <vector>
       <absl/strings/str_cat.h>)
   else()
-    # The driver holds the state of all three.
+    # The driver holds the state of all.
     target_link_libraries(${target} PUBLIC emulator_driver)
     target_precompile_headers(${target} REUSE_FROM emulator_driver)
   endif()
@@ -77,3 +77,17 @@ target_link_libraries(emulator_tests PRIVATE
 target_link_options(emulator_tests PRIVATE LINKER:--disable-new-dtags)
 target_compile_options(emulator_tests PRIVATE -O0)
 target_precompile_headers(emulator_tests PRIVATE <thread> <gmock/gmock.h>)
+
+if(MESHWRIGHT_HAVE_CUDNN)
+  find_file(cudnn_header cudnn_version.h PATHS ${MESHWRIGHT_CUDA_INCLUDE_DIRS}
+    NO_DEFAULT_PATH NO_CACHE)
+  file(STRINGS ${cudnn_header} cudnn_major REGEX "^#define CUDNN_MAJOR ")
+  string(REGEX MATCH "[0-9]+" cudnn_major "${cudnn_major}")
+  emulator_stand_in(emulator_cudnn cudnn ${cudnn_major}
+    cudnn/convolution.cc
+    cudnn/convolution_api.cc
+    cudnn/descriptor_api.cc)
+  add_dependencies(emulator emulator_cudnn)
+  target_sources(emulator_tests PRIVATE test/cudnn_test.cc)
+  target_link_libraries(emulator_tests PRIVATE emulator_cudnn)
+endif()

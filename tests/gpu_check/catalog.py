@@ -1,12 +1,12 @@
 """What the GPU check runs. Each call of `packer` adds a case."""
 
-import math
-
 from bench import workloads
 from cases import OPTIMIZERS
 from kernel_programs import BUILDERS, KernelProgram
 from random_program import RandomProgram
+from window_programs import WindowProgram
 
+WINDOW_PROGRAMS = 6
 RANDOM_PROGRAMS = 12
 # Ranks beyond the machine's GPUs share one, which is slow.
 MOST_RANDOM_RANKS = 3
@@ -29,7 +29,10 @@ def add_cases(packer):
         packer.program(f"{name}-f32", KernelProgram(name, "f32"))
     for name in ("maths", "rows", "matmuls"):
         packer.program(f"{name}-f64", KernelProgram(name, "f64"))
+    for seed in range(WINDOW_PROGRAMS):
+        packer.program(f"windows-{seed}", WindowProgram.drawn(seed, "f32" if seed else "f64"))
 
+    packer.training("cnn", "", sgd)
     packer.training("gpt-small", "", sgd)
     packer.training("gpt-small", "", adamw, "--no-cuda-graph")
     packer.training("gpt-uneven", "", adamw)
@@ -37,6 +40,7 @@ def add_cases(packer):
     packer.training("tiny", "", sgd)
     packer.bad_index("gpt-small", "x", 4321)
 
+    packer.training("cnn", "dp=2", adamw)
     packer.training("gpt-small", "dp=2", adamw)
     packer.training("gpt-small", "tp=2", sgd, "--no-cuda-graph")
     packer.training("gpt-uneven", "tp=2", adamw)
@@ -44,7 +48,7 @@ def add_cases(packer):
 
     for seed in range(RANDOM_PROGRAMS):
         program = RandomProgram(seed, "f32" if seed % 2 else "f64")
-        if math.prod(program.axes.values()) <= MOST_RANDOM_RANKS:
+        if program.world_size <= MOST_RANDOM_RANKS:
             packer.program(f"random-{seed}", program)
 
     for model in REAL_SIZES:

@@ -102,7 +102,7 @@ class Machine:
         with tarfile.open(HERE / ARCHIVE) as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
             archive.extractall(folder)
-        # cuBLASLt and NCCL may be only in the toolkit, or in the packages that PyTorch brought.
+        # The libraries may be only in the toolkit, or in the packages that PyTorch brought.
         paths = [str(folder / "lib"), os.environ.get("LD_LIBRARY_PATH", "")]
         paths.append(os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/lib64")
         paths += [str(lib) for root in sys.path for lib in Path(root).glob("nvidia/*/lib")]

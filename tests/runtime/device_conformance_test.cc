@@ -1,5 +1,8 @@
 // What every Device must do.
+#include <numeric>
+
 #include "absl/strings/substitute.h"
+#include "runtime/program/instruction.h"
 #include "tests/runtime/support/backends.h"
 #include "tests/runtime/support/helpers.h"
 
@@ -194,6 +197,81 @@ TEST_P(DeviceConformance, MultipliesBatchesThatMergeOrLieInAnotherOrder) {
   checkMatmul({2, 3}, 5, 4, 3, {3, 1, {45, 15}}, {4, 1, {36, 12}}, {4, 1, {60, 20}});
   checkMatmul({2, 3}, 5, 4, 3, {3, 1, {15, 30}}, {4, 1, {0, 0}}, {4, 1, {20, 40}});
   checkMatmul({3, 2}, 5, 4, 3, {3, 1, {30, 15}}, {4, 1, {12, 36}}, {4, 1, {41, 20}});
+}
+
+// For x, w and y, the flat positions of each three elements that a convolution relates.
+std::vector<std::array<int64_t, 3>> meetingsOf(const program::Convolution& convolution) {
+  const int64_t groups = convolution.groups();
+  const int64_t inputs = convolution.inputs();
+  const int64_t outputs = convolution.outputs();
+  std::vector<std::array<int64_t, 3>> meetings;
+  for (int64_t y = 0; y < convolution.batch() * groups * outputs; ++y) {
+    for (int64_t input = 0; input < inputs; ++input) {
+      meetings.push_back(
+          {y / outputs * inputs + input, y % (groups * outputs) * inputs + input, y});
+    }
+  }
+  for (const auto& dim : convolution.dims()) {
+    for (const auto& [x, w, y] : std::exchange(meetings, {})) {
+      for (int64_t index = 0; index < dim.y_size() * dim.w_size(); ++index) {
+        const int64_t window = index / dim.w_size();
+        const int64_t tap = index % dim.w_size();
+        const int64_t at = window * dim.stride() + tap * dim.dilation() - dim.padding_before();
+        if (at < 0 || at >= dim.x_size()) continue;
+        meetings.push_back(
+            {x * dim.x_size() + at, w * dim.w_size() + tap, y * dim.y_size() + window});
+      }
+    }
+  }
+  return meetings;
+}
+
+TEST_P(DeviceConformance, ConvolvesAndFindsBothGradients) {
+  using program::Convolution;
+  const std::string same =
+      "dims { x_size: 6 w_size: 3 y_size: 6 stride: 1 dilation: 1 padding_before: 1 padding_after: "
+      "1 }";
+  const std::string strided = "dims { x_size: 9 w_size: 2 y_size: 3 stride: 3 dilation: 1 }";
+  const std::string dilated =
+      "dims { x_size: 5 w_size: 2 y_size: 3 stride: 2 dilation: 2 padding_before: 1 padding_after: "
+      "1 }";
+  for (const std::string& problem :
+       {"batch: 2 groups: 1 inputs: 9 outputs: 17 " + same + same,
+        "batch: 3 groups: 5 inputs: 1 outputs: 1 " + strided + same,
+        "batch: 1 groups: 2 inputs: 3 outputs: 8 " + dilated,
+        "batch: 2 groups: 1 inputs: 3 outputs: 2 " + strided + dilated + same}) {
+    auto instruction = parsed<program::Instruction>("convolution { type: F32 " + problem + "}");
+    const auto meetings = meetingsOf(instruction.convolution());
+    for (const auto& [kind, written] : {std::pair{Convolution::INPUT_GRADIENT, 0},
+                                        {Convolution::WEIGHT_GRADIENT, 1},
+                                        {Convolution::FORWARD, 2}}) {
+      instruction.mutable_convolution()->set_kind(kind);
+      // The tensors follow one another, with an element after each that must be left alone.
+      std::array<int64_t, 4> starts = {};
+      for (int i = 0; const auto& shape : shapesOf(instruction.convolution())) {
+        starts[i + 1] =
+            starts[i] + std::reduce(shape.begin(), shape.end(), 1, std::multiplies()) + 1;
+        ++i;
+      }
+      std::vector<float> values = smallIntegers(starts[3], 1);
+      Device& device = open();
+      const auto operation = device.prepare(instruction).value();
+      DeviceAddress arena = device.allocateArena(4 * values.size()).value();
+      putValues(device, arena, values);
+      std::array<void*, 3> operands = {arena, arena + 4 * starts[1], arena + 4 * starts[2]};
+      ASSERT_OK(operation->enqueue(operands.data()));
+
+      std::fill(&values[starts[written]], &values[starts[written + 1] - 1], 0);
+      for (const auto& at : meetings) {
+        const auto of = [&](int i) -> float& { return values[starts[i % 3] + at[i % 3]]; };
+        of(written) += of(written + 1) * of(written + 2);
+      }
+      // Winograd's method is not exact even for small integers.
+      EXPECT_THAT(getValues<float>(device, arena, values.size()),
+                  testing::Pointwise(testing::FloatNear(1e-3), values))
+          << instruction.ShortDebugString();
+    }
+  }
 }
 
 INSTANTIATE_FOR_ALL_BACKENDS(DeviceConformance);

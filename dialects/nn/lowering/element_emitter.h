@@ -35,6 +35,12 @@ class ElementEmitter {
   /// A vector with `scalar` in every lane.
   virtual Value splat(Value scalar) = 0;
 
+  /// Values that pass from one iteration of a loop to the next.
+  using Carried = SmallVector<Lanes>;
+  using Body = function_ref<Carried(const Index&, Carried)>;
+  /// A loop over [0, count) inside one element, for work that is too long to unroll.
+  virtual Carried repeat(int64_t count, Carried initial, Body body) = 0;
+
  protected:
   /// Whether `tensor` is read with `opaqueElement` rather than computed where it is used.
   virtual bool isStored(Value tensor) { return false; }

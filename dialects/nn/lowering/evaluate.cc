@@ -34,6 +34,11 @@ class Evaluator final : public ElementEmitter {
 
   Value splat(Value scalar) override { return scalar; }
 
+  Carried repeat(int64_t /*count*/, Carried initial, Body /*body*/) override {
+    unknown_ = true;
+    return initial;
+  }
+
  private:
   Lanes opaqueElement(Value tensor, const Index& flat) override {
     if (auto listed = tensor.getDefiningOp<ConstantOp>()) {

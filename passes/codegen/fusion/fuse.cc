@@ -141,13 +141,29 @@ class TaskFusion {
   Scheduler scheduler_;
 };
 
+/// A kernel gets one of a list of integers, such as its random key, as an operand of its own. With
+/// the position out of its code, equal layers share their kernels.
+void viewListEntries(Block& task) {
+  for (auto entry : llvm::to_vector(task.getOps<nn::SliceOp>())) {
+    if (rankOf(entry.getInput()) != 1 || elementsIn(entry) != 1 ||
+        !entry.getType().getElementType().isInteger(64)) {
+      continue;
+    }
+    IRRewriter rewriter(entry);
+    rewriter.setInsertionPointAfterValue(entry.getInput());
+    rewriter.replaceOpWithNewOp<exec::ViewOp>(entry, entry.getType(), entry.getInput(),
+                                              entry.getStarts()[0]);
+  }
+}
+
 LogicalResult verifyFusible(Operation* op) {
   if (isGenerated(op)) {
     const auto isEmpty = [](Value operand) { return elementsIn(operand) == 0; };
     if (llvm::none_of(op->getOperands(), isEmpty)) return success();
     return op->emitOpError("has an empty operand; run --canonicalize first");
   }
-  if (isResident(op) || isSink(op) || isa<exec::MatmulOp, exec::StartOp, exec::WaitOp>(op)) {
+  if (isResident(op) || isSink(op) ||
+      isa<exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::WaitOp>(op)) {
     return success();
   }
   return op->emitOpError("has no lowering to a kernel; an nn.dot needs --lower-dots first");
@@ -166,6 +182,7 @@ LogicalResult fuseKernels(ModuleOp module) {
     for (Operation& op : task.getOps()) {
       if (failed(verifyFusible(&op))) return failure();
     }
+    viewListEntries(*task.getBody());
     TaskFusion(*task.getBody()).run(outliner);
   }
   return success();

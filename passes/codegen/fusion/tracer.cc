@@ -38,6 +38,12 @@ Lanes Tracer::checkIndex(Operation* op, Lanes index, int64_t bound) {
   return unknown(index.elementType());
 }
 
+Tracer::Carried Tracer::repeat(int64_t count, Carried initial, Body body) {
+  // As data, because only a kernel's own loops can be split.
+  return body(space().data(unknown(scratchBuilder.getI64Type()).value(), count),
+              std::move(initial));
+}
+
 SmallVector<Shape> refineLoops(MLIRContext* context, ArrayRef<int64_t> extents, LoopBody body) {
   auto nests = llvm::map_to_vector(extents, [](int64_t extent) { return Shape{extent}; });
   while (true) {

@@ -37,6 +37,7 @@ class Tracer final : private detail::TracerScratch, public nn::ElementEmitter {
   nn::Lanes valueOf(const nn::Index& index) override;
   nn::Lanes checkIndex(Operation* op, nn::Lanes index, int64_t bound) override;
   Value splat(Value scalar) override { return scalar; }
+  Carried repeat(int64_t count, Carried initial, Body body) override;
 
  private:
   bool isStored(Value tensor) override;

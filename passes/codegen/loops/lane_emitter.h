@@ -8,9 +8,6 @@ namespace meshwright {
 
 class LaneEmitter final : public nn::ElementEmitter {
  public:
-  /// Values that pass from one iteration of a loop to the next.
-  using Carried = SmallVector<nn::Lanes>;
-  using Body = function_ref<Carried(const nn::Index&, Carried)>;
   /// The part of a loop that one work item runs.
   struct Chunk {
     Value number;
@@ -64,6 +61,7 @@ class LaneEmitter final : public nn::ElementEmitter {
   nn::Lanes valueOf(const nn::Index& index) override;
   nn::Lanes checkIndex(Operation* op, nn::Lanes index, int64_t bound) override;
   Value splat(Value scalar) override { return widen({*this, scalar}, lanes_.width).value(); }
+  Carried repeat(int64_t count, Carried initial, Body body) override;
 
  private:
   /// The loop that runs in lanes, if one is open.

@@ -76,6 +76,11 @@ Carried LaneEmitter::forEach(ArrayRef<int64_t> extents, Carried initial, Body bo
   return loop(integer(0).value(), integer(extents[0]).value(), 1, initial, iterate);
 }
 
+Carried LaneEmitter::repeat(int64_t count, Carried initial, Body body) {
+  for (Lanes& each : initial) each = widen(each, lanes_.width);
+  return forEach(count, std::move(initial), body);
+}
+
 Carried LaneEmitter::inLanes(Value first, int64_t extent, int64_t width, Carried carried, Body body,
                              Lanes active) {
   const Index index = bind(first, extent);
