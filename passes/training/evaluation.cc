@@ -3,6 +3,19 @@
 #include "passes/passes.h"
 
 namespace meshwright {
+namespace {
+
+void answerIsTraining(Block& body, bool isTraining) {
+  for (auto question : llvm::to_vector(body.getOps<nn::IsTrainingOp>())) {
+    nn::Builder builder(question);
+    const Value answer = builder.fill(question.getType(), isTraining ? 1 : 0);
+    answer.getDefiningOp()->setDiscardableAttrs(question->getDiscardableAttrDictionary());
+    question.getResult().replaceAllUsesWith(answer);
+    question.erase();
+  }
+}
+
+}  // namespace
 
 LogicalResult addEvaluation(ModuleOp module) {
   Block* body = modelBody(module);
@@ -13,6 +26,8 @@ LogicalResult addEvaluation(ModuleOp module) {
   eval.setName(kEvalFunction);
   module.push_back(eval);
   Block& copy = eval.getBody().front();
+  answerIsTraining(*body, true);
+  answerIsTraining(copy, false);
   for (Operation* op : opsOf(copy)) {
     auto metric = dyn_cast<nn::MetricOp>(op);
     if (isa<nn::AssignOp>(op) || (metric && metric.getTraining())) op->erase();

@@ -6,6 +6,7 @@
 #include "absl/crc/crc32c.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/program/data_type.h"
+#include "runtime/program/random.h"
 #include "runtime/program/roles.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -17,6 +18,10 @@ template <typename... Parts>
 absl::Status damaged(const std::string& folder, const Parts&... parts) {
   return absl::DataLossError(absl::StrCat("the checkpoint '", folder, "' is damaged: ", parts...,
                                           "; copy it again, or use another"));
+}
+
+bool isRandomStep(const program::Tensor& tensor) {
+  return tensor.role() == program::Tensor::OPTIMIZER_STATE && tensor.name() == kRandomStepName;
 }
 
 using SavedTensors = std::map<std::string_view, const Manifest::Tensor*>;
@@ -38,6 +43,7 @@ absl::StatusOr<std::map<int, const Manifest::Tensor*>> matchTensors(const progra
     if (!isState(tensor.role())) continue;
     const auto entry = unused.extract(tensor.name());
     if (entry.empty()) {
+      if (isRandomStep(tensor)) continue;
       (isWeight(tensor.role()) ? missingWeights : missingOptimizerState).push_back(tensor.name());
       continue;
     }
@@ -115,6 +121,13 @@ absl::Status loadCheckpoint(const std::string& folder, Session& session) {
   StatePieces state;
   for (const auto& [index, tensor] : *matches) {
     MW_ASSIGN_OR_RETURN(state[index], reader.pieces(*tensor));
+  }
+  // A run that drew no numbers is carried on as if it had.
+  const int64_t steps = reader.manifest().steps;
+  const HostTensor counter{.type = program::I64, .data = std::as_bytes(std::span(&steps, 1))};
+  for (int index = 0; index < session.program().tensors_size(); ++index) {
+    if (!isRandomStep(session.program().tensors(index))) continue;
+    state.try_emplace(index, std::vector<TensorPiece>{{TensorPart(), counter}});
   }
   MW_RETURN_IF_ERROR(session.setState(state));
   session.setProgress({reader.manifest().steps, reader.manifest().dataPosition});

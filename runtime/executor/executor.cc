@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/program/data_type.h"
+#include "runtime/program/initial_values.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -31,7 +32,8 @@ absl::Status Executor::load() {
     readback.indexChecks.resize(rankClass.index_checks_size());
   }
   if (trace_) traceEvents_.reserve(kMostTraceEvents);
-  return uploadConstants();
+  MW_RETURN_IF_ERROR(uploadConstants());
+  return generateState();
 }
 
 void Executor::placeTensors() {
@@ -63,6 +65,18 @@ absl::Status Executor::uploadConstants() {
     MW_RETURN_IF_ERROR(context_.device.upload(
         arena_ + constant.offset(), data.size(),
         [&](std::span<std::byte> bytes) { std::memcpy(bytes.data(), data.data(), data.size()); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::generateState() {
+  for (int index = 0; const program::Tensor& tensor : context_.program.tensors()) {
+    const DeviceAddress address = addresses_[index++];
+    if (address == nullptr || !isGenerated(tensor)) continue;
+    const TensorPart part = heldPart(context_.program, tensor, rank());
+    MW_RETURN_IF_ERROR(context_.device.upload(
+        address, partElements(part) * byteWidth(tensor.type()),
+        [&](std::span<std::byte> bytes) { generateInitialValues(tensor, part, bytes); }));
   }
   return absl::OkStatus();
 }

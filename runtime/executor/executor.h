@@ -26,7 +26,7 @@ class Executor {
     absl::Status indexError;
   };
 
-  // Loads the rank and its constants. The state starts as zeros.
+  // Loads the rank and its constants. State that is not generated starts as zeros.
   static absl::StatusOr<std::unique_ptr<Executor>> create(const RankContext& context, bool trace);
 
   int rank() const { return context_.rank; }
@@ -64,6 +64,7 @@ class Executor {
 
   absl::Status load();
   absl::Status uploadConstants();
+  absl::Status generateState();
   void placeTensors();
   absl::Status uploadInputs(const Dataset& data, int64_t position);
   absl::Status enqueueReadback(Readback& readback);

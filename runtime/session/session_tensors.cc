@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "runtime/program/data_type.h"
+#include "runtime/program/initial_values.h"
 #include "runtime/program/roles.h"
 #include "runtime/session/session.h"
 #include "runtime/support/errors.h"
@@ -68,7 +69,9 @@ absl::Status Session::initializeState(const TensorSet& stored) {
   StatePieces state;
   for (int index = 0; index < program_.tensors_size(); ++index) {
     const Tensor& tensor = program_.tensors(index);
-    if (!isState(tensor.role()) || tensor.initializer() == Tensor::ZEROS) continue;
+    if (!isState(tensor.role()) || tensor.initializer() == Tensor::ZEROS || isGenerated(tensor)) {
+      continue;
+    }
     if (tensor.initializer() == Tensor::NONE) {
       unsetState_.push_back(index);
     } else if (const auto value = stored.find(tensor.name()); value != stored.end()) {
@@ -158,6 +161,12 @@ absl::StatusOr<HostTensor> Session::readWhole(int index) {
 
 absl::StatusOr<HostTensor> Session::readState(int tensor) {
   MW_RETURN_IF_ERROR(checkStateIsWhole());
+  MW_RETURN_IF_ERROR(checkIsState(program_, tensor));
+  return readWhole(tensor);
+}
+
+absl::StatusOr<HostTensor> Session::salvageState(int tensor) {
+  if (!failure_.isSet()) return readState(tensor);
   MW_RETURN_IF_ERROR(checkIsState(program_, tensor));
   return readWhole(tensor);
 }

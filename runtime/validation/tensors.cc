@@ -77,6 +77,14 @@ absl::Status checkTensor(const program::Program& program, const Tensor& tensor) 
   }
   const int64_t width = byteWidth(tensor.type());
   if (width == 0) return invalidInput("its type ", tensor.type(), " is unknown");
+  if (tensor.initializer() == Tensor::FILLED && std::ssize(tensor.element()) != width) {
+    return invalidInput("it is filled with an element of ", tensor.element().size(), " bytes, not ",
+                        width);
+  }
+  if ((tensor.initializer() == Tensor::UNIFORM || tensor.initializer() == Tensor::NORMAL) &&
+      tensor.type() != program::F32 && tensor.type() != program::F64) {
+    return invalidInput("it is ", dataTypeName(tensor.type()), ", which cannot be drawn at random");
+  }
   if (tensor.shape_size() > kMostDimensions || !checkedByteSize(width, tensor.shape())) {
     return invalidInput("its shape ", formatShape(tensor.shape()), " is impossible");
   }

@@ -11,6 +11,7 @@
 #include "runtime/checkpoint/reader.h"
 #include "runtime/checkpoint/writer.h"
 #include "runtime/io/safetensors.h"
+#include "runtime/program/random.h"
 #include "runtime/session/session.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -209,13 +210,29 @@ absl::Status writeResults(const Request& request, Session& session) {
   return request.trace.empty() ? absl::OkStatus() : session.writeTrace(request.trace);
 }
 
+// A program with no optimizer may still change buffers, and count steps for its random numbers.
+bool savesOnlyToLoseState(const Request& request, const Session& session) {
+  if (request.save.empty() || !isSameFile(request.load, request.save)) return false;
+  if (!session.trains()) return true;
+  const auto isOptimizers = [](program::Tensor::Role role, std::string_view name) {
+    return role == program::Tensor::OPTIMIZER_STATE && name != kRandomStepName;
+  };
+  for (const program::Tensor& tensor : session.program().tensors()) {
+    if (isOptimizers(tensor.role(), tensor.name())) return false;
+  }
+  const absl::StatusOr<Manifest> saved = readManifest(request.load);
+  return saved.ok() && std::ranges::any_of(saved->tensors, [&](const Manifest::Tensor& tensor) {
+           return isOptimizers(tensor.role, tensor.name);
+         });
+}
+
 absl::Status useSession(const Request& request, Session& session) {
   ProcessGroup& processes = session.processes();
   Dataset data;
   if (request.steps > 0) {
     MW_ASSIGN_OR_RETURN(data, bindData(request, session.program()));
   }
-  if (!session.trains() && !request.save.empty() && isSameFile(request.load, request.save)) {
+  if (savesOnlyToLoseState(request, session)) {
     return invalidInput("the program has no optimizer, so saving over '", request.save,
                         "' would only drop its optimizer state; leave --save out");
   }

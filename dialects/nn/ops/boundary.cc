@@ -1,22 +1,10 @@
-#include "dialects/nn/ops.h"
+#include "dialects/nn/random.h"
 
 namespace meshwright::nn {
-namespace {
 
-LogicalResult verifyInit(Operation* op, std::optional<ElementsAttr> init) {
-  if (!init) return success();
-  if (isa<DenseElementsAttr>(*init) && init->getType() == op->getResult(0).getType()) {
-    return success();
-  }
-  return op->emitOpError() << "needs an init that is dense and of type "
-                           << op->getResult(0).getType() << ", but it is " << init->getType();
-}
+LogicalResult ParameterOp::verify() { return verifyInit(*this, getInitAttr(), getType()); }
 
-}  // namespace
-
-LogicalResult ParameterOp::verify() { return verifyInit(*this, getInit()); }
-
-LogicalResult BufferOp::verify() { return verifyInit(*this, getInit()); }
+LogicalResult BufferOp::verify() { return verifyInit(*this, getInitAttr(), getType()); }
 
 LogicalResult AssignOp::verify() {
   if (!isa_and_present<ParameterOp, BufferOp, OptimizerStateOp>(getState().getDefiningOp())) {

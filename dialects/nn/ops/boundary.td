@@ -19,13 +19,15 @@ def Nn_ParameterOp : Nn_SourceOp<"parameter"> {
   let summary = "State that the optimizer trains, unless it is `frozen`";
   let description = [{
     It starts from `init`, or else from the tensor of its name in the module's `nn.weights` file.
-    With neither, `dist-run --load` must supply it.
+    With neither, `dist-run --load` must supply it. An `init` that is one number or a `#nn.draw` is
+    not stored: each rank makes its own part.
 
     ```mlir
     %b = nn.parameter "b" init(dense<0.0> : tensor<4xf32>) : tensor<4xf32>
+    %w = nn.parameter "w" init(#nn.draw<normal 0.0, 0.02>) : tensor<4x4xf32>
     ```
   }];
-  let arguments = (ins StrAttr:$label, OptionalAttr<ElementsAttr>:$init, UnitAttr:$frozen);
+  let arguments = (ins StrAttr:$label, OptionalAttr<AnyAttr>:$init, UnitAttr:$frozen);
   let results = (outs Nn_FloatTensor:$result);
   let assemblyFormat =
       "$label (`frozen` $frozen^)? (`init` `(` $init^ `)`)? attr-dict `:` type($result)";
@@ -34,7 +36,7 @@ def Nn_ParameterOp : Nn_SourceOp<"parameter"> {
 
 def Nn_BufferOp : Nn_SourceOp<"buffer"> {
   let summary = "State that is not trained. It starts as a parameter does";
-  let arguments = (ins StrAttr:$label, OptionalAttr<ElementsAttr>:$init);
+  let arguments = (ins StrAttr:$label, OptionalAttr<AnyAttr>:$init);
   let assemblyFormat = "$label (`init` `(` $init^ `)`)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }

@@ -1,0 +1,76 @@
+#include "runtime/program/initial_values.h"
+
+#include <cstring>
+
+#include "runtime/program/random.h"
+
+namespace meshwright {
+namespace {
+
+using program::Tensor;
+
+template <typename Float>
+class Drawer {
+ public:
+  Drawer(const Tensor& tensor, const TensorPart& part, std::byte* destination)
+      : tensor_(tensor), part_(part), next_(destination) {}
+
+  // Draws the part's elements whose indices before `dim` have the row-major position `outer`.
+  void draw(int dim, uint64_t outer) {
+    if (dim == tensor_.shape_size()) return drawElement(outer);
+    for (const IndexRange& range : part_[dim]) {
+      for (int64_t index = range.begin; index < range.end; ++index) {
+        draw(dim + 1, (outer * tensor_.shape(dim)) + index);
+      }
+    }
+  }
+
+ private:
+  void drawElement(uint64_t position) {
+    const Tensor::Draw& draw = tensor_.draw();
+    const uint64_t bits = threefry(draw.key(), position);
+    const bool isUniform = tensor_.initializer() == Tensor::UNIFORM;
+    // Two statements, so that no compiler contracts them on only some machines.
+    const double scaled = draw.scale() * (isUniform ? uniformNumber(bits) : normalNumber(bits));
+    const auto value = static_cast<Float>(draw.offset() + scaled);
+    std::memcpy(next_, &value, sizeof value);
+    next_ += sizeof value;
+  }
+
+  const Tensor& tensor_;
+  const TensorPart& part_;
+  std::byte* next_;
+};
+
+}  // namespace
+
+void setDraw(Tensor& tensor, Tensor::Initializer distribution, double first, double second,
+             int64_t seed, std::string_view stream) {
+  tensor.set_initializer(distribution);
+  Tensor::Draw& draw = *tensor.mutable_draw();
+  draw.set_key(streamKey(seed, stream) - 1);
+  draw.set_offset(first);
+  draw.set_scale(distribution == Tensor::UNIFORM ? second - first : second);
+}
+
+bool isGenerated(const Tensor& tensor) {
+  return tensor.initializer() == Tensor::FILLED || tensor.initializer() == Tensor::UNIFORM ||
+         tensor.initializer() == Tensor::NORMAL;
+}
+
+void generateInitialValues(const Tensor& tensor, const TensorPart& part,
+                           std::span<std::byte> destination) {
+  if (destination.empty()) return;
+  if (tensor.initializer() == Tensor::FILLED) {
+    const std::string& element = tensor.element();
+    for (size_t offset = 0; offset < destination.size(); offset += element.size()) {
+      std::memcpy(&destination[offset], element.data(), element.size());
+    }
+  } else if (tensor.type() == program::F32) {
+    Drawer<float>(tensor, part, destination.data()).draw(0, 0);
+  } else {
+    Drawer<double>(tensor, part, destination.data()).draw(0, 0);
+  }
+}
+
+}  // namespace meshwright
