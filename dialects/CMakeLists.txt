@@ -1,20 +1,30 @@
 meshwright_precompile(meshwright_mlir_headers)
 
 meshwright_mlir_library(meshwright_dialects
+  nn/batching.cc
   nn/builder.cc
+  nn/derivatives.cc
   nn/factor_rule.cc
   nn/lowering/element_emitter.cc
   nn/lowering/evaluate.cc
   nn/lowering/index.cc
   nn/lowering/lanes.cc
+  nn/lowering/taps.cc
   nn/ops.cc
   nn/ops/boundary.cc
   nn/ops/composite.cc
+  nn/ops/convolution.cc
+  nn/ops/derivative.cc
   nn/ops/dot.cc
   nn/ops/generator.cc
+  nn/ops/identities.cc
   nn/ops/indexing.cc
+  nn/ops/pooling.cc
+  nn/ops/random.cc
   nn/ops/reduction.cc
+  nn/ops/slicing.cc
   nn/ops/training.cc
+  nn/sliding.cc
   nn/ops/view.cc)
 
 foreach(pair "h;decls" "cc;defs")
@@ -26,6 +36,8 @@ foreach(pair "h;decls" "cc;defs")
     meshwright_tablegen(meshwright_dialects ${dialect}/ops.td ${dialect}/dialect.${suffix}.inc
       -gen-dialect-${kind} -dialect=${dialect})
   endforeach()
+  meshwright_tablegen(meshwright_dialects nn/ops/random.td nn/attrs.${suffix}.inc
+    -gen-attrdef-${kind})
   meshwright_tablegen(meshwright_dialects nn/base.td nn/enums.${suffix}.inc -gen-enum-${kind})
   meshwright_tablegen(meshwright_dialects nn/base.td nn/interfaces.${suffix}.inc
     -gen-op-interface-${kind})
@@ -33,11 +45,13 @@ endforeach()
 
 meshwright_mlir_library(meshwright_dist
   dist/layout.cc
+  dist/local_map.cc
   dist/mesh.cc
   dist/ops.cc
   dist/sharding.cc
   dist/spec.cc
   dist/step.cc
+  exec/convolution.cc
   exec/ops.cc
   DEPS meshwright_dialects)
 

@@ -14,19 +14,29 @@
 namespace meshwright {
 namespace {
 
-LogicalResult runPasses(ModuleOp module, bool forCuda, TimingScope& timing) {
+LogicalResult runPasses(ModuleOp module, ArrayRef<StringRef> names, TimingScope& timing) {
   registerCompilerPasses();
   PassManager passes(module.getContext(), ModuleOp::getOperationName());
   passes.enableTiming(timing);
-  for (const StringRef name : passOrder(forCuda)) {
+  for (const StringRef name : names) {
     if (failed(parsePassPipeline(name, passes))) return failure();
   }
   return passes.run(module);
 }
 
+LogicalResult lower(ModuleOp module, const CompileOptions& options, TimingScope& timing,
+                    Explanation& explanation) {
+  const SmallVector<StringRef> order = passOrder(options.forCuda);
+  const ArrayRef<StringRef> global = ArrayRef(order).take_until([](StringRef name) { return name == "partition"; });
+  if (failed(runPasses(module, global, timing))) return failure();
+  if (options.explain) explanation = Explanation(module);
+  return runPasses(module, ArrayRef(order).drop_front(global.size()), timing);
+}
+
 /// State that has no first value here is left for `dist-run --load`.
 LogicalResult storeWeight(exec::TensorOp op, const TensorSet& available, program::Tensor& tensor,
                           TensorSet& stored) {
+  if (tensor.initializer() != program::Tensor::NONE) return success();
   HostTensor weight{tensor.type(), {tensor.shape().begin(), tensor.shape().end()}};
   if (op.getInit()) {
     const auto bytes =
@@ -68,8 +78,9 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
   DefaultTimingManager timer;
   timer.setEnabled(options.timePasses);
   TimingScope timing = timer.getRootScope();
+  Explanation explanation;
   if (!isLowered(module)) {
-    if (failed(applyPlan(module, plan)) || failed(runPasses(module, options.forCuda, timing)))
+    if (failed(applyPlan(module, plan)) || failed(lower(module, options, timing, explanation)))
       return failure();
   } else if (plan.message().ByteSizeLong() > 0) {
     return emitError(module->getLoc(), "this module is lowered already, so no plan applies to it");
@@ -78,7 +89,7 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
   FailureOr<program::Program> program = writeProgram(module);
   if (failed(program) || failed(checkMemory(*program, plan))) return failure();
 
-  CompiledModel compiled{std::move(*program)};
+  CompiledModel compiled{std::move(*program), {}, std::move(explanation)};
   for (auto [op, tensor] : llvm::zip_equal(model.module->getOps<exec::TensorOp>(),
                                            *compiled.program.mutable_tensors())) {
     const bool isWeight =

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontend/model_file.h"
+#include "passes/sharding/explain.h"
 #include "runtime/io/tensor_set.h"
 #include "runtime/program/program.pb.h"
 
@@ -10,11 +11,13 @@ namespace meshwright {
 struct CompiledModel {
   program::Program program;
   TensorSet weights;
+  Explanation explanation;  // If it was asked for.
 };
 
 struct CompileOptions {
   bool forCuda = false;
   bool timePasses = false;  // To standard error.
+  bool explain = false;
 };
 
 /// Runs the passes on `model.module`, unless they have all run already.

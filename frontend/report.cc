@@ -7,7 +7,6 @@
 #include "llvm/Support/JSON.h"
 #include "passes/model.h"
 #include "runtime/program/data_type.h"
-#include "runtime/program/instruction.h"
 #include "runtime/program/layout.h"
 
 namespace meshwright {
@@ -80,47 +79,49 @@ std::string planText(const plan::Plan& plan) {
   return text + "\n";
 }
 
-/// By a ring, or straight to each peer.
-int64_t sentBytes(const program::Program& program, const program::Start& start, int rank) {
-  const auto& group = *findGroup(program.group_sets(start.group_set()), rank);
-  const auto& members = group.ranks();
-  const int64_t count = members.size();
-  const auto member = static_cast<int>(llvm::find(members, rank) - members.begin());
+/// What each member of `group` sends: by a ring, or straight to each peer.
+std::vector<int64_t> sentBytes(const program::Start& start, const program::GroupSet::Group& group) {
+  const int64_t width = byteWidth(start.type());
+  const int count = group.ranks_size();
   const auto source = static_cast<int64_t>(start.source().bytes());
-  switch (start.kind()) {
-    case program::Start::ALL_REDUCE:
-      return 2 * source * (count - 1) / count;
-    case program::Start::ALL_GATHER:
-      return source * (count - 1);
-    case program::Start::REDUCE_SCATTER:
-      return source - (start.counts(member) * byteWidth(start.type()));
-    case program::Start::SEND_RECV: {
-      int64_t sent = 0;
-      for (const program::Piece& piece : group.pieces()) {
-        if (piece.sender() == member && piece.receiver() != member) sent += piece.count();
-      }
-      return sent * byteWidth(start.type());
-    }
-    default:
-      return source - (start.counts((member * members.size()) + member) * byteWidth(start.type()));
+  std::vector<int64_t> sent(count);
+  for (const program::Piece& piece : group.pieces()) {
+    if (piece.sender() != piece.receiver()) sent[piece.sender()] += piece.count() * width;
   }
-}
-
-int64_t sentInStep(const program::Program& program, const program::RankClass& ranks, int rank) {
-  int64_t sent = 0;
-  for (const program::TaskCall& call : (ranks.has_train() ? ranks.train() : ranks.eval()).calls()) {
-    for (const program::Instruction& instruction : ranks.tasks(call.task()).instructions()) {
-      if (instruction.has_start()) sent += sentBytes(program, instruction.start(), rank);
+  for (int member = 0; member < count; ++member) {
+    if (start.kind() == program::Start::ALL_REDUCE) {
+      sent[member] = 2 * source * (count - 1) / count;
+    } else if (start.kind() == program::Start::ALL_GATHER) {
+      sent[member] = source * (count - 1);
+    } else if (start.kind() == program::Start::REDUCE_SCATTER) {
+      sent[member] = source - (start.counts(member) * width);
+    } else if (start.kind() == program::Start::ALL_TO_ALL) {
+      sent[member] = source - (start.counts((member * count) + member) * width);
     }
   }
   return sent;
 }
 
+/// The most that one of the class's ranks sends in a step.
+int64_t mostSentBytes(const program::Program& program, const program::RankClass& ranks) {
+  std::vector<int64_t> byRank(program.world_size());  // Right only for those of the class.
+  for (const program::TaskCall& call : (ranks.has_train() ? ranks.train() : ranks.eval()).calls()) {
+    for (const program::Instruction& instruction : ranks.tasks(call.task()).instructions()) {
+      if (!instruction.has_start()) continue;
+      for (const auto& group : program.group_sets(instruction.start().group_set()).groups()) {
+        const std::vector<int64_t> sent = sentBytes(instruction.start(), group);
+        for (auto [rank, bytes] : llvm::zip_equal(group.ranks(), sent)) byRank[rank] += bytes;
+      }
+    }
+  }
+  int64_t most = 0;
+  for (const int rank : ranks.ranks()) most = std::max(most, byRank[rank]);
+  return most;
+}
+
 json::Object describeClass(ModuleOp lowered, const program::Program& program,
                            const program::RankClass& ranks) {
   const int rank = ranks.ranks(0);
-  int64_t sent = 0;
-  for (const int each : ranks.ranks()) sent = std::max(sent, sentInStep(program, ranks, each));
   int64_t state = 0;
   json::Array parameters;
   for (auto [op, tensor] : llvm::zip_equal(lowered.getOps<exec::TensorOp>(), program.tensors())) {
@@ -138,7 +139,7 @@ json::Object describeClass(ModuleOp lowered, const program::Program& program,
   return json::Object{{"ranks", json::Array(ranks.ranks())},
                       {"peak_bytes", ranks.arena_bytes()},
                       {"state_bytes", state},
-                      {"sent_bytes", sent},
+                      {"sent_bytes", mostSentBytes(program, ranks)},
                       {"parameters", std::move(parameters)}};
 }
 

@@ -29,4 +29,18 @@ std::string describeLocation(Location location) {
   return llvm::join(parts, ", ");
 }
 
+Location withFact(Location location, StringRef name, Attribute fact) {
+  MLIRContext* context = location.getContext();
+  auto fused = dyn_cast<FusedLocWith<DictionaryAttr>>(location);
+  NamedAttrList facts(fused ? fused.getMetadata() : DictionaryAttr::get(context));
+  facts.set(name, fact);
+  return FusedLoc::get(context, fused ? fused.getLocations() : ArrayRef(location),
+                       facts.getDictionary(context));
+}
+
+Attribute factOf(Location location, StringRef name) {
+  auto fused = dyn_cast<FusedLocWith<DictionaryAttr>>(location);
+  return fused ? fused.getMetadata().get(name) : nullptr;
+}
+
 }  // namespace meshwright

@@ -1,6 +1,9 @@
 #include "passes/model.h"
 
 #include "dialects/exec/ops.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "passes/passes.h"
 
 namespace meshwright {
@@ -42,6 +45,31 @@ LogicalResult verifyLabels(Block& body) {
   return success();
 }
 
+DenseSet<int64_t> ranksOf(ArrayRef<dist::MeshAttr> meshes) {
+  DenseSet<int64_t> ranks;
+  for (const dist::MeshAttr mesh : meshes) {
+    for (const int64_t position : llvm::seq(mesh.getRankCount())) {
+      ranks.insert(mesh.getRankAt(position));
+    }
+  }
+  return ranks;
+}
+
+LogicalResult verifyModelOp(Operation* op) {
+  if (!isa_and_present<nn::NnDialect, dist::DistDialect>(op->getDialect())) {
+    return op->emitOpError("cannot be part of a model; use ops of the nn and dist dialects");
+  }
+  for (const Value result : op->getResults()) {
+    if (failed(verifySize(result))) return failure();
+  }
+  for (Region& region : op->getRegions()) {
+    for (Operation& inner : region.getOps()) {
+      if (failed(verifyModelOp(&inner))) return failure();
+    }
+  }
+  return success();
+}
+
 }  // namespace
 
 Block* modelBody(ModuleOp module) {
@@ -62,12 +90,7 @@ LogicalResult verifyModel(ModuleOp module) {
     if (&op != body->getParentOp()) return op.emitOpError("cannot stand beside a model's @main");
   }
   for (Operation& op : body->without_terminator()) {
-    if (!isa_and_present<nn::NnDialect, dist::DistDialect>(op.getDialect())) {
-      return op.emitOpError("cannot be part of a model; use ops of the nn and dist dialects");
-    }
-    for (const Value result : op.getResults()) {
-      if (failed(verifySize(result))) return failure();
-    }
+    if (failed(verifyModelOp(&op))) return failure();
   }
   if (llvm::none_of(*body,
                     llvm::IsaPred<nn::OutputOp, nn::MetricOp, nn::AssignOp, nn::MinimizeOp>)) {
@@ -76,29 +99,63 @@ LogicalResult verifyModel(ModuleOp module) {
   return success(meshOf(module) != nullptr);
 }
 
-dist::MeshAttr meshOf(ModuleOp module) {
-  auto mesh = module->getAttrOfType<dist::MeshAttr>(dist::kMeshAttr);
-  const WalkResult walk = module.walk([&](Operation* op) -> WalkResult {
-    if (op->getNumResults() != 1) return success();
-    const dist::ShardingAttr sharding = dist::shardingAttrOf(op->getResult(0));
-    if (sharding && !mesh) mesh = sharding.getMesh();
-    if (!sharding || sharding.getMesh() == mesh) return success();
-    return op->emitError() << "this value is on the mesh \"" << sharding.getMesh().getText()
-                           << "\", but others are on \"" << mesh.getText()
-                           << "\"; a model runs on one mesh";
+SmallVector<dist::MeshAttr> namedMeshes(ModuleOp module) {
+  SetVector<dist::MeshAttr> meshes;
+  auto own = module->getAttrOfType<dist::MeshAttr>(dist::kMeshAttr);
+  if (own) meshes.insert(own);
+  module.walk<WalkOrder::PreOrder>([&](Operation* op) {
+    if (auto region = dyn_cast<dist::LocalMapOp>(op)) meshes.insert(region.getMesh());
+    if (auto tensor = dyn_cast<exec::TensorOp>(op)) meshes.insert(tensor.getSharding().getMesh());
+    if (op->getNumResults() != 1) return;
+    if (auto sharding = dist::shardingAttrOf(op->getResult(0))) meshes.insert(sharding.getMesh());
   });
-  if (walk.wasInterrupted()) return nullptr;
-  if (!mesh) return dist::MeshAttr::get(module.getContext(), {}, {}, {});
-  if (llvm::any_of(mesh.getRanks(), [&](int64_t rank) { return rank >= mesh.getRankCount(); })) {
-    emitError(module.getLoc()) << "the mesh \"" << mesh.getText() << "\" leaves ranks out; number "
-                               << "its ranks from 0 to " << mesh.getRankCount() - 1;
-    return nullptr;
+  SmallVector<dist::MeshAttr> listed(meshes.begin(), meshes.end());
+  if (listed.empty()) return {dist::MeshAttr::get(module.getContext(), {}, {}, {})};
+  llvm::stable_sort(MutableArrayRef(listed).drop_front(own ? 1 : 0),
+                    [](auto a, auto b) { return a.getRankCount() > b.getRankCount(); });
+  return listed;
+}
+
+SmallVector<dist::MeshAttr> meshesOf(ModuleOp module) {
+  SmallVector<dist::MeshAttr> meshes = namedMeshes(module);
+  if (!module.getOps<exec::RankClassOp>().empty()) return meshes;
+  const DenseSet<int64_t> ranks = ranksOf(meshes);
+  for (const int64_t rank : llvm::seq<int64_t>(ranks.size())) {
+    if (ranks.contains(rank)) continue;
+    emitError(module.getLoc()) << "the mesh \"" << meshes[0].getText() << "\" leaves ranks out, "
+                               << "and no other has rank " << rank << "; number the ranks from 0 to "
+                               << ranks.size() - 1;
+    return {};
   }
-  return mesh;
+  return meshes;
+}
+
+dist::MeshAttr meshOf(ModuleOp module) {
+  const SmallVector<dist::MeshAttr> meshes = meshesOf(module);
+  return meshes.empty() ? nullptr : meshes[0];
+}
+
+int64_t rankCountOf(ModuleOp module) {
+  // Partitioning leaves no trace of a mesh that held only inner values.
+  int64_t classified = 0;
+  for (auto ranks : module.getOps<exec::RankClassOp>()) classified += std::ssize(ranks.getRanks());
+  return classified > 0 ? classified : ranksOf(meshesOf(module)).size();
 }
 
 SmallVector<Operation*> opsOf(Block& block) {
   return llvm::to_vector(llvm::make_pointer_range(block));
+}
+
+void simplifyModel(ModuleOp module) {
+  MLIRContext* context = module.getContext();
+  RewritePatternSet patterns(context);
+  context->getLoadedDialect<nn::NnDialect>()->getCanonicalizationPatterns(patterns);
+  // Stopping early leaves a model that is only less simple.
+  (void)applyPatternsGreedily(module, std::move(patterns),
+                              GreedyRewriteConfig().setUseTopDownTraversal());
+  IRRewriter rewriter(context);
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, module);
 }
 
 void eraseDeadOps(Block& block) {

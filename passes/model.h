@@ -12,12 +12,21 @@ inline constexpr StringLiteral kLossMetric = "loss";
 /// The body of `@main`. Null, with an error, unless the module is a well-formed model.
 Block* modelBody(ModuleOp module);
 
-/// The one mesh that the module's attributes name, or a single rank if they name none. Null, with
-/// an error, if they name several.
+/// The meshes that the module names, the main one first: the module's own, or else the largest.
+/// With none, that is a single rank. Empty, with an error, if they leave ranks out.
+SmallVector<dist::MeshAttr> meshesOf(ModuleOp module);
+/// Likewise for a model that is not whole yet, and so may leave ranks out.
+SmallVector<dist::MeshAttr> namedMeshes(ModuleOp module);
+/// The main mesh; null after such an error.
 dist::MeshAttr meshOf(ModuleOp module);
+/// How many ranks the meshes have between them; 0 after such an error.
+int64_t rankCountOf(ModuleOp module);
 
 /// A snapshot, for loops that add and erase ops.
 SmallVector<Operation*> opsOf(Block& block);
+
+/// Canonicalizes, and merges equal ops.
+void simplifyModel(ModuleOp module);
 
 /// Erases pure ops whose results nobody uses.
 void eraseDeadOps(Block& block);

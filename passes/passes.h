@@ -12,12 +12,19 @@ LogicalResult verifyModel(ModuleOp module);
 LogicalResult expandGradients(ModuleOp module);
 LogicalResult decomposeComposites(ModuleOp module);
 
+// random/
+LogicalResult expandRandom(ModuleOp module);
+
 // training/
 LogicalResult differentiateLoss(ModuleOp module);
 LogicalResult attachOptimizer(ModuleOp module);
 LogicalResult addEvaluation(ModuleOp module);
 
+// local_map/
+LogicalResult expandLocalMaps(ModuleOp module);
+
 // sharding/
+LogicalResult ringAttention(ModuleOp module);
 LogicalResult propagateShardings(ModuleOp module);
 LogicalResult insertReshards(ModuleOp module);
 LogicalResult lowerReshards(ModuleOp module);
@@ -28,6 +35,7 @@ LogicalResult partitionRanks(ModuleOp module);
 
 // codegen/
 LogicalResult targetCuda(ModuleOp module);
+LogicalResult lowerConvolutions(ModuleOp module);
 LogicalResult lowerDots(ModuleOp module);
 LogicalResult fuseEpilogues(ModuleOp module);
 LogicalResult splitReductions(ModuleOp module);

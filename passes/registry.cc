@@ -24,8 +24,11 @@ struct PassEntry {
 
 constexpr PassEntry kPasses[] = {
     {"verify-model", verifyModel, "Check that the module is a model"},
+    {"expand-random", expandRandom, "Make random numbers functions of the seed and the step"},
+    {"expand-local-maps", expandLocalMaps, "Write each local_map in ordinary ops on global tensors"},
+    {"ring-attention", ringAttention, "Turn attention over a split sequence into a ring"},
     {"differentiate-loss", differentiateLoss, "Ask for the gradients that nn.minimize needs"},
-    {"expand-gradients", expandGradients, "Expand nn.grad into ordinary ops, in reverse mode"},
+    {"expand-gradients", expandGradients, "Expand requests for derivatives into ordinary ops"},
     {"decompose", decomposeComposites, "Replace composite ops by their definitions"},
     {"propagate-shardings", propagateShardings, "Give every value a sharding"},
     {"attach-optimizer", attachOptimizer, "Append clipping, the schedule and the update"},
@@ -36,6 +39,7 @@ constexpr PassEntry kPasses[] = {
     {"partition", partitionRanks, "Make a program with local shapes for each class of ranks"},
     {"target-cuda", targetCuda, "Have the later passes choose for GPUs"},
     {"fuse-epilogues", fuseEpilogues, "Move biases and activations into matmuls, for CUDA"},
+    {"lower-convolutions", lowerConvolutions, "Turn convolutions into library calls or products"},
     {"lower-dots", lowerDots, "Turn products into library calls or into loops"},
     {"split-reductions", splitReductions, "Do long reductions in levels"},
     {"fuse-kernels", fuseKernels, "Fuse ops into kernels, and put off waits"},
@@ -91,12 +95,14 @@ void registerCompilerPasses() {
 SmallVector<StringRef> passOrder(bool forCuda) {
   SmallVector<StringRef> order;
   const auto add = [&](StringRef names) { names.split(order, ' '); };
-  add("differentiate-loss expand-gradients canonicalize cse");
+  add("expand-local-maps expand-random ring-attention");
+  add("expand-gradients differentiate-loss expand-gradients canonicalize cse");
   add("decompose canonicalize cse canonicalize cse");
   // Canonicalization drops shardings, so it does not run again until after partitioning.
   add("propagate-shardings attach-optimizer propagate-shardings");
   add("insert-reshards lower-reshards cse add-evaluation partition canonicalize cse");
-  add(forCuda ? "target-cuda lower-dots fuse-epilogues" : "lower-dots");
+  add(forCuda ? "target-cuda lower-convolutions lower-dots fuse-epilogues"
+              : "lower-convolutions lower-dots");
   add("split-reductions canonicalize cse fuse-kernels plan-memory");
   add(forCuda ? "generate-cuda-kernels lower-kernels-to-nvvm"
               : "generate-cpu-kernels lower-kernels-to-llvm");

@@ -18,6 +18,7 @@ def Nn_Dialect : Dialect {
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
   let hasCanonicalizer = 1;
+  let useDefaultAttributePrinterParser = 1;
 }
 
 def Nn_Tensor : StaticShapeTensorOf<[I1, I8, I16, I32, I64, F32, F64]>;
@@ -28,7 +29,8 @@ def Nn_BoolTensor : StaticShapeTensorOf<[I1]>;
 
 def Nn_Reduction : I32EnumAttr<"Reduction", "how values are combined", [
     I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Max", 1, "max">,
-    I32EnumAttrCase<"Min", 2, "min">, I32EnumAttrCase<"Prod", 3, "prod">]> {
+    I32EnumAttrCase<"Min", 2, "min">, I32EnumAttrCase<"Prod", 3, "prod">,
+    I32EnumAttrCase<"Avg", 4, "avg">]> {
   let cppNamespace = "::meshwright::nn";
 }
 
@@ -36,6 +38,11 @@ def Nn_Comparison : I32EnumAttr<"Comparison", "a comparison", [
     I32EnumAttrCase<"Eq", 0, "eq">, I32EnumAttrCase<"Ne", 1, "ne">,
     I32EnumAttrCase<"Lt", 2, "lt">, I32EnumAttrCase<"Le", 3, "le">,
     I32EnumAttrCase<"Gt", 4, "gt">, I32EnumAttrCase<"Ge", 5, "ge">]> {
+  let cppNamespace = "::meshwright::nn";
+}
+
+def Nn_Distribution : I32EnumAttr<"Distribution", "a distribution", [
+    I32EnumAttrCase<"Uniform", 0, "uniform">, I32EnumAttrCase<"Normal", 1, "normal">]> {
   let cppNamespace = "::meshwright::nn";
 }
 
@@ -54,6 +61,25 @@ def Nn_Shardable : Nn_Interface<"Shardable", [{
     An op that can be split. Its attributes stay valid when the factors of its rule shrink, so a
     rank runs the same op on local types.
   }], [InterfaceMethod<"", "::meshwright::nn::FactorRule", "getFactorRule">]>;
+
+def Nn_Positional : Nn_Interface<"Positional", [{
+    A Shardable op that speaks of positions, which move when it is split. It builds a rank's ops
+    itself, in place of a copy on local types.
+  }], [InterfaceMethod<"", "::meshwright::nn::Tensor", "buildPiece",
+    (ins "::meshwright::nn::Piece&":$piece)>]>;
+
+def Nn_Batchable : Nn_Interface<"Batchable", [{
+    An op that can be done many times at once. Elementwise ops can without saying so.
+  }], [InterfaceMethod<[{
+      Every operand has the same `lead` new dimensions in front, and the result gets them too. An
+      operand that is the same each time comes as an `nn.broadcast`.
+    }], "::meshwright::nn::Tensor", "batched",
+    (ins "::llvm::ArrayRef<::meshwright::nn::Tensor>":$operands, "int64_t":$lead)>]>;
+
+def Nn_Derivative : Nn_Interface<"Derivative", "A request for derivatives, which a pass expands.", [
+  InterfaceMethod<"What is differentiated.", "::mlir::Value", "getTarget">,
+  InterfaceMethod<"What it is differentiated with respect to.", "::mlir::OperandRange",
+    "getVariables">]>;
 
 def Nn_Simplifiable : Nn_Interface<"Simplifiable", "An op with algebraic identities.", [
   InterfaceMethod<"A simpler equal value; or null, having built nothing.", "::mlir::Value",

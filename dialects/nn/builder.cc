@@ -123,6 +123,10 @@ Tensor concat(ArrayRef<Tensor> parts, int64_t dim) {
   return parts[0].builder().make<ConcatOp>(parts[0].type().clone(shape), values, dim);
 }
 
+Tensor roll(Tensor x, int64_t shift, int64_t dim) {
+  return x.builder().make<RollOp>(x.type(), x.value(), shift, dim);
+}
+
 Tensor dot(StringRef equation, Tensor lhs, Tensor rhs) {
   auto [operands, result] = equation.split("->");
   auto [left, right] = operands.split(',');
@@ -196,6 +200,16 @@ Shape pick(ArrayRef<int64_t> values, ArrayRef<int64_t> positions) {
   Shape picked;
   for (int64_t position : positions) picked.push_back(values[position]);
   return picked;
+}
+
+Shape joined(ArrayRef<int64_t> front, ArrayRef<int64_t> back) {
+  Shape both(front);
+  llvm::append_range(both, back);
+  return both;
+}
+
+Shape shifted(ArrayRef<int64_t> dims, int64_t lead) {
+  return llvm::map_to_vector(dims, [&](int64_t dim) { return dim + lead; });
 }
 
 }  // namespace meshwright::nn

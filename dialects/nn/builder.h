@@ -83,6 +83,7 @@ Tensor sliceDim(Tensor x, int64_t dim, int64_t start, int64_t size, int64_t step
 Tensor reverse(Tensor x, int64_t dim);
 Tensor pad(Tensor x, ArrayRef<int64_t> shape, ArrayRef<int64_t> starts, ArrayRef<int64_t> steps);
 Tensor concat(ArrayRef<Tensor> parts, int64_t dim);
+Tensor roll(Tensor x, int64_t shift, int64_t dim);
 
 /// `equation` is as for `nn.dot`.
 Tensor dot(StringRef equation, Tensor lhs, Tensor rhs);
@@ -109,5 +110,9 @@ inline bool isFilledWith(Value tensor, double number) { return fillOf(tensor) ==
 Shape otherDims(int64_t rank, ArrayRef<int64_t> dims);
 /// `values[i]` for each i in `positions`.
 Shape pick(ArrayRef<int64_t> values, ArrayRef<int64_t> positions);
+/// `front`, then `back`.
+Shape joined(ArrayRef<int64_t> front, ArrayRef<int64_t> back);
+/// `dims`, as they are numbered once `lead` dimensions stand before them.
+Shape shifted(ArrayRef<int64_t> dims, int64_t lead);
 
 }  // namespace meshwright::nn

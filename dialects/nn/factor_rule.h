@@ -22,11 +22,27 @@ struct FactorRule {
   /// A dimension's factors, outermost first. With none, the dimension stays whole.
   using Dim = SmallVector<int, 2>;
   using OperandSet = SmallVector<unsigned, 2>;
+  /// Ties dimensions of different sizes, each with one factor of its own: index i of a narrow one
+  /// meets the indices `offset + i * stride + [0, reach)` of the wide one. They are split over the
+  /// same axes, in any blocks, and a rank fetches what its part needs from the others: a halo.
+  struct Window {
+    struct Side {
+      unsigned tensor;  // A position in `tensors`.
+      int64_t dim;
+      int64_t offset = 0;
+    };
+    Side wide;
+    SmallVector<Side, 2> narrow;
+    int64_t stride = 1;
+    int64_t reach = 1;
+    bool cyclic = false;  // The wide dimension's indices wrap around.
+  };
   static constexpr int64_t kWhole = -1;
 
   SmallVector<Factor> factors;
   /// The operands' dimensions, then the results'.
   SmallVector<SmallVector<Dim>> tensors;
+  SmallVector<Window, 0> windows;  // Only a Positional op has any.
   Reduction reduction = Reduction::Sum;
   /// The op is linear in each of these sets, jointly: partial sums in all of a set may pass.
   SmallVector<OperandSet> linearSets;

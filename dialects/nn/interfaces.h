@@ -4,5 +4,6 @@
 #include "dialects/nn/builder.h"
 #include "dialects/nn/factor_rule.h"
 #include "dialects/nn/lowering/element_emitter.h"
+#include "dialects/nn/piece.h"
 
 #include "dialects/nn/interfaces.h.inc"

@@ -2,6 +2,9 @@
 
 #include "dialects/nn/lowering/evaluate.h"
 #include "dialects/nn/ops/gelu.h"
+#include "dialects/nn/ops/identities.h"
+#include "dialects/nn/random.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include "dialects/nn/dialect.cc.inc"
 #include "dialects/nn/enums.cc.inc"
@@ -31,6 +34,8 @@ void printSameTypes(OpAsmPrinter& /*printer*/, Operation* /*op*/, TypeRange /*fr
 }  // namespace
 }  // namespace meshwright::nn
 
+#define GET_ATTRDEF_CLASSES
+#include "dialects/nn/attrs.cc.inc"
 #define GET_OP_CLASSES
 #include "dialects/nn/ops.cc.inc"
 
@@ -85,6 +90,7 @@ struct Simplify final : RewritePattern {
 }  // namespace
 
 void NnDialect::initialize() {
+  addAttributes<DrawAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/nn/ops.cc.inc"

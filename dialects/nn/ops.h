@@ -18,6 +18,8 @@ Type boolTypeLike(Type tensor);
 
 }  // namespace meshwright::nn
 
+#define GET_ATTRDEF_CLASSES
+#include "dialects/nn/attrs.h.inc"
 #define GET_OP_CLASSES
 #include "dialects/nn/ops.h.inc"
 

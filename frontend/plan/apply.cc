@@ -1,10 +1,13 @@
 #include "frontend/plan/apply.h"
 
+#include "dialects/nn/random.h"
 #include "frontend/plan/named_values.h"
 #include "mlir/Pass/Pass.h"
+#include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 #include "passes/registry.h"
+#include "passes/sharding/annotations.h"
 
 namespace meshwright {
 namespace {
@@ -75,13 +78,19 @@ class ApplyPlanPass final : public PassWrapper<ApplyPlanPass, OperationPass<Modu
 LogicalResult applyPlan(ModuleOp module, const PlanFile& plan) {
   if (failed(verifyModel(module))) return failure();
   Block& body = *modelBody(module);
+  if (failed(verifyAnnotations(body))) return failure();
   // Training comes first, because a loss may add an input that a rule then matches.
   if (failed(checkSettings(body, plan)) || failed(applyTraining(body, plan)) ||
       failed(checkInputs(body, plan)) || failed(applyShardings(module, body, plan))) {
     return failure();
   }
+  if (plan.message().has_seed()) {
+    module->setAttr(nn::kSeedAttr, Builder(module).getI64IntegerAttr(plan.message().seed()));
+  }
   // Names have served, and would keep equal ops from being merged.
-  for (Operation& op : body) op.removeAttr(nn::kNameAttr);
+  for (Operation& op : body) {
+    if (Attribute name = op.removeAttr(nn::kNameAttr)) op.setLoc(withFact(op.getLoc(), kNameFact, name));
+  }
   return verifyModel(module);
 }
 

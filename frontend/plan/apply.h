@@ -13,6 +13,8 @@ void registerApplyPlanPass();
 // Its parts.
 LogicalResult applyTraining(Block& body, const PlanFile& plan);
 LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan);
+/// For a model that is still being written: the mesh, and the rules that match its sources so far.
+LogicalResult applyShardingsToSources(ModuleOp module, Block& body, const PlanFile& plan);
 
 /// The loss of a plan that names none, among the model's outputs of one float each.
 std::optional<std::string> defaultLoss(ArrayRef<std::string> scalarOutputs, bool trains);

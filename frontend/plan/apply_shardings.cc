@@ -2,7 +2,9 @@
 #include "frontend/plan/apply.h"
 #include "frontend/plan/named_values.h"
 #include "mlir/AsmParser/AsmParser.h"
+#include "passes/locations.h"
 #include "passes/model.h"
+#include "passes/sharding/annotations.h"
 
 namespace meshwright {
 namespace {
@@ -66,15 +68,18 @@ dist::ShardingAttr parseSpec(const plan::Plan::Shard& rule, dist::MeshAttr mesh,
       "the spec \"" + rule.spec() + "\"");
 }
 
-void mark(Value value, dist::ShardingAttr sharding) {
+void mark(Value value, dist::ShardingAttr sharding, Location place) {
   Operation* op = value.getDefiningOp();
-  if (isa<nn::Source, dist::ShardOp, dist::ReshardOp>(op))
+  const Location noted = withFact(op->getLoc(), kAnnotationFact, LocationAttr(place));
+  if (isa<nn::Source, dist::ShardOp, dist::ReshardOp>(op)) {
+    if (place != op->getLoc()) op->setLoc(noted);
     return dist::setSharding(value, sharding);
+  }
   // An op of its own outlives simplification, and marks the gradient too.
   op->removeAttr(dist::kShardingAttr);
   OpBuilder builder(op->getContext());
   builder.setInsertionPointAfter(op);
-  auto marked = builder.create<dist::ShardOp>(op->getLoc(), value, sharding);
+  auto marked = builder.create<dist::ShardOp>(noted, value, sharding);
   value.replaceAllUsesExcept(marked, marked);
 }
 
@@ -85,6 +90,24 @@ struct Mark {
 };
 
 }  // namespace
+
+LogicalResult applyShardingsToSources(ModuleOp module, Block& body, const PlanFile& plan) {
+  const dist::MeshAttr mesh = planMesh(module, plan);
+  if (!mesh) return failure();
+  const NamedValues sources = NamedValues::sources(body);
+  for (auto [index, rule] : llvm::enumerate(plan.message().shard())) {
+    const Location place = plan.locate("shard", static_cast<int>(index));
+    for (const std::string& name : matchNames(rule.match(), sources.names())) {
+      const dist::ShardingAttr sharding = parseSpec(rule, mesh, place);
+      const auto error = [&] { return emitError(place) << "for '" << name << "', "; };
+      for (const Value value : sources.find(name)) {
+        if (!sharding || failed(sharding.verifyFor(shapeOf(value), error))) return failure();
+        mark(value, sharding, place);
+      }
+    }
+  }
+  return success();
+}
 
 LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan) {
   const dist::MeshAttr mesh = planMesh(module, plan);
@@ -99,14 +122,17 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
   }
   for (auto [index, rule] : llvm::enumerate(plan.message().shard())) {
     const Location place = plan.locate("shard", static_cast<int>(index));
-    const dist::ShardingAttr sharding = parseSpec(rule, mesh, place);
-    if (!sharding) return failure();
     // A pattern that is meant for weights must not catch the exporter's names for activations.
     const bool isExactValue =
         !computed.find(rule.match()).empty() && sources.find(rule.match()).empty();
     const NamedValues& scope =
         isExactValue || matchNames(rule.match(), sources.names()).empty() ? computed : sources;
     const std::vector<std::string> matches = matchNames(rule.match(), scope.names());
+    const dist::ShardingAttr sharding = parseSpec(rule, mesh, place);
+    if (!sharding && !matches.empty()) {
+      emitRemark(scope.find(matches[0])[0].getLoc()) << "the rule is for '" << matches[0] << "', which is made here";
+    }
+    if (!sharding) return failure();
     if (matches.empty()) {
       std::vector<std::string> names = sources.names();
       llvm::append_range(names, computed.names());
@@ -118,15 +144,19 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
     }
   }
   if (marks.empty() && mesh.getRankCount() > 1 && body.getOps<dist::ShardOp>().empty() &&
-      body.getOps<dist::ReshardOp>().empty()) {
+      body.getOps<dist::ReshardOp>().empty() && body.getOps<dist::LocalMapOp>().empty()) {
     emitWarning(plan.locate("mesh")) << "nothing is split, so every rank does all the work; add a "
                                      << R"(rule such as shard { match: "x" spec: ")"
                                      << mesh.getNames()[0].getValue() << R"(" })";
   }
   for (const auto& [value, chosen] : marks) {
-    const auto error = [&] { return emitError(chosen->place) << "for '" << chosen->name << "', "; };
+    const auto error = [&] {
+      InFlightDiagnostic diagnostic = emitError(chosen->place) << "for '" << chosen->name << "', ";
+      diagnostic.attachNote(value.getLoc()) << "the tensor is made here";
+      return diagnostic;
+    };
     if (failed(chosen->sharding.verifyFor(shapeOf(value), error))) return failure();
-    mark(value, chosen->sharding);
+    mark(value, chosen->sharding, chosen->place);
   }
   return success();
 }

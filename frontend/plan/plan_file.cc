@@ -58,11 +58,16 @@ std::string explain(const std::string& complaint) {
 }  // namespace
 
 FailureOr<PlanFile> PlanFile::read(MLIRContext& context, const std::string& path) {
-  PlanFile file(context, path);
-  if (path.empty()) return file;
+  if (path.empty()) return PlanFile(context, path);
   const absl::StatusOr<std::string> contents = readFile(path);
   if (!contents.ok()) return emitError(UnknownLoc::get(&context), contents.status().message());
-  StringRef unmarked = *contents;
+  return parse(context, *contents, path);
+}
+
+FailureOr<PlanFile> PlanFile::parse(MLIRContext& context, StringRef contents,
+                                    const std::string& name) {
+  PlanFile file(context, name);
+  StringRef unmarked = contents;
   unmarked.consume_front("\xEF\xBB\xBF");  // Some editors start UTF-8 with a byte order mark.
   // To protobuf, a comment that ends in a lone carriage return would run on over the next lines.
   const std::string text = absl::StrReplaceAll(unmarked.str(), {{"\r\n", "\n"}, {"\r", "\n"}});
@@ -72,6 +77,12 @@ FailureOr<PlanFile> PlanFile::read(MLIRContext& context, const std::string& path
     emitWarning(file.at(0, 0), "the plan is empty, so it adds no mesh and no optimizer");
   }
   return file;
+}
+
+PlanFile PlanFile::withoutOptimizer() const {
+  PlanFile copy = *this;
+  copy.message_.clear_optimizer();
+  return copy;
 }
 
 LogicalResult PlanFile::parseText(const std::string& text) {

@@ -13,6 +13,11 @@ class PlanFile {
  public:
   /// Text format or JSON. An empty path gives an empty plan.
   static FailureOr<PlanFile> read(MLIRContext& context, const std::string& path);
+  /// `name` stands for the file in messages.
+  static FailureOr<PlanFile> parse(MLIRContext& context, StringRef contents,
+                                   const std::string& name);
+
+  PlanFile withoutOptimizer() const;
 
   const plan::Plan& message() const { return message_; }
   /// Where a top-level field is written; `index` picks an entry of a repeated one.

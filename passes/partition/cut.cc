@@ -83,9 +83,15 @@ Shape Cut::pieceElements() const {
   return counts;
 }
 
+std::optional<int64_t> Cut::onlyCutSide() const {
+  const auto* side = std::ranges::find(sides_, memberAxes_, &Side::axes);
+  return side == sides_.end() ? std::nullopt : std::optional(side - sides_.begin());
+}
+
 bool Cut::isPackedAlready() const {
-  const auto* first = llvm::find_if(sides_, [](const Side& side) { return side.length() > 1; });
-  return elementsIn(shape()) <= 1 || first->axes == memberAxes_;
+  const Shape lengths = shape();
+  const std::optional<int64_t> side = onlyCutSide();
+  return elementsIn(lengths) <= 1 || (side && elementsIn(ArrayRef(lengths).take_front(*side)) == 1);
 }
 
 bool Cut::isEven() const {
@@ -113,6 +119,7 @@ Tensor Cut::pack(Tensor tile) const {
     return flattened(transpose(reshape(tile, view), order));
   }
   const Tensor whole = reshape(tile, shape());
+  if (const auto side = onlyCutSide()) return packAlong(whole, *side, sides_[*side].blocks);
   SmallVector<Tensor> pieces;
   forEachPiece([&](ArrayRef<int64_t> blocks) {
     Shape starts;
@@ -131,6 +138,9 @@ Tensor Cut::unpack(Tensor pieces) const {
   if (isEven()) {
     const auto [view, order] = evenView();
     return transpose(reshape(pieces, nn::pick(view, order)), invertPermutationVector(order));
+  }
+  if (const auto side = onlyCutSide()) {
+    return unpackAlong(pieces, shape(), *side, sides_[*side].blocks);
   }
   Shape grid;
   for (const Side& side : sides_) grid.push_back(std::ssize(side.blocks));

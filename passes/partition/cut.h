@@ -38,6 +38,8 @@ class Cut {
   void addSide(Side side);
   /// Calls `visit` with the blocks of each member's piece in turn.
   void forEachPiece(function_ref<void(ArrayRef<int64_t>)> visit) const;
+  /// The side whose blocks are the members' pieces, in order, if there is one.
+  std::optional<int64_t> onlyCutSide() const;
   bool isPackedAlready() const;
   bool isEven() const;
   /// For equal pieces: a shape with a dimension for each axis too, and the order that packs it.

@@ -11,6 +11,21 @@ RankedTensorType resized(Tensor x, int64_t dim, int64_t length) {
   return x.type().clone(shape);
 }
 
+/// Each series of equal blocks as [rows, blocks, elements in a block's row]. One transpose moves a
+/// whole series, so the ops do not grow with the ranks.
+SmallVector<Shape> seriesOf(ArrayRef<int64_t> shape, int64_t dim, ArrayRef<int64_t> blocks) {
+  SmallVector<Shape> series;
+  for (const int64_t block : blocks) {
+    const int64_t width = block * elementsIn(shape.drop_front(dim + 1));
+    if (width == 0) continue;
+    if (series.empty() || series.back()[2] != width) {
+      series.push_back({elementsIn(shape.take_front(dim)), 0, width});
+    }
+    ++series.back()[1];
+  }
+  return series;
+}
+
 }  // namespace
 
 Tensor rankConstant(nn::Builder& builder, ArrayRef<int64_t> values) {
@@ -37,6 +52,30 @@ Tensor padFrom(Tensor x, int64_t dim, ArrayRef<int64_t> starts, int64_t length, 
   const Tensor index = builder.iota(padded.shape(), dim) - broadcastTo(start, padded.shape());
   return select((index >= 0) & (index < static_cast<double>(x.shape()[dim])), padded,
                 builder.fill(padded.shape(), filler));
+}
+
+Tensor packAlong(Tensor x, int64_t dim, ArrayRef<int64_t> blocks) {
+  const Tensor rows =
+      reshape(x, {elementsIn(x.shape().take_front(dim)), elementsIn(x.shape().drop_front(dim))});
+  SmallVector<Tensor> parts;
+  for (int64_t start = 0; const Shape& series : seriesOf(x.shape(), dim, blocks)) {
+    const int64_t width = series[1] * series[2];
+    parts.push_back(
+        flattened(transpose(reshape(sliceDim(rows, 1, start, width), series), {1, 0, 2})));
+    start += width;
+  }
+  return concat(parts, 0);
+}
+
+Tensor unpackAlong(Tensor packed, ArrayRef<int64_t> shape, int64_t dim, ArrayRef<int64_t> blocks) {
+  SmallVector<Tensor> columns;
+  for (int64_t start = 0; const Shape& series : seriesOf(shape, dim, blocks)) {
+    const Tensor part =
+        reshape(sliceDim(packed, 0, start, elementsIn(series)), {series[1], series[0], series[2]});
+    columns.push_back(reshape(transpose(part, {1, 0, 2}), {series[0], series[1] * series[2]}));
+    start += elementsIn(series);
+  }
+  return reshape(concat(columns, 1), shape);
 }
 
 Tensor joinGrid(ArrayRef<Tensor> boxes, ArrayRef<int64_t> grid) {

@@ -15,6 +15,12 @@ nn::Tensor sliceFrom(nn::Tensor x, int64_t dim, ArrayRef<int64_t> starts, int64_
 nn::Tensor padFrom(nn::Tensor x, int64_t dim, ArrayRef<int64_t> starts, int64_t length,
                    TypedAttr filler);
 
+/// Cuts `x` along `dim` into blocks of these lengths, and lays those out one after another.
+nn::Tensor packAlong(nn::Tensor x, int64_t dim, ArrayRef<int64_t> blocks);
+/// The inverse, which gives a tensor of `shape`.
+nn::Tensor unpackAlong(nn::Tensor packed, ArrayRef<int64_t> shape, int64_t dim,
+                       ArrayRef<int64_t> blocks);
+
 /// Joins boxes that are listed row-major over a grid with `grid[d]` of them along dimension d.
 nn::Tensor joinGrid(ArrayRef<nn::Tensor> boxes, ArrayRef<int64_t> grid);
 

@@ -1,53 +1,12 @@
 // Turns the global program into a program with local shapes for each class of ranks.
-#include <map>
-
 #include "passes/model.h"
 #include "passes/partition/exchange.h"
+#include "passes/partition/rank_classes.h"
+#include "passes/partition/rank_piece.h"
 #include "passes/passes.h"
 
 namespace meshwright {
 namespace {
-
-using dist::Sharding;
-
-/// The coordinates of ranks whose programs are equal but for their rank constants, by rank.
-using RankClass = std::map<int64_t, Shape>;
-
-SmallVector<RankClass> classifyRanks(Block& body, dist::MeshAttr mesh) {
-  // Layers repeat, so there are few distinct tensors and steps.
-  DenseSet<std::tuple<Type, Attribute, Attribute>> seen;
-  SmallVector<Sharding> tensors;
-  SmallVector<std::pair<Sharding, Sharding>> steps;
-  for (Operation& op : body) {
-    if (op.getNumResults() == 0) continue;
-    const Value result = op.getResult(0);
-    const Value input = dist::isStep(&op) ? op.getOperand(0) : result;
-    if (!seen.insert({result.getType(), dist::shardingAttrOf(input), dist::shardingAttrOf(result)})
-             .second) {
-      continue;
-    }
-    tensors.push_back(dist::shardingOf(result));
-    if (input != result) steps.emplace_back(dist::shardingOf(input), tensors.back());
-  }
-
-  std::map<std::vector<int64_t>, RankClass> bySignature;
-  for (const int64_t position : llvm::seq(mesh.getRankCount())) {
-    const Shape coordinates = mesh.getCoordinatesAt(position);
-    std::vector<int64_t> signature;
-    for (const Sharding& tensor : tensors) {
-      llvm::append_range(signature, tensor.localShape(coordinates));
-    }
-    for (const auto& [from, to] : steps) {
-      Exchange::at(from, to, coordinates).appendSignature(signature);
-    }
-    bySignature[signature][mesh.getRankAt(position)] = coordinates;
-  }
-  auto classes = llvm::to_vector(llvm::make_second_range(bySignature));
-  llvm::sort(classes, [](const RankClass& a, const RankClass& b) {
-    return a.begin()->first < b.begin()->first;
-  });
-  return classes;
-}
 
 void declareTensors(Block& body, OpBuilder& builder) {
   DenseSet<Value> assigned;
@@ -59,29 +18,59 @@ void declareTensors(Block& body, OpBuilder& builder) {
     const Value value = isSource ? op.getResult(0) : op.getOperand(0);
     builder.create<exec::TensorOp>(
         op.getLoc(), *role, exec::labelOf(&op), typeOf(value), dist::shardingOf(value).attr(),
-        op.getAttrOfType<ElementsAttr>("init"), isSource && assigned.contains(value));
+        op.getAttr("init"), isSource && assigned.contains(value));
   }
 }
 
-void buildTask(func::FuncOp function, ArrayRef<Shape> coordinates, nn::Builder& builder) {
-  IRMapping locals;
-  for (Operation& op : function.getBody().front().without_terminator()) {
-    builder.setLoc(op.getLoc());
+class TaskBuilder {
+ public:
+  TaskBuilder(nn::Builder& builder, ArrayRef<int64_t> ranks) : builder_(builder), ranks_(ranks) {}
+
+  void build(Operation& op) {
+    builder_.setLoc(op.getLoc());
+    const Value subject = op.getNumResults() > 0 ? op.getResult(0) : op.getOperand(0);
+    const dist::Sharding sharding = dist::shardingOf(subject);
     if (dist::isStep(&op)) {
       const Value input = op.getOperand(0);
-      locals.map(op.getResult(0),
-                 buildExchange(builder(locals.lookup(input)), dist::shardingOf(input),
-                               dist::shardingOf(op.getResult(0)), coordinates));
-      continue;
+      const Value local = buildExchange(builder_, locals_.lookupOrNull(input), dist::shardingOf(input),
+                                        sharding, ranks_, typeOf(input).getElementType());
+      if (local) locals_.map(subject, local);
+      return;
     }
-    Operation* local = builder.clone(op, locals);
+    const ArrayRef<Shape> coordinates = coordinatesOn(sharding.mesh);
+    if (coordinates.empty()) return;
+    if (auto positional = dyn_cast<nn::Positional>(op)) {
+      RankPiece piece(builder_, &op,
+                      llvm::map_to_vector(op.getOperands(),
+                                          [&](Value each) { return builder_(locals_.lookup(each)); }),
+                      coordinates);
+      const bool isEmpty = piece.type().getNumElements() == 0;
+      locals_.map(subject, (isEmpty ? builder_.fill(piece.type(), 0) : positional.buildPiece(piece)).value());
+      return;
+    }
+    Operation* local = builder_.clone(op, locals_);
     local->removeAttr(dist::kShardingAttr);
     if (isa<nn::Source>(op)) local->removeAttr("init");
-    for (auto [global, result] : llvm::zip_equal(op.getResults(), local->getResults())) {
-      result.setType(typeOf(global).clone(dist::shardingOf(global).localShape(coordinates[0])));
+    for (Value result : local->getResults()) {
+      result.setType(typeOf(subject).clone(sharding.localShape(coordinates[0])));
     }
   }
-}
+
+ private:
+  /// None if the ranks are outside the mesh.
+  ArrayRef<Shape> coordinatesOn(dist::MeshAttr mesh) {
+    auto [entry, isNew] = coordinates_.try_emplace(mesh);
+    for (const int64_t rank : isNew ? ranks_ : ArrayRef<int64_t>()) {
+      if (auto found = mesh.getCoordinatesOf(rank)) entry->second.push_back(std::move(*found));
+    }
+    return entry->second;
+  }
+
+  nn::Builder& builder_;
+  ArrayRef<int64_t> ranks_;
+  IRMapping locals_;
+  DenseMap<dist::MeshAttr, SmallVector<Shape>> coordinates_;
+};
 
 }  // namespace
 
@@ -98,11 +87,10 @@ LogicalResult partitionRanks(ModuleOp module) {
   builder.setInsertionPointToEnd(module.getBody());
   declareTensors(body, builder);
 
-  for (const RankClass& members : classifyRanks(body, meshOf(module))) {
+  for (const Shape& members : classifyRanks(body, rankCountOf(module))) {
     builder.setInsertionPointToEnd(module.getBody());
     builder.setLoc(module.getLoc());
-    auto ranks = builder.create<exec::RankClassOp>(llvm::to_vector(llvm::make_first_range(members)),
-                                                   IntegerAttr());
+    auto ranks = builder.create<exec::RankClassOp>(members, IntegerAttr());
     ranks.getRegion().emplaceBlock();
     for (func::FuncOp function : functions) {
       builder.setInsertionPointToEnd(ranks.getBody());
@@ -110,7 +98,8 @@ LogicalResult partitionRanks(ModuleOp module) {
       const bool trains = !function.getOps<nn::AssignOp>().empty();
       auto task = builder.create<exec::TaskOp>(trains ? exec::kTrainTask : exec::kEvalTask);
       builder.setInsertionPointToEnd(&task.getRegion().emplaceBlock());
-      buildTask(function, llvm::to_vector(llvm::make_second_range(members)), builder);
+      TaskBuilder local(builder, members);
+      for (Operation& op : function.front().without_terminator()) local.build(op);
     }
   }
   for (func::FuncOp function : functions) function.erase();

@@ -1,4 +1,6 @@
 // The ops by which the ranks of one class do their share of a routing.
+#include <numeric>
+
 #include "passes/partition/local_ops.h"
 #include "passes/partition/routing.h"
 #include "passes/sharding/memo.h"
@@ -19,6 +21,12 @@ bool arrivesJoined(const Share& share) {
   return true;
 }
 
+Shape lengthsOf(const Demand& demand) {
+  Shape lengths;
+  for (const Supply& supply : demand.supplies) lengths.push_back(supply.length);
+  return lengths;
+}
+
 /// Leaves out where they start.
 void appendPattern(ArrayRef<Run> runs, std::vector<int64_t>& signature) {
   signature.push_back(std::ssize(runs));
@@ -33,33 +41,81 @@ void appendPattern(const Box& box, std::vector<int64_t>& signature) {
 /// The indices `runs` of `dim`, which each rank moves to begin at its entry of `starts`.
 Tensor take(Tensor x, int64_t dim, ArrayRef<Run> runs, ArrayRef<int64_t> starts) {
   if (runs.size() == 1) return sliceFrom(x, dim, starts, runs[0].length);
-  nn::Builder& builder = x.builder();
+  // Gathering whole rows keeps the table of indices small.
+  int64_t row = x.shape()[dim];
+  for (const int64_t start : starts) row = std::gcd(row, start);
+  for (const Run& run : runs) row = std::gcd(row, std::gcd(run.begin, run.length));
   const bool isShared = llvm::all_equal(starts);
   Shape indices;
   for (const Run& run : runs) {
     const int64_t begin = run.begin - (isShared ? 0 : runs[0].begin);
-    llvm::append_range(indices, llvm::seq(begin, begin + run.length));
+    llvm::append_range(indices, llvm::seq(begin / row, (begin + run.length) / row));
   }
+  nn::Builder& builder = x.builder();
   Tensor table = builder.constant(builder.getI64TensorAttr(indices));
-  if (!isShared) table = table + broadcastTo(rankConstant(builder, starts), table.shape());
-  return gather(x, table, dim);
+  if (!isShared) {
+    const auto rows = llvm::map_to_vector(starts, [&](int64_t start) { return start / row; });
+    table = table + broadcastTo(rankConstant(builder, rows), table.shape());
+  }
+  const Shape rows{elementsIn(x.shape().take_front(dim)), x.shape()[dim] / row,
+                   row * elementsIn(x.shape().drop_front(dim + 1))};
+  Shape shape(x.shape());
+  shape[dim] = lengthOf(runs);
+  return reshape(gather(reshape(x, rows), table, 1), shape);
 }
 
-Tensor takeBox(Tensor tile, ArrayRef<const Share*> shares,
-               function_ref<const Box&(const Share&)> boxOf) {
+using BoxOf = function_ref<const Box&(const Share&)>;
+
+Shape startsOf(ArrayRef<const Share*> shares, BoxOf boxOf, int64_t dim) {
+  Shape starts;
+  for (const Share* share : shares) starts.push_back(boxOf(*share)[dim]->runs[0].begin);
+  return starts;
+}
+
+/// Leaves the dimension `skipped` whole.
+Tensor takeBox(Tensor tile, ArrayRef<const Share*> shares, BoxOf boxOf, int64_t skipped = -1) {
   for (const int64_t dim : llvm::seq(tile.rank())) {
-    Shape starts;
-    for (const Share* share : shares) starts.push_back(boxOf(*share)[dim]->runs[0].begin);
-    tile = take(tile, dim, boxOf(*shares[0])[dim]->runs, starts);
+    if (dim == skipped) continue;
+    tile = take(tile, dim, boxOf(*shares[0])[dim]->runs, startsOf(shares, boxOf, dim));
   }
   return tile;
 }
 
+/// Whether each rank's packed box `index` continues the one before it along `dim`.
+bool continues(ArrayRef<const Share*> shares, size_t index, int64_t dim) {
+  return index < shares[0]->packed.size() &&
+         llvm::all_of(
+             shares,
+             [&](const Share* share) {
+               for (auto [each, a, b] :
+                    llvm::enumerate(share->packed[index - 1], share->packed[index])) {
+                 const bool abuts = a->runs.size() == 1 && b->runs.size() == 1 &&
+                                    a->runs[0].end() == b->runs[0].begin;
+                 if (std::cmp_equal(each, dim) ? !abuts : a->runs != b->runs) return false;
+               }
+               return true;
+             });
+}
+
+/// Boxes that continue each other are cut out together.
 Tensor sourceOf(Tensor tile, ArrayRef<const Share*> shares) {
+  const ArrayRef<Box> packed = shares[0]->packed;
   SmallVector<Tensor> pieces;
-  for (const size_t index : llvm::seq(shares[0]->packed.size())) {
-    pieces.push_back(flattened(takeBox(
-        tile, shares, [&](const Share& share) -> const Box& { return share.packed[index]; })));
+  for (size_t next = 0; next < packed.size();) {
+    const size_t first = next++;
+    const auto firstBox = [&](const Share& share) -> const Box& { return share.packed[first]; };
+    int64_t dim = tile.rank() - 1;
+    while (dim >= 0 && !continues(shares, next, dim)) --dim;
+    const Tensor part = takeBox(tile, shares, firstBox, dim);
+    if (dim < 0) {
+      pieces.push_back(flattened(part));
+      continue;
+    }
+    Shape blocks{packed[first][dim]->length};
+    while (continues(shares, next, dim)) blocks.push_back(packed[next++][dim]->length);
+    const int64_t length = std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
+    pieces.push_back(
+        packAlong(sliceFrom(part, dim, startsOf(shares, firstBox, dim), length), dim, blocks));
   }
   return pieces.empty() ? flattened(tile) : concat(pieces, 0);
 }
@@ -81,6 +137,12 @@ Tensor transfer(Tensor source, const Routing& routing, const Share& share) {
 Tensor joinSupplies(Tensor tile, Tensor received, ArrayRef<const Share*> shares) {
   const Share& share = *shares[0];
   if (arrivesJoined(share)) return reshape(received, *share.wanted);
+  Shape grid;
+  for (const Demand* demand : share.demands) grid.push_back(std::ssize(demand->supplies));
+  if (const int64_t dim = llvm::find(grid, elementsIn(grid)) - grid.begin();
+      !share.kept && dim < std::ssize(grid)) {
+    return unpackAlong(received, *share.wanted, dim, lengthsOf(*share.demands[dim]));
+  }
   SmallVector<Tensor> boxes;
   int64_t start = 0;
   for (auto [index, box] : llvm::enumerate(share.incoming)) {
@@ -93,8 +155,6 @@ Tensor joinSupplies(Tensor tile, Tensor received, ArrayRef<const Share*> shares)
     boxes.push_back(reshape(sliceDim(received, 0, start, elementsIn(shape)), shape));
     start += elementsIn(shape);
   }
-  Shape grid;
-  for (const Demand* demand : share.demands) grid.push_back(std::ssize(demand->supplies));
   return joinGrid(boxes, grid);
 }
 
@@ -112,9 +172,7 @@ void appendShareSignature(const Share& share, std::vector<int64_t>& signature) {
   const bool isJoined = arrivesJoined(share);
   for (const Demand* demand : share.demands) {
     appendPattern(demand->order, signature);
-    Shape lengths;
-    for (const Supply& supply : demand->supplies) lengths.push_back(supply.length);
-    appendList(isJoined ? Shape() : lengths, signature);
+    appendList(isJoined ? Shape() : lengthsOf(*demand), signature);
   }
 }
 

@@ -36,7 +36,7 @@ struct Share {
 
 class Routing {
  public:
-  static constexpr size_t kMostRemembered = 1024;
+  static constexpr size_t kMostRemembered = 4096;
 
   /// The ranks of `to` want the indices `wanted[dim][block]` in place of their blocks. Each takes
   /// what it can from itself, and the rest from the holders that have sent the least.

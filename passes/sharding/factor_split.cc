@@ -10,6 +10,25 @@ SmallVector<Value> tensorsOf(Operation* op) {
   return tensors;
 }
 
+dist::Sharding onMesh(const dist::Sharding& sharding, dist::MeshAttr mesh) {
+  dist::Sharding moved{mesh, sharding.shape, sharding.dims};
+  if (sharding.mesh.getSizes() == mesh.getSizes()) return moved;
+  for (dist::DimLayout& layout : moved.dims) {
+    bool isShared = true;
+    for (dist::Factor& factor : layout) {
+      for (int& axis : factor.axes) {
+        const auto* name = llvm::find(mesh.getNames(), sharding.mesh.getNames()[axis]);
+        const auto same = static_cast<int>(name - mesh.getNames().begin());
+        isShared &= name != mesh.getNames().end() &&
+                    mesh.getSizes()[same] == sharding.mesh.getSizes()[axis];
+        axis = same;
+      }
+    }
+    if (!isShared) layout.clear();
+  }
+  return moved;
+}
+
 Shape FactorSplit::sizesOf(const nn::FactorRule::Dim& dim) const {
   Shape sizes;
   for (const int factor : dim) sizes.push_back(rule_->factors[factor].size);
@@ -19,25 +38,61 @@ Shape FactorSplit::sizesOf(const nn::FactorRule::Dim& dim) const {
 SmallVector<dist::DimLayout> FactorSplit::project(const nn::FactorRule::Dim& dim,
                                                   const dist::DimLayout& layout) const {
   const Shape sizes = sizesOf(dim);
-  if (auto exact = dist::separateLayout(mesh_.getSizes(), layout, sizes)) return *exact;
+  const auto isWhole = [&](int factor) { return rule_->factors[factor].kind == Kind::Whole; };
+  const auto exact = dist::separateLayout(mesh_.getSizes(), layout, sizes);
+  if (exact && llvm::any_of(llvm::seq(dim.size()), [&](size_t part) {
+        return !(*exact)[part].empty() && !isWhole(dim[part]);
+      })) {
+    return *exact;
+  }
   // Blocks that cut through an inner factor, such as 3 heads in halves: the nearest thing is the
-  // same axes on the outermost factor, which an all-to-all reaches.
+  // same axes on the outermost factor that can take them, which one exchange reaches.
   SmallVector<dist::DimLayout> nearest(dim.size());
-  nearest[0] = dist::defaultLayout(mesh_.getSizes(), sizes[0], dist::axesOf(layout));
+  const size_t first = llvm::find_if_not(dim, isWhole) - dim.begin();
+  if (first == dim.size()) return nearest;
+  nearest[first] = dist::defaultLayout(mesh_.getSizes(), sizes[first], dist::axesOf(layout));
   return nearest;
 }
 
+SmallVector<int> FactorSplit::tiedTo(int factor) const {
+  for (const nn::FactorRule::Window& window : rule_->windows) {
+    SmallVector<int> factors;
+    for (const auto& side : llvm::concat<const nn::FactorRule::Window::Side>(ArrayRef(window.wide), window.narrow)) {
+      llvm::append_range(factors, rule_->tensors[side.tensor][side.dim]);
+    }
+    if (llvm::is_contained(factors, factor)) return factors;
+  }
+  return {};
+}
+
+void FactorSplit::split(int factor, const dist::DimLayout& layout) {
+  const dist::Axes axes = dist::axesOf(layout);
+  if (isGuess_[factor] && layout.size() == 1 && axes == dist::axesOf(layouts_[factor])) {
+    layouts_[factor] = layout;
+    isGuess_[factor] = false;
+  }
+  const SmallVector<int> tied = tiedTo(factor);
+  if (!layouts_[factor].empty() || llvm::any_of(axes, [&](int axis) { return uses(axis); }) ||
+      llvm::any_of(tied, [&](int each) { return rule_->factors[each].size == 0; })) {
+    return;
+  }
+  llvm::append_range(used_, axes);
+  for (const int each : tied) {
+    layouts_[each] = dist::defaultLayout(mesh_.getSizes(), rule_->factors[each].size, axes);
+    isGuess_[each] = true;
+  }
+  // A halo is cut from blocks that lie side by side, so a window takes no strided layout.
+  if (!tied.empty() && layout.size() > 1) return;
+  layouts_[factor] = layout;
+  isGuess_[factor] = false;
+}
+
 void FactorSplit::adopt(size_t position, const dist::Sharding& sharding) {
+  if (sharding.mesh != mesh_) return adopt(position, onMesh(sharding, mesh_));
   for (auto [dim, layout] : llvm::zip_equal(rule_->tensors[position], sharding.dims)) {
     if (dim.empty() || layout.empty()) continue;
     for (auto [factor, part] : llvm::zip_equal(dim, project(dim, layout))) {
-      const dist::Axes axes = dist::axesOf(part);
-      if (rule_->factors[factor].kind == Kind::Whole || !layouts_[factor].empty() ||
-          llvm::any_of(axes, [&](int axis) { return uses(axis); })) {
-        continue;
-      }
-      layouts_[factor] = part;
-      llvm::append_range(used_, axes);
+      if (!part.empty() && rule_->factors[factor].kind != Kind::Whole) split(factor, part);
     }
   }
 }
@@ -52,9 +107,13 @@ dist::Sharding FactorSplit::shardingOf(size_t position, ArrayRef<int64_t> shape)
 }
 
 dist::Axes FactorSplit::reducedAxes() const {
+  const auto isReduced = [&](int factor) { return rule_->factors[factor].kind == Kind::Reduced; };
   dist::Axes axes;
-  for (auto [factor, layout] : llvm::zip_equal(rule_->factors, layouts_)) {
-    if (factor.kind == Kind::Reduced) llvm::append_range(axes, dist::axesOf(layout));
+  for (const int factor : llvm::seq(static_cast<int>(layouts_.size()))) {
+    const SmallVector<int> tied = tiedTo(factor);
+    if (tied.empty() ? isReduced(factor) : factor == tied[0] && llvm::all_of(tied, isReduced)) {
+      llvm::append_range(axes, dist::axesOf(layouts_[factor]));
+    }
   }
   return axes;
 }

@@ -8,11 +8,15 @@ namespace meshwright {
 /// An op's tensors are its operands and then its results, as in its rule.
 SmallVector<Value> tensorsOf(Operation* op);
 
+/// The like of `sharding` on another mesh: by position if the meshes have one shape, and otherwise
+/// through the axes that both have. It is not partial.
+dist::Sharding onMesh(const dist::Sharding& sharding, dist::MeshAttr mesh);
+
 class FactorSplit {
  public:
   /// Starts with every factor whole.
   FactorSplit(const nn::FactorRule& rule, dist::MeshAttr mesh)
-      : rule_(&rule), mesh_(mesh), layouts_(rule.factors.size()) {}
+      : rule_(&rule), mesh_(mesh), layouts_(rule.factors.size()), isGuess_(rule.factors.size()) {}
 
   /// Splits the factors of tensor `position` as `sharding` does, except those that are split
   /// already, that must stay whole, or that would use an axis twice.
@@ -28,10 +32,14 @@ class FactorSplit {
   Shape sizesOf(const nn::FactorRule::Dim& dim) const;
   SmallVector<dist::DimLayout> project(const nn::FactorRule::Dim& dim,
                                        const dist::DimLayout& layout) const;
+  /// The factors of the window that `factor` belongs to; none if there is no such window.
+  SmallVector<int> tiedTo(int factor) const;
+  void split(int factor, const dist::DimLayout& layout);
 
   const nn::FactorRule* rule_;
   dist::MeshAttr mesh_;
   SmallVector<dist::DimLayout> layouts_;
+  SmallVector<bool> isGuess_;  // A window's factor that has default blocks until its tensor speaks.
   dist::Axes used_;
 };
 

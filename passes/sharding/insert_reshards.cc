@@ -1,6 +1,9 @@
 // Puts a dist.reshard wherever a value is not laid out as its user needs it.
+#include "llvm/ADT/StringSet.h"
+#include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/passes.h"
+#include "passes/sharding/annotations.h"
 #include "passes/sharding/factor_split.h"
 #include "passes/sharding/op_sharding.h"
 
@@ -9,7 +12,54 @@ namespace {
 
 using dist::Sharding;
 
+constexpr int64_t kLargeBytes = int64_t{4} << 20;
+
 void require(OpOperand& use, const Sharding& needed);
+
+Location because(Location place, const Twine& reason) {
+  return withFact(place, kReasonFact, StringAttr::get(place.getContext(), reason));
+}
+
+std::string reasonFor(OpOperand& use) {
+  Operation* user = use.getOwner();
+  if (isa<dist::ShardOp>(user)) {
+    const bool isDerived = factOf(user->getLoc(), kDerivedFact) != nullptr;
+    return (isDerived ? "a derivative lies like its value, which is marked so at " : "it is marked so at ") +
+           describeLocation(annotationOf(user));
+  }
+  const std::string place = describeLocation(user->getLoc());
+  if (isa<nn::AssignOp>(user)) return "the state that it is assigned to lies so, at " + place;
+  if (user->getNumResults() == 0) return "a result of the model cannot be partial, at " + place;
+  return llvm::formatv("{0} at {1} needs its operand {2} so", user->getName().getStringRef(), place,
+                       use.getOperandNumber());
+}
+
+/// Weights that are stored in parts, and the input of a product whose weight is split, are gathered
+/// by design.
+bool isSurprisingGather(Operation* op, Value operand, const Sharding& needed) {
+  const auto isSplitWeight = [](Value value) {
+    return comesFromState(value) && !dist::shardingOf(value).splitAxes().empty();
+  };
+  return bytesIn(operand) >= kLargeBytes && needed.splitAxes().empty() &&
+         needed.mesh.getRankCount() > 1 && !isCheapToRemake(operand) &&
+         !dist::shardingOf(operand).splitAxes().empty() &&
+         llvm::none_of(op->getOperands(), isSplitWeight);
+}
+
+void warnOfGathers(Operation* op, const OpSharding& choice, llvm::StringSet<>& warned) {
+  for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
+    if (!isSurprisingGather(op, operand, needed) ||
+        !warned.insert(describeLocation(op->getLoc())).second) {
+      continue;
+    }
+    emitWarning(op->getLoc()) << op->getName() << " needs a tensor of shape "
+                              << listText(shapeOf(operand)) << " whole, so every rank gathers its "
+                              << (bytesIn(operand) >> 20) << " MiB from \""
+                              << dist::shardingAttrOf(operand).getDimsText()
+                              << "\"; split it along another dimension here, or reshard it "
+                              << "yourself if that is intended";
+  }
+}
 
 /// A copy of a fill or a broadcast that is made as `needed` in the first place, if that can be.
 Value remake(Operation* op, const Sharding& needed, Operation* user) {
@@ -42,11 +92,12 @@ void require(OpOperand& use, const Sharding& needed) {
   OpBuilder builder(use.getOwner());
   const bool reduces = !present.partial.empty();
   if (reduces) builder.setInsertionPointAfterValue(value);
-  const Location place = reduces ? value.getLoc() : use.getOwner()->getLoc();
+  Location place = use.getOwner()->getLoc();
+  if (!factOf(place, kReasonFact)) place = because(reduces ? value.getLoc() : place, reasonFor(use));
   use.set(builder.create<dist::ReshardOp>(place, value, needed.attr()));
 }
 
-void conform(Operation* op) {
+void conform(Operation* op, llvm::StringSet<>& warned) {
   Value result = op->getResult(0);
   const Sharding wanted = dist::shardingOf(result);
   if (isa<dist::ShardOp>(op)) {
@@ -57,6 +108,7 @@ void conform(Operation* op) {
   }
   if (followsRule(op)) return;
   const OpSharding choice = chooseOpSharding(op, wanted);
+  warnOfGathers(op, choice, warned);
   for (auto [use, needed] : llvm::zip_equal(op->getOpOperands(), choice.operands)) {
     require(use, needed);
   }
@@ -64,7 +116,9 @@ void conform(Operation* op) {
   dist::setSharding(result, choice.result.attr());
   OpBuilder builder(op->getContext());
   builder.setInsertionPointAfter(op);
-  auto reshard = builder.create<dist::ReshardOp>(op->getLoc(), result, wanted.attr());
+  auto reshard = builder.create<dist::ReshardOp>(
+      because(op->getLoc(), op->getName().getStringRef() + " cannot make it so directly"), result,
+      wanted.attr());
   result.replaceAllUsesExcept(reshard, reshard);
 }
 
@@ -73,6 +127,7 @@ void conform(Operation* op) {
 LogicalResult insertReshards(ModuleOp module) {
   Block* body = modelBody(module);
   if (!body) return failure();
+  llvm::StringSet<> warned;
   for (Operation* op : opsOf(*body)) {
     if (op->getNumResults() > 0 && !dist::shardingAttrOf(op->getResult(0))) {
       return op->emitOpError("has no sharding; run --propagate-shardings first");
@@ -82,7 +137,7 @@ LogicalResult insertReshards(ModuleOp module) {
     } else if (isa<nn::OutputOp, nn::MetricOp>(op)) {
       require(op->getOpOperand(0), dist::shardingOf(op->getOperand(0)).reduced());
     } else if (isa<nn::Shardable>(op) && op->getNumResults() == 1) {
-      conform(op);
+      conform(op, warned);
     }
   }
   eraseDeadOps(*body);

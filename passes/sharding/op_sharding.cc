@@ -10,18 +10,18 @@ using dist::Sharding;
 using OperandSet = nn::FactorRule::OperandSet;
 
 /// A zero is the sum of zeros, so it counts as a partial sum over any axis.
-bool isPartialSum(Value value, int axis) {
+bool isPartialSum(Value value, dist::MeshAttr mesh, int axis) {
   const Sharding sharding = dist::shardingOf(value);
   return nn::isFilledWith(value, 0) ||
-         (sharding.isPartialOver(axis) && sharding.reduction == nn::Reduction::Sum);
+         (sharding.mesh == mesh && sharding.isPartialOver(axis) && sharding.reduction == nn::Reduction::Sum);
 }
 
 /// Whether to reduce over `axis` after `op`, which is linear in `set`, rather than before it.
-bool isWorthPassing(Operation* op, const OperandSet& set, int axis) {
+bool isWorthPassing(Operation* op, const OperandSet& set, dist::MeshAttr mesh, int axis) {
   int64_t elements = 0;
   for (const unsigned position : set) {
     const Value operand = op->getOperand(position);
-    if (!isPartialSum(operand, axis)) return false;
+    if (!isPartialSum(operand, mesh, axis)) return false;
     if (nn::isFilledWith(operand, 0)) continue;
     // Another user would have it reduced anyway.
     if (!llvm::all_equal(operand.getUsers())) return false;
@@ -68,7 +68,7 @@ bool fitsRule(Operation* op, const nn::FactorRule& rule, ArrayRef<Sharding> shar
   // Where one rank holds all of a dimension, several splits of its factors give the same layout,
   // so each tensor gets its turn to say which it is.
   return llvm::any_of(llvm::seq(shardings.size()), [&](size_t lead) {
-    FactorSplit split(rule, shardings[0].mesh);
+    FactorSplit split(rule, shardings.back().mesh);
     split.adopt(lead, shardings[lead]);
     for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
     const auto passes = [&](const OperandSet& set, int axis) {
@@ -115,7 +115,7 @@ OpSharding chooseOpSharding(Operation* op, const Sharding& wanted) {
     split.adopt(op->getNumOperands(), wanted);
     for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
     OpSharding choice = withPartialSums(split, rule, op, [&](const OperandSet& set, int axis) {
-      return isWorthPassing(op, set, axis);
+      return isWorthPassing(op, set, wanted.mesh, axis);
     });
     const int64_t cost = costOf(choice, op, wanted);
     if ((!best || cost < lowest) && fitsRule(op, rule, choice)) {

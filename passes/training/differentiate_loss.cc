@@ -1,4 +1,5 @@
 // Asks for the gradient of each parameter that `nn.minimize` trains.
+#include "dialects/nn/derivatives.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 
@@ -11,7 +12,7 @@ SmallVector<Value> trainedParameters(Block& body, Value loss) {
   for (Operation& op : llvm::reverse(body)) {
     const bool isReached =
         llvm::any_of(op.getResults(), [&](Value result) { return reached.contains(result); });
-    if (!isReached || isa<nn::StopGradientOp>(op)) continue;
+    if (!isReached || !nn::passesGradients(&op)) continue;
     for (const Value operand : op.getOperands()) {
       if (isa<FloatType>(typeOf(operand).getElementType())) reached.insert(operand);
     }
@@ -44,11 +45,11 @@ LogicalResult differentiateLoss(ModuleOp module) {
                     [](nn::MetricOp metric) { return metric.getLabel() == kLossMetric; })) {
     builder.create<nn::MetricOp>(kLossMetric, minimize.getLoss());
   }
-  auto grad = builder.create<nn::GradOp>(ValueRange(trained).getTypes(), minimize.getLoss(),
-                                         /*seed=*/Value(), trained);
-  for (auto [parameter, gradient] : llvm::zip_equal(trained, grad.getGradients())) {
+  const auto variables = llvm::map_to_vector(trained, [&](Value each) { return builder(each); });
+  const auto gradients = nn::grad(builder(minimize.getLoss()), variables);
+  for (auto [parameter, gradient] : llvm::zip_equal(trained, gradients)) {
     builder.setLoc(parameter.getLoc());
-    builder.create<nn::GradientOp>(parameter, gradient);
+    builder.create<nn::GradientOp>(parameter, gradient.value());
   }
   return success();
 }

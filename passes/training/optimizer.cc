@@ -2,6 +2,7 @@
 #include <map>
 #include <numbers>
 
+#include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 #include "passes/training/optimizer_options.h"
@@ -41,37 +42,54 @@ Tensor globalNorm(nn::Builder& builder, ArrayRef<Trained> trained) {
   return nn::apply<nn::SqrtOp>(all);
 }
 
-/// `step` counts from 0.
-Tensor learningRate(const plan::Optimizer& options, Tensor step) {
+/// The rate once the warm-up is over. `step` counts from 0.
+Tensor scheduledRate(const plan::Optimizer& options, Tensor step) {
   const double base = baseLearningRate(options);
+  const auto warmup = static_cast<double>(warmupOf(options));
+  if (options.has_exponential()) {
+    const auto every = static_cast<double>(options.exponential().every());
+    const Tensor falls = nn::apply<nn::FloorOp>((step - warmup) / every);
+    return base * nn::apply<nn::PowOp>(step.filled(options.exponential().gamma()), falls);
+  }
   const plan::Optimizer::Decay* decay = decayOf(options);
-  if (!decay) return step.filled(base);
-  const auto warmup = static_cast<double>(decay->warmup());
+  if (!decay) {
+    Tensor rate = step.filled(base);
+    for (const int64_t at : options.milestones().at()) {
+      rate = select(step < static_cast<double>(at), rate, rate * options.milestones().gamma());
+    }
+    return rate;
+  }
   const double length = std::max(1.0, static_cast<double>(decay->steps()) - warmup);
   const Tensor progress = nn::apply<nn::MinimumOp>((step - warmup) / length, step.filled(1));
   const Tensor left = options.has_cosine()
                           ? 0.5 * (1 + nn::apply<nn::CosOp>(progress * std::numbers::pi))
                           : 1 - progress;
-  return select(step < warmup, step * (base / std::max(1.0, warmup)),
-                decay->min_lr() + (left * (base - decay->min_lr())));
+  return decay->min_lr() + (left * (base - decay->min_lr()));
+}
+
+Tensor learningRate(const plan::Optimizer& options, Tensor step) {
+  const auto warmup = static_cast<double>(warmupOf(options));
+  const Tensor rate = scheduledRate(options, step);
+  if (warmup == 0) return rate;
+  return select(step < warmup, step * (baseLearningRate(options) / warmup), rate);
 }
 
 class Update {
  public:
   /// `step` is this step's number, from 1.
   Update(const plan::Optimizer& options, Tensor rate, Tensor step)
-      : options_(options), builder_(rate.builder()), rate_(rate) {
-    if (!options.has_adamw()) return;
+      : options_(options), adam_(adamOf(options)), builder_(rate.builder()), rate_(rate) {
+    if (options.has_sgd()) return;
     const auto correction = [&](double beta) {
       return 1 - nn::apply<nn::PowOp>(step.filled(beta), step);
     };
-    shrink_ = 1 - (rate * options.adamw().weight_decay());
-    stepSize_ = rate / correction(options.adamw().beta1());
-    varianceScale_ = nn::apply<nn::RsqrtOp>(correction(options.adamw().beta2()));
+    if (options.has_adamw()) shrink_ = 1 - (rate * adam_.weightDecay);
+    stepSize_ = rate / correction(adam_.beta1);
+    varianceScale_ = nn::apply<nn::RsqrtOp>(correction(adam_.beta2));
   }
 
   void apply(nn::ParameterOp parameter, Tensor gradient) {
-    const Tensor next = options_.has_sgd() ? sgd(parameter, gradient) : adamw(parameter, gradient);
+    const Tensor next = options_.has_sgd() ? sgd(parameter, gradient) : adam(parameter, gradient);
     builder_.create<nn::AssignOp>(parameter, next);
   }
 
@@ -97,18 +115,20 @@ class Update {
     return weight - (g * spreadOver(rate_, g));
   }
 
-  Tensor adamw(nn::ParameterOp parameter, Tensor g) {
-    const plan::Optimizer::AdamW& adamw = options_.adamw();
-    const Tensor mean = accumulate(parameter, ".moment1_0", adamw.beta1(), g * (1 - adamw.beta1()));
+  Tensor adam(nn::ParameterOp parameter, Tensor g) {
+    const Tensor weight = builder_(parameter);
+    if (!shrink_ && adam_.weightDecay != 0) g = g + (weight * adam_.weightDecay);
+    const Tensor mean = accumulate(parameter, ".moment1_0", adam_.beta1, g * (1 - adam_.beta1));
     const Tensor variance =
-        accumulate(parameter, ".moment2_0", adamw.beta2(), g * (1 - adamw.beta2()) * g);
+        accumulate(parameter, ".moment2_0", adam_.beta2, g * (1 - adam_.beta2) * g);
     const Tensor root = nn::apply<nn::SqrtOp>(variance);
-    const Tensor direction = mean / ((root * spreadOver(varianceScale_, g)) + adamw.eps());
-    const Tensor shrunk = builder_(parameter) * spreadOver(shrink_, g);
+    const Tensor direction = mean / ((root * spreadOver(varianceScale_, g)) + adam_.eps);
+    const Tensor shrunk = shrink_ ? weight * spreadOver(shrink_, g) : weight;
     return shrunk - (direction * spreadOver(stepSize_, g));
   }
 
   const plan::Optimizer& options_;
+  AdamSettings adam_;
   nn::Builder& builder_;
   Tensor rate_;
   Tensor shrink_;
@@ -129,7 +149,9 @@ FailureOr<SmallVector<Trained>> takeGradients(Block& body, nn::Builder& builder)
     }
     Value gradient = op.getValue();
     if (auto sharding = dist::shardingAttrOf(parameter)) {
-      gradient = nn::Builder(op).create<dist::ShardOp>(gradient, sharding);
+      const StringAttr reason = builder.getStringAttr("the optimizer needs the gradient laid out like the parameter");
+      const Location named = withFact(op.getLoc(), kNameFact, parameter.getLabelAttr());
+      gradient = OpBuilder(op).create<dist::ShardOp>(withFact(named, kReasonFact, reason), gradient, sharding);
     }
     trained.push_back({parameter, builder(gradient)});
     op.erase();

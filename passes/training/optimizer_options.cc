@@ -18,13 +18,26 @@ struct FirstError final : google::protobuf::io::ErrorCollector {
 
 }  // namespace
 
+AdamSettings adamOf(const plan::Optimizer& options) {
+  const auto read = [](const auto& adam) {
+    return AdamSettings{adam.lr(), adam.beta1(), adam.beta2(), adam.eps(), adam.weight_decay()};
+  };
+  return options.has_adam() ? read(options.adam()) : read(options.adamw());
+}
+
+int64_t warmupOf(const plan::Optimizer& options) {
+  if (const plan::Optimizer::Decay* decay = decayOf(options)) return decay->warmup();
+  if (options.has_exponential()) return options.exponential().warmup();
+  return options.has_milestones() ? options.milestones().warmup() : options.constant().warmup();
+}
+
 const plan::Optimizer::Decay* decayOf(const plan::Optimizer& options) {
   if (options.has_cosine()) return &options.cosine();
   return options.has_linear() ? &options.linear() : nullptr;
 }
 
 double baseLearningRate(const plan::Optimizer& options) {
-  return options.has_sgd() ? options.sgd().lr() : options.adamw().lr();
+  return options.has_sgd() ? options.sgd().lr() : adamOf(options).lr;
 }
 
 LogicalResult verifyOptimizer(const plan::Optimizer& options, Location place) {
@@ -45,20 +58,28 @@ LogicalResult verifyOptimizer(const plan::Optimizer& options, Location place) {
     require(name, value, value >= 0 && value < 1, "at least 0 and below 1");
   };
   const plan::Optimizer::Sgd& sgd = options.sgd();
-  const plan::Optimizer::AdamW& adamw = options.adamw();
+  const AdamSettings adam = adamOf(options);
   notNegative("lr", baseLearningRate(options));
-  notNegative("weight_decay", options.has_sgd() ? sgd.weight_decay() : adamw.weight_decay());
+  notNegative("weight_decay", options.has_sgd() ? sgd.weight_decay() : adam.weightDecay);
   notNegative("momentum", sgd.momentum());
   if (sgd.nesterov())
     require("momentum", sgd.momentum(), sgd.momentum() > 0, "above 0 for nesterov");
-  fraction("beta1", adamw.beta1());
-  fraction("beta2", adamw.beta2());
-  notNegative("eps", adamw.eps());
+  fraction("beta1", adam.beta1);
+  fraction("beta2", adam.beta2);
+  notNegative("eps", adam.eps);
   if (options.has_clip_norm()) {
     require("clip_norm", options.clip_norm(), options.clip_norm() > 0, "above 0, or left out");
   }
+  notNegative("warmup", static_cast<double>(warmupOf(options)));
+  for (const double gamma : {options.exponential().gamma(), options.milestones().gamma()}) {
+    require("gamma", gamma, gamma > 0, "above 0");
+  }
+  const int64_t every = options.exponential().every();
+  require("every", static_cast<double>(every), every > 0, "above 0");
+  for (const int64_t step : options.milestones().at()) {
+    notNegative("milestone", static_cast<double>(step));
+  }
   if (const plan::Optimizer::Decay* decay = decayOf(options)) {
-    notNegative("warmup", static_cast<double>(decay->warmup()));
     notNegative("min_lr", decay->min_lr());
     require("schedule's steps", static_cast<double>(decay->steps()),
             decay->steps() > 0 && decay->steps() >= decay->warmup(),

@@ -6,7 +6,14 @@
 
 namespace meshwright {
 
-/// Null if the learning rate is constant.
+/// What Adam and AdamW have in common.
+struct AdamSettings {
+  double lr, beta1, beta2, eps, weightDecay;
+};
+
+AdamSettings adamOf(const plan::Optimizer& options);
+int64_t warmupOf(const plan::Optimizer& options);
+/// Null unless the schedule is `cosine` or `linear`.
 const plan::Optimizer::Decay* decayOf(const plan::Optimizer& options);
 double baseLearningRate(const plan::Optimizer& options);
 

@@ -19,6 +19,7 @@ struct Request {
   std::string target;
   std::string report;
   std::string kernels;
+  std::string explain;
   bool listPasses = false;
   bool timePasses = false;
 };
@@ -39,13 +40,16 @@ Request parseRequest(int argc, char** argv) {
   static const cl::opt<std::string> kernels(
       "kernels", cl::value_desc("FILE"), cl::cat(options),
       cl::desc("Also write the kernels: PTX, or a shared object"));
+  static const cl::opt<std::string> explain(
+      "explain", cl::value_desc("PATTERN"), cl::cat(options),
+      cl::desc("Say why values of this name or source line are split, and what moves them"));
   static const cl::opt<bool> listPasses("list-passes", cl::cat(options),
                                         cl::desc("Only print the passes, as flags of dist-opt"));
   static const cl::opt<bool> timePasses("timing", cl::desc("Print each pass's time"),
                                         cl::cat(options));
   parseCommandLine(argc, argv, "dist-compile", options,
                    "dist-compile compiles a model (.onnx or .mlir) into a program for dist-run.\n");
-  return {model, plan, output, target, report, kernels, listPasses, timePasses};
+  return {model, plan, output, target, report, kernels, explain, listPasses, timePasses};
 }
 
 absl::Status checkDestination(const std::string& path, const Request& request) {
@@ -96,8 +100,16 @@ LogicalResult run(const Request& request) {
   FailureOr<ImportedModel> model = readModel(*context, request.model, *plan);
   if (failed(model)) return failure();
   const FailureOr<CompiledModel> compiled =
-      compileModel(*model, *plan, {request.target == "cuda", request.timePasses});
+      compileModel(*model, *plan, {request.target == "cuda", request.timePasses, !request.explain.empty()});
   if (failed(compiled)) return failure();
+  if (!request.explain.empty()) {
+    const std::string text = compiled->explanation.about(request.explain);
+    if (text.empty()) {
+      return check(*context, invalidInput("no value has the name or the location '", request.explain,
+                                          "'; --explain '*' lists them all"));
+    }
+    llvm::outs() << text;
+  }
   absl::Status written = writeProgramFile(request.output, compiled->program, compiled->weights);
   if (written.ok() && !request.report.empty()) {
     written =

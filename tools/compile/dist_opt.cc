@@ -1,14 +1,49 @@
 // dist-opt: runs single passes on MLIR text.
+#include "dialects/nn/ops.h"
 #include "frontend/plan/apply.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "passes/registry.h"
 #include "tools/compile/command_line.h"
+
+namespace meshwright {
+namespace {
+
+template <typename... Interfaces>
+void printInterfaces(RegisteredOperationName op) {
+  const auto print = [](bool has, StringRef name) {
+    if (has) llvm::outs() << " " << name.rsplit("::").second;
+  };
+  (print(op.hasInterface<Interfaces>(), llvm::getTypeName<Interfaces>()), ...);
+}
+
+void listOps(const DialectRegistry& dialects) {
+  MLIRContext context(dialects);
+  context.loadAllAvailableDialects();
+  for (RegisteredOperationName op : context.getRegisteredOperations()) {
+    if (op.getDialectNamespace() != "nn" && op.getDialectNamespace() != "dist") continue;
+    llvm::outs() << op.getStringRef();
+    printInterfaces<nn::Batchable, nn::Composite, nn::Derivative, nn::Differentiable,
+                    nn::Elementwise, nn::Indexed, nn::Positional, nn::Shardable, nn::Simplifiable,
+                    nn::Source, nn::View>(op);
+    llvm::outs() << "\n";
+  }
+}
+
+}  // namespace
+}  // namespace meshwright
 
 int main(int argc, char** argv) {
   meshwright::registerCompilerPasses();
   meshwright::registerApplyPlanPass();
   meshwright::setVersionText("dist-opt");
   mlir::DialectRegistry dialects = meshwright::compilerDialects();
-  return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, "dist-opt runs Meshwright's passes on MLIR text.\n", dialects));
+  llvm::cl::opt<bool> listsOps("list-ops",
+                               llvm::cl::desc("Print each nn and dist op with its interfaces"));
+  const auto [input, output] = mlir::registerAndParseCLIOptions(
+      argc, argv, "dist-opt runs Meshwright's passes on MLIR text.\n", dialects);
+  if (listsOps) {
+    meshwright::listOps(dialects);
+    return 0;
+  }
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, input, output, dialects));
 }

@@ -1,4 +1,5 @@
-#include "dialects/nn/ops.h"
+#include "dialects/nn/batching.h"
+#include "dialects/nn/ops/attention.h"
 
 namespace meshwright::nn {
 // A derivative below rebuilds the forward values that it needs with the decomposition's own
@@ -39,6 +40,8 @@ Tensor batchedDot(StringRef lhs, StringRef rhs, StringRef result, Tensor a, Tens
   return dot((batch + lhs + "," + batch + rhs + "->" + batch + result).str(), a, b);
 }
 
+}  // namespace
+
 // In attention's equations, w counts queries, x keys, y the keys' features and z the values'.
 Tensor attentionWeights(AttentionOp op, Builder& builder) {
   Tensor scores = batchedDot("wy", "xy", "wx", builder(op.getQuery()), builder(op.getKey())) *
@@ -52,9 +55,15 @@ Tensor attentionWeights(AttentionOp op, Builder& builder) {
     scores = select(broadcastTo(visible, scores.shape()), scores,
                     -std::numeric_limits<double>::infinity());
   }
-  const Tensor weights = softmax(scores, last);
-  return op.getZeroNans() ? select(equal(weights, weights), weights, 0) : weights;
+  if (!op.getZeroNans()) return softmax(scores, last);
+  // A blind row must not reach the softmax, whose derivatives would spread its NaNs.
+  const Tensor best = reduce(Reduction::Max, scores, last);
+  const Tensor isBlind =
+      spread(equal(best, -std::numeric_limits<double>::infinity()), scores.shape(), last);
+  return select(isBlind, 0, softmax(select(isBlind, 0, scores), last));
 }
+
+namespace {
 
 /// `values` where the token counts, and 0 elsewhere.
 Tensor unlessIgnored(CrossEntropyOp op, Tensor values) {
@@ -88,6 +97,10 @@ Tensor SoftmaxOp::pullback(unsigned /*operand*/, Tensor g) {
   return softmaxPullback(g.builder()(getResult()), g, dimOf(*this));
 }
 
+Tensor SoftmaxOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return batchAlongDim(*this, operands, lead);
+}
+
 LogicalResult LogSoftmaxOp::verify() { return verifyDims(*this, dimOf(*this), getInput()); }
 
 Tensor LogSoftmaxOp::decompose(Builder& builder) {
@@ -99,6 +112,10 @@ Tensor LogSoftmaxOp::decompose(Builder& builder) {
 Tensor LogSoftmaxOp::pullback(unsigned /*operand*/, Tensor g) {
   const Tensor total = spreadSum(g, dimOf(*this));
   return g - apply<ExpOp>(g.builder()(getResult())) * total;
+}
+
+Tensor LogSoftmaxOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return batchAlongDim(*this, operands, lead);
 }
 
 LogicalResult LayerNormOp::verify() { return verifyDims(*this, dimOf(*this), getInput()); }
@@ -119,6 +136,10 @@ Tensor LayerNormOp::pullback(unsigned /*operand*/, Tensor g) {
   return (centered - y * spreadMean(g * y, dims)) * scale;
 }
 
+Tensor LayerNormOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return batchAlongDim(*this, operands, lead);
+}
+
 LogicalResult RmsNormOp::verify() { return verifyDims(*this, dimOf(*this), getInput()); }
 
 Tensor RmsNormOp::decompose(Builder& builder) {
@@ -131,6 +152,10 @@ Tensor RmsNormOp::pullback(unsigned /*operand*/, Tensor g) {
   const Tensor y = g.builder()(getResult());
   const Tensor scale = inverseRms(g.builder()(getInput()), dims, getEpsilon());
   return (g - y * spreadMean(g * y, dims)) * scale;
+}
+
+Tensor RmsNormOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return batchAlongDim(*this, operands, lead);
 }
 
 LogicalResult AttentionOp::verify() {
@@ -174,6 +199,10 @@ Tensor AttentionOp::pullback(unsigned operand, Tensor g) {
   return batchedDot("wx", "wy", "xy", scaled, builder(getQuery()));
 }
 
+Tensor AttentionOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return operands[0].builder()(cloneWithLead(*this, operands, lead)->getResult(0));
+}
+
 LogicalResult CrossEntropyOp::verify() {
   const ArrayRef<int64_t> logits = shapeOf(getLogits());
   if (logits.empty() || logits.drop_back() != shapeOf(getLabels())) {
@@ -196,6 +225,10 @@ Tensor CrossEntropyOp::pullback(unsigned /*operand*/, Tensor g) {
   const Tensor target = convert(isLabel(*this, g.builder()), g.elementType());
   const Tensor error = probabilities - target;
   return error * spread(unlessIgnored(*this, g), error.shape(), g.rank());
+}
+
+Tensor CrossEntropyOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return operands[0].builder()(cloneWithLead(*this, operands, lead)->getResult(0));
 }
 
 }  // namespace meshwright::nn

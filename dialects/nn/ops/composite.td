@@ -6,7 +6,7 @@ include "dialects/nn/base.td"
 // Ops with a compact first derivative and a decomposition into primitives.
 
 class Nn_CompositeOp<string mnemonic, list<Trait> traits = []>
-    : Nn_PureOp<mnemonic, [Nn_Composite, Nn_Differentiable], traits> {
+    : Nn_PureOp<mnemonic, [Nn_Composite, Nn_Differentiable, Nn_Batchable], traits> {
   let results = (outs Nn_FloatTensor:$result);
 }
 

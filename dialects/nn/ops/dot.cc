@@ -1,6 +1,43 @@
 #include "dialects/nn/ops.h"
 
 namespace meshwright::nn {
+namespace {
+
+std::string lettersAt(StringRef term, ArrayRef<int64_t> dims) {
+  std::string letters;
+  for (const int64_t dim : dims) letters += term[dim];
+  return letters;
+}
+
+Shape dimsAmong(StringRef term, StringRef letters) {
+  Shape dims = range(0, std::ssize(term));
+  llvm::erase_if(dims, [&](int64_t dim) { return !letters.contains(term[dim]); });
+  return dims;
+}
+
+/// The product of `narrow`, which is operand `side` without the dimensions along which it repeats.
+Tensor withoutRepeats(DotOp op, unsigned side, Tensor narrow, ArrayRef<int64_t> keptDims) {
+  const std::array<StringRef, 3> terms = op.getTerms();
+  const std::string own = lettersAt(terms[side], keptDims);
+  const Shape otherKept = dimsAmong(terms[1 - side], own + terms[2].str());
+  const std::string others = lettersAt(terms[1 - side], otherKept);
+  const Tensor whole = narrow.builder()(op.getOperand(1 - side));
+  const Tensor other = sum(whole, otherDims(whole.rank(), otherKept));
+  const Shape resultKept = dimsAmong(terms[2], own + others);
+  const std::string result = lettersAt(terms[2], resultKept);
+  Tensor product;
+  if (own.empty()) {
+    const Shape order =
+        llvm::map_to_vector(result, [&](char letter) -> int64_t { return others.find(letter); });
+    product = transpose(other * broadcastTo(narrow, other.shape()), order);
+  } else {
+    product = side == 0 ? dot(own + "," + others + "->" + result, narrow, other)
+                        : dot(others + "," + own + "->" + result, other, narrow);
+  }
+  return broadcast(product, op.getType().getShape(), resultKept);
+}
+
+}  // namespace
 
 std::array<StringRef, 3> DotOp::getTerms() {
   auto [operands, result] = getEquation().split("->");
@@ -47,8 +84,28 @@ Tensor DotOp::pullback(unsigned operand, Tensor g) {
   return dot((lhs + "," + result + "->" + rhs).str(), builder(getLhs()), g);
 }
 
+Tensor DotOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  std::string fresh = equationLetters(std::numeric_limits<int>::max());
+  std::erase_if(fresh, [&](char letter) { return getEquation().contains(letter); });
+  fresh.resize(lead);
+  auto [lhs, rhs, result] = getTerms();
+  return dot((fresh + lhs + "," + fresh + rhs + "->" + fresh + result).str(), operands[0],
+             operands[1]);
+}
+
 Value DotOp::simplify(Builder& builder) {
   if (elementsIn(getLhs()) == 0 || elementsIn(getRhs()) == 0) return builder.fill(getType(), 0);
+  for (const unsigned side : {0, 1}) {
+    if (rankOf(getOperand(side)) == 0) {
+      return withoutRepeats(*this, side, builder(getOperand(side)), {});
+    }
+    if (auto fill = getOperand(side).getDefiningOp<FillOp>()) {
+      return withoutRepeats(*this, side, builder.fill({}, fill.getValue()), {});
+    }
+    if (auto repeat = getOperand(side).getDefiningOp<BroadcastOp>()) {
+      return withoutRepeats(*this, side, builder(repeat.getInput()), repeat.getDims());
+    }
+  }
   const std::array<StringRef, 3> terms = getTerms();
   std::array<std::string, 2> letters{terms[0].str(), terms[1].str()};
   std::array<Value, 2> operands{getLhs(), getRhs()};

@@ -3,7 +3,7 @@
 
 include "dialects/nn/base.td"
 
-def Nn_DotOp : Nn_PureOp<"dot", [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable],
+def Nn_DotOp : Nn_PureOp<"dot", [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable, Nn_Batchable],
     [SameOperandsAndResultElementType]> {
   let summary = "A general product of two tensors, in einsum notation";
   let description = [{

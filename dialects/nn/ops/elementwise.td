@@ -17,6 +17,7 @@ class Nn_ElementwiseOp<string mnemonic, string text, list<Trait> traits>
   list<code> derivatives = ["Tensor()"];
   // The sets of operands in which the op is linear.
   code linearIn = "";
+  code isLinear = "true";
   // Statements that may return a simpler Tensor.
   code identities = "";
   int cost = 1;
@@ -38,7 +39,8 @@ class Nn_ElementwiseOp<string mnemonic, string text, list<Trait> traits>
       return {};
     }
     FactorRule $cppClass::getFactorRule() {
-      return FactorRule::elementwise(*this).linearIn({}] # linearIn # [{});
+      FactorRule rule = FactorRule::elementwise(*this);
+      return }] # isLinear # [{ ? std::move(rule).linearIn({}] # linearIn # [{}) : rule;
     }
     int $cppClass::getCost() { return }] # cost # [{; }
   }];
@@ -50,36 +52,39 @@ class Nn_UnaryOp<string mnemonic, string text, Type type = Nn_FloatTensor>
   let results = (outs type:$result);
 }
 
-class Nn_BinaryOp<string mnemonic, string text, Type type = Nn_NumberTensor>
-    : Nn_ElementwiseOp<mnemonic, text, [SameOperandsAndResultType]> {
+class Nn_BinaryOp<string mnemonic, string text, Type type = Nn_NumberTensor,
+                  list<Trait> traits = []>
+    : Nn_ElementwiseOp<mnemonic, text, traits # [SameOperandsAndResultType]> {
   let arguments = (ins type:$lhs, type:$rhs);
   let results = (outs type:$result);
 }
 
-def Nn_AddOp : Nn_BinaryOp<"add", "a + b"> {
+def Nn_AddOp : Nn_BinaryOp<"add", "a + b", Nn_NumberTensor, [Commutative]> {
   let lowering = "a + b";
   let derivatives = ["g", "g"];
   let linearIn = "{0, 1}";
-  let identities = "if (isFilledWith(b, 0)) return a; if (isFilledWith(a, 0)) return b;";
+  let identities = "if (const Tensor simpler = simplerSum(a, b)) return simpler;";
 }
 
 def Nn_SubOp : Nn_BinaryOp<"sub", "a - b"> {
   let lowering = "a - b";
   let derivatives = ["g", "-g"];
   let linearIn = "{0, 1}";
-  let identities = "if (isFilledWith(b, 0)) return a;";
+  let identities = "if (const Tensor simpler = simplerDifference(a, b)) return simpler;";
 }
 
-def Nn_MulOp : Nn_BinaryOp<"mul", "a * b"> {
+def Nn_MulOp : Nn_BinaryOp<"mul", "a * b", Nn_NumberTensor, [Commutative]> {
   let lowering = "a * b";
   let derivatives = ["g * b", "g * a"];
   let linearIn = "{0}, {1}";
-  let identities = "if (isFilledWith(b, 1)) return a; if (isFilledWith(a, 1)) return b;";
+  let identities = "if (const Tensor simpler = simplerProduct(a, b)) return simpler;";
 }
 
 def Nn_DivOp : Nn_BinaryOp<"div", "a / b. Integers round toward zero, and give 0 if b is 0"> {
   let lowering = "a / b";
   let derivatives = ["g / b", "-g * y / b"];
+  let linearIn = "{0}";
+  let isLinear = "isa<FloatType>(getType().getElementType())";
   let identities = "if (isFilledWith(b, 1)) return a;";
   let cost = 4;
 }
@@ -87,7 +92,7 @@ def Nn_DivOp : Nn_BinaryOp<"div", "a / b. Integers round toward zero, and give 0
 def Nn_PowOp : Nn_BinaryOp<"pow", "a to the power b", Nn_FloatTensor> {
   let lowering = "emit<math::PowFOp>(a, b)";
   let derivatives = [
-    "g * select(equal(b, 0), 0, b * apply<PowOp>(a, b - 1))",
+    "g * select(equal(b, 0), 0, b * apply<PowOp>(a, select(equal(b, 0), 0, b - 1)))",
     "g * select(equal(a, 0) & (b >= 0), 0, y * apply<LogOp>(a))"];
   let identities = [{
     if (isFilledWith(b, 0)) return a.filled(1);
@@ -116,6 +121,7 @@ def Nn_MinimumOp : Nn_BinaryOp<"minimum", "The smaller, or NaN. A tie shares the
 def Nn_NegOp : Nn_UnaryOp<"neg", "-a", Nn_NumberTensor> {
   let lowering = "-a";
   let derivatives = ["-g"];
+  let identities = "if (const Tensor inner = negated(a)) return inner;";
   let linearIn = "{0}";
 }
 
@@ -134,7 +140,15 @@ def Nn_FloorOp : Nn_UnaryOp<"floor", "Rounds down"> {
 
 def Nn_ReluOp : Nn_UnaryOp<"relu", "a, or 0 where it is negative", Nn_NumberTensor> {
   let lowering = "select(a < 0, 0, a)";
-  let derivatives = ["select(y <= 0, 0, g)"];
+  let derivatives = ["apply<ReluPassOp>(y, g)"];
+}
+
+// Unlike a comparison, it keeps what precedes a ReLU in the graph of the ReLU's derivative. A bias
+// there then has a gradient of zero rather than none, and decays as it does in PyTorch.
+def Nn_ReluPassOp : Nn_BinaryOp<"relu_pass", "b, or 0 where a is not positive", Nn_FloatTensor> {
+  let lowering = "select(a <= 0, 0, b)";
+  let derivatives = ["Tensor()", "apply<ReluPassOp>(a, g)"];
+  let linearIn = "{1}";
 }
 
 def Nn_StopGradientOp : Nn_UnaryOp<"stop_gradient", "a, through which no gradient flows"> {
@@ -157,6 +171,11 @@ let cost = 16 in {
   def Nn_ExpOp : Nn_UnaryOp<"exp", "The exponential"> {
     let lowering = "emit<math::ExpOp>(a)";
     let derivatives = ["g * y"];
+  }
+
+  def Nn_Expm1Op : Nn_UnaryOp<"expm1", "exp(a) - 1, accurate for a small a"> {
+    let lowering = "emit<math::TanhOp>(a * 0.5) * (emit<math::ExpOp>(a) + 1)";
+    let derivatives = ["g * apply<ExpOp>(a)"];
   }
 
   def Nn_LogOp : Nn_UnaryOp<"log", "The natural logarithm"> {
@@ -192,6 +211,11 @@ let cost = 16 in {
   def Nn_ErfOp : Nn_UnaryOp<"erf", "The error function"> {
     let lowering = "emit<math::ErfOp>(a)";
     let derivatives = ["g * apply<ExpOp>(-(a * a)) * (2 * std::numbers::inv_sqrtpi)"];
+  }
+
+  def Nn_ErfcOp : Nn_UnaryOp<"erfc", "1 - erf(a), accurate for a large a"> {
+    let lowering = "emit<math::ErfcOp>(a)";
+    let derivatives = ["g * apply<ExpOp>(-(a * a)) * (-2 * std::numbers::inv_sqrtpi)"];
   }
 
   def Nn_SigmoidOp : Nn_UnaryOp<"sigmoid", "1 / (1 + exp(-a))"> {
@@ -253,7 +277,10 @@ def Nn_SelectOp : Nn_ElementwiseOp<"select", "b where a holds, and c elsewhere",
   let lowering = "select(a, b, c)";
   let derivatives = ["Tensor()", "select(a, g, 0)", "select(a, 0, g)"];
   let linearIn = "{1, 2}";
-  let identities = "if (isFilledWith(a, 1)) return b; if (isFilledWith(a, 0)) return c;";
+  let identities = [{
+    if (isFilledWith(a, 1) || b.value() == c.value()) return b;
+    if (isFilledWith(a, 0)) return c;
+  }];
 }
 
 def Nn_ConvertOp : Nn_ElementwiseOp<"convert", "Changes the element type, as C++ does",

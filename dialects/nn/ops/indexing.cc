@@ -1,4 +1,4 @@
-#include "dialects/nn/ops.h"
+#include "dialects/nn/batching.h"
 
 namespace meshwright::nn {
 namespace {
@@ -30,11 +30,30 @@ struct Lookup {
   /// Factor labels for the table, the indices and the picked entries.
   std::array<Shape, 3> labels() const {
     Shape ofTable = range(0, rankOf(table));
-    ofTable[dim] = FactorRule::kWhole;
+    // Each rank picks from its own rows, and the picks add up. Booleans do not.
+    if (typeOf(table).getElementType().isInteger(1)) ofTable[dim] = FactorRule::kWhole;
     Shape ofIndices = range(0, batchDims);
     llvm::append_range(ofIndices,
                        range(rankOf(table), rankOf(table) + rankOf(indices) - batchDims));
     return {ofTable, ofIndices, gatheredShape(ofTable, ofIndices, dim, batchDims)};
+  }
+
+  /// For a table that is split along `dim`: the rank's row for each index, or -1.
+  Tensor localRows(Piece& piece, unsigned tablePosition) const {
+    const Tensor own = piece.operand(1);
+    const int64_t bound = shapeOf(table)[dim];
+    std::string subject = llvm::formatv("the {0} entries of dimension {1}", bound, dim);
+    if (auto source = table.getDefiningOp<Source>(); source && dim == 0) {
+      subject = llvm::formatv("the {0} rows of '{1}'", bound, source.getLabel());
+    }
+    return piece.localIndices(tablePosition, dim,
+                              own.builder().make<CheckIndexOp>(own.value(), bound, subject));
+  }
+
+  /// `entries`, with zeros for the indices whose rows are elsewhere.
+  Tensor onlyHeld(Tensor entries, Tensor rows) const {
+    const Shape dims = joined(range(0, batchDims), range(dim, dim + rows.rank() - batchDims));
+    return select(broadcast(rows >= 0, entries.shape(), dims), entries, 0);
   }
 };
 
@@ -70,6 +89,28 @@ Tensor GatherOp::pullback(unsigned /*operand*/, Tensor g) {
                     lookup.batchDims);
 }
 
+Tensor GatherOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  const Lookup lookup = lookupOf(*this);
+  // A table that is the same each time is not copied.
+  auto repeat = operands[0].value().getDefiningOp<BroadcastOp>();
+  if (repeat && lookup.dim == 0 &&
+      repeat.getDims() == ArrayRef(range(lead, operands[0].rank()))) {
+    return gather(operands[0].builder()(repeat.getInput()), operands[1], 0);
+  }
+  return gather(operands[0], operands[1], lookup.dim + lead, lookup.batchDims + lead);
+}
+
+Tensor GatherOp::buildPiece(Piece& piece) {
+  const Lookup lookup = lookupOf(*this);
+  const Tensor table = piece.operand(0);
+  if (elementsIn(table) == 0) return table.builder().fill(piece.type(), 0);
+  if (!piece.isSplit(0, lookup.dim)) {
+    return gather(table, piece.operand(1), lookup.dim, lookup.batchDims);
+  }
+  const Tensor rows = lookup.localRows(piece, 0);
+  return lookup.onlyHeld(gather(table, apply<ReluOp>(rows), lookup.dim, lookup.batchDims), rows);
+}
+
 Lanes GatherOp::emitElement(ElementEmitter& emitter, ArrayRef<Index> coordinates) {
   const size_t pickedDims = rankOf(getIndices()) - getBatchDims();
   SmallVector<Index> inIndices(coordinates.take_front(getBatchDims()));
@@ -94,6 +135,26 @@ FactorRule ScatterAddOp::getFactorRule() {
 Tensor ScatterAddOp::pullback(unsigned /*operand*/, Tensor g) {
   const Lookup lookup = lookupOf(*this);
   return gather(g, g.builder()(getIndices()), lookup.dim, lookup.batchDims);
+}
+
+Tensor ScatterAddOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  const Lookup lookup = lookupOf(*this);
+  return scatterAdd(operands[0], operands[1],
+                    joined(operands[0].shape().take_front(lead), getType().getShape()),
+                    lookup.dim + lead, lookup.batchDims + lead);
+}
+
+Tensor ScatterAddOp::buildPiece(Piece& piece) {
+  const Lookup lookup = lookupOf(*this);
+  Tensor updates = piece.operand(0);
+  Tensor rows = piece.operand(1);
+  if (piece.type().getNumElements() == 0) return updates.builder().fill(piece.type(), 0);
+  if (piece.isSplit(2, lookup.dim)) {
+    rows = lookup.localRows(piece, 2);
+    updates = lookup.onlyHeld(updates, rows);
+    rows = apply<ReluOp>(rows);
+  }
+  return scatterAdd(updates, rows, piece.type().getShape(), lookup.dim, lookup.batchDims);
 }
 
 Value ScatterAddOp::simplify(Builder& builder) {

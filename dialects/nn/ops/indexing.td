@@ -5,7 +5,8 @@ include "dialects/nn/base.td"
 
 // Ops whose positions are data. An index outside [0, size) fails the step.
 
-def Nn_GatherOp : Nn_PureOp<"gather", [Nn_Shardable, Nn_Differentiable, Nn_Indexed],
+def Nn_GatherOp : Nn_PureOp<"gather",
+    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Indexed],
     [AllElementTypesMatch<["table", "result"]>]> {
   let summary = "Picks entries of `table` along `dim`";
   let description = [{
@@ -24,7 +25,8 @@ def Nn_GatherOp : Nn_PureOp<"gather", [Nn_Shardable, Nn_Differentiable, Nn_Index
   }];
 }
 
-def Nn_ScatterAddOp : Nn_PureOp<"scatter_add", [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable],
+def Nn_ScatterAddOp : Nn_PureOp<"scatter_add",
+    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable],
     [AllElementTypesMatch<["updates", "result"]>]> {
   let summary = "Adds `updates` into zeros, in index order: the transpose of a gather";
   let arguments = (ins Nn_NumberTensor:$updates, Nn_IndexTensor:$indices, I64Attr:$dim,

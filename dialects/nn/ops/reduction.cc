@@ -1,4 +1,4 @@
-#include "dialects/nn/ops.h"
+#include "dialects/nn/batching.h"
 
 namespace meshwright::nn {
 
@@ -12,6 +12,7 @@ Index reducedElement(IndexSpace& space, ReduceOp op, const Index& kept, const In
 }
 
 LogicalResult ReduceOp::verify() {
+  if (getKind() == Reduction::Avg) return emitOpError("has no avg; divide a sum by the count");
   if (failed(verifyDims(*this, getDims(), getInput()))) return failure();
   return verifyResultShape(*this,
                            pick(shapeOf(getInput()), otherDims(rankOf(getInput()), getDims())));
@@ -35,14 +36,21 @@ Tensor ReduceOp::pullback(unsigned /*operand*/, Tensor g) {
     const Tensor nonzero = select(isZero, 1, x);
     const Tensor zeros = convert(isZero, x.elementType());
     const Tensor otherZeros = back(sum(zeros, getDims())) - zeros;
-    // A lone other zero stays a factor, so that the next derivative sees it.
+    // One or two other zeros stay factors, so that the next two derivatives see them.
+    const auto overOthers = [&](Tensor terms) { return back(sum(terms, getDims())) - terms; };
     const Tensor zeroValues = select(isZero, x, 0);
-    const Tensor otherZero = back(sum(zeroValues, getDims())) - zeroValues;
+    const Tensor one = overOthers(zeroValues);
+    const Tensor two = (one * one - overOthers(zeroValues * zeroValues)) * 0.5;
+    const Tensor few = select(equal(otherZeros, 1), one, select(equal(otherZeros, 2), two, 0));
     const Tensor others = back(g * reduce(Reduction::Prod, nonzero, getDims())) / nonzero;
-    return others * select(equal(otherZeros, 0), 1, select(equal(otherZeros, 1), otherZero, 0));
+    return others * select(equal(otherZeros, 0), 1, few);
   }
   const Tensor chosen = convert(equal(x, back(g.builder()(getResult()))), x.elementType());
   return chosen * back(g / sum(chosen, getDims()));
+}
+
+Tensor ReduceOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return reduce(getKind(), operands[0], shifted(getDims(), lead));
 }
 
 Value ReduceOp::simplify(Builder& builder) {
@@ -65,6 +73,10 @@ FactorRule CumsumOp::getFactorRule() {
 Tensor CumsumOp::pullback(unsigned /*operand*/, Tensor g) {
   const auto dim = static_cast<int64_t>(getDim());
   return reverse(cumsum(reverse(g, dim), dim), dim);
+}
+
+Tensor CumsumOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return batchAlongDim(*this, operands, lead);
 }
 
 }  // namespace meshwright::nn

@@ -3,28 +3,7 @@
 
 include "dialects/nn/base.td"
 
-// Requests for derivatives and for training, which passes expand into ordinary ops.
-
-def Nn_GradOp : Nn_Op<"grad", [], [Pure, AttrSizedOperandSegments]> {
-  let summary = "The gradients of `output` with respect to each of `inputs`";
-  let description = [{
-    `seed` is the output's cotangent, and is all ones by default. The results are ordinary values,
-    so they may be differentiated again.
-
-    ```mlir
-    %dw, %db = nn.grad %loss : tensor<f32> wrt %w, %b : tensor<4x4xf32>, tensor<4xf32>
-    ```
-  }];
-  let arguments = (ins Nn_FloatTensor:$output, Optional<Nn_FloatTensor>:$seed,
-                       Variadic<Nn_FloatTensor>:$inputs);
-  let results = (outs Variadic<Nn_FloatTensor>:$gradients);
-  let assemblyFormat = [{
-    $output (`seed` $seed^)? `:` type($output) custom<SeedType>(ref($seed), ref(type($output)),
-    type($seed)) `wrt` $inputs attr-dict `:` type($inputs)
-    custom<SameTypes>(ref(type($inputs)), type($gradients))
-  }];
-  let hasVerifier = 1;
-}
+// Requests for training, which passes expand into ordinary ops.
 
 def Nn_MinimizeOp : Nn_Op<"minimize"> {
   let summary = "Trains the parameters to minimize `loss`";

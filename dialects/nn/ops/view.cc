@@ -6,36 +6,6 @@
 namespace meshwright::nn {
 namespace {
 
-/// Checks that `starts + i * steps` stays inside `outer` for every index i of `inner`.
-LogicalResult verifyWindow(Operation* op, ArrayRef<int64_t> inner, ArrayRef<int64_t> outer,
-                           ArrayRef<int64_t> starts, ArrayRef<int64_t> steps) {
-  if (!llvm::all_equal({inner.size(), outer.size(), starts.size(), steps.size()})) {
-    return op->emitOpError("needs a start and a step for each dimension, and keeps the rank");
-  }
-  for (auto [dim, size, bound, start, step] : llvm::enumerate(inner, outer, starts, steps)) {
-    int64_t last = 0;
-    const bool overflows =
-        llvm::MulOverflow(size - 1, step, last) != 0 || llvm::AddOverflow(last, start, last) != 0;
-    const bool leaves = overflows || std::min(start, last) < 0 || std::max(start, last) >= bound;
-    if (step == 0 || (size > 0 && leaves)) {
-      return op->emitOpError() << "cannot fit " << size << " indices from " << start << " by "
-                               << step << " in dimension " << dim << ", of size " << bound;
-    }
-  }
-  return success();
-}
-
-/// The dimensions that a slice or a pad does not pass through as they are.
-template <typename Op>
-Shape changedDims(Op op) {
-  Shape dims;
-  for (auto [dim, from, to, step] :
-       llvm::enumerate(shapeOf(op.getInput()), op.getType().getShape(), op.getSteps())) {
-    if (from != to || step != 1) dims.push_back(static_cast<int64_t>(dim));
-  }
-  return dims;
-}
-
 /// Walks the dimensions of one side of a reshape, taking factors off their outer ends.
 class FactorCursor {
  public:
@@ -103,6 +73,10 @@ Tensor ReshapeOp::pullback(unsigned /*operand*/, Tensor g) {
   return reshape(g, shapeOf(getInput()));
 }
 
+Tensor ReshapeOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return reshape(operands[0], joined(operands[0].shape().take_front(lead), getType().getShape()));
+}
+
 Value ReshapeOp::simplify(Builder& builder) {
   auto inner = getInput().getDefiningOp<ReshapeOp>();
   if (inner) return reshape(builder(inner.getInput()), getType().getShape());
@@ -126,6 +100,10 @@ FactorRule TransposeOp::getFactorRule() {
 
 Tensor TransposeOp::pullback(unsigned /*operand*/, Tensor g) {
   return transpose(g, invertPermutationVector(getPermutation()));
+}
+
+Tensor TransposeOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return transpose(operands[0], joined(range(0, lead), shifted(getPermutation(), lead)));
 }
 
 Value TransposeOp::simplify(Builder& builder) {
@@ -165,6 +143,11 @@ Tensor BroadcastOp::pullback(unsigned /*operand*/, Tensor g) {
   return sum(g, otherDims(g.rank(), getDims()));
 }
 
+Tensor BroadcastOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
+  return broadcast(operands[0], joined(operands[0].shape().take_front(lead), getType().getShape()),
+                   joined(range(0, lead), shifted(getDims(), lead)));
+}
+
 Value BroadcastOp::simplify(Builder& builder) {
   if (auto inner = getInput().getDefiningOp<BroadcastOp>()) {
     return broadcast(builder(inner.getInput()), getType().getShape(),
@@ -178,118 +161,6 @@ Strides BroadcastOp::getStrides() {
   const Strides source = Strides::rowMajor(shapeOf(getInput()));
   for (auto [dim, stride] : llvm::zip_equal(getDims(), source.strides)) view.strides[dim] = stride;
   return view;
-}
-
-LogicalResult SliceOp::verify() {
-  return verifyWindow(*this, getType().getShape(), shapeOf(getInput()), getStarts(), getSteps());
-}
-
-FactorRule SliceOp::getFactorRule() {
-  return FactorRule::elementwise(*this, changedDims(*this)).linearIn({{0}});
-}
-
-Tensor SliceOp::pullback(unsigned /*operand*/, Tensor g) {
-  return pad(g, shapeOf(getInput()), getStarts(), getSteps());
-}
-
-Value SliceOp::simplify(Builder& /*builder*/) {
-  return changedDims(*this).empty() ? getInput() : nullptr;
-}
-
-Strides SliceOp::getStrides() {
-  Strides view = Strides::rowMajor(shapeOf(getInput()));
-  for (auto [stride, start, step] : llvm::zip_equal(view.strides, getStarts(), getSteps())) {
-    view.offset += start * stride;
-    stride *= step;
-  }
-  return view;
-}
-
-LogicalResult PadOp::verify() {
-  return verifyWindow(*this, shapeOf(getInput()), getType().getShape(), getStarts(), getSteps());
-}
-
-FactorRule PadOp::getFactorRule() {
-  return FactorRule::elementwise(*this, changedDims(*this)).linearIn({{0}});
-}
-
-Tensor PadOp::pullback(unsigned /*operand*/, Tensor g) {
-  return slice(g, shapeOf(getInput()), getStarts(), getSteps());
-}
-
-Value PadOp::simplify(Builder& builder) {
-  if (elementsIn(getInput()) == 0) return builder.fill(getType(), 0);
-  return changedDims(*this).empty() ? getInput() : nullptr;
-}
-
-Lanes PadOp::emitElement(ElementEmitter& emitter, ArrayRef<Index> coordinates) {
-  const ArrayRef<int64_t> shape = shapeOf(getInput());
-  SmallVector<Index> source(coordinates);
-  Lanes inside;
-  for (int64_t dim : changedDims(*this)) {
-    const int64_t step = getSteps()[dim];
-    const Index distance = (coordinates[dim] + -getStarts()[dim]) * (step < 0 ? -1 : 1);
-    auto [quotient, remainder] = emitter.space().divide(distance, std::abs(step));
-    const Lanes position = emitter.valueOf(quotient);
-    inside = inside & (position >= 0) & (position < emitter.integer(shape[dim])) &
-             equal(emitter.valueOf(remainder), 0);
-    source[dim] = quotient;
-  }
-  return emitter.load(getInput(), linearize(source, shape), inside);
-}
-
-LogicalResult ConcatOp::verify() {
-  const auto dim = static_cast<int64_t>(getDim());
-  if (failed(verifyDims(*this, dim, getResult()))) return failure();
-  Shape shape(getType().getShape());
-  int64_t total = 0;
-  for (Value input : getInputs()) {
-    if (rankOf(input) == getType().getRank()) shape[dim] = shapeOf(input)[dim];
-    if (shapeOf(input) != ArrayRef(shape)) {
-      return emitOpError() << "has an input of shape " << listText(shapeOf(input))
-                           << ", which differs from the result outside dimension " << dim;
-    }
-    total += shape[dim];
-  }
-  shape[dim] = total;
-  return verifyResultShape(*this, shape);
-}
-
-FactorRule ConcatOp::getFactorRule() {
-  return FactorRule::elementwise(*this, static_cast<int64_t>(getDim()))
-      .linearIn(llvm::to_vector<2>(llvm::seq<unsigned>(getNumOperands())));
-}
-
-Tensor ConcatOp::pullback(unsigned operand, Tensor g) {
-  const auto dim = static_cast<int64_t>(getDim());
-  int64_t start = 0;
-  for (Value input : getInputs().take_front(operand)) start += shapeOf(input)[dim];
-  return sliceDim(g, dim, start, shapeOf(getOperand(operand))[dim]);
-}
-
-Value ConcatOp::simplify(Builder& builder) {
-  SmallVector<Tensor> parts;
-  for (Value input : getInputs()) {
-    if (elementsIn(input) > 0) parts.push_back(builder(input));
-  }
-  if (parts.size() == 1) return parts[0];
-  if (parts.size() == getNumOperands()) return nullptr;
-  return concat(parts, static_cast<int64_t>(getDim()));
-}
-
-Lanes ConcatOp::emitElement(ElementEmitter& emitter, ArrayRef<Index> coordinates) {
-  SmallVector<Index> source(coordinates);
-  Index& along = source[getDim()];
-  Lanes joined;
-  for (Value input : getInputs()) {
-    const int64_t size = shapeOf(input)[getDim()];
-    const Lanes position = emitter.valueOf(along);
-    const Lanes inside = (position >= 0) & (position < emitter.integer(size));
-    const Lanes part = emitter.load(input, linearize(source, shapeOf(input)), inside);
-    joined = joined ? select(inside, part, joined) : part;
-    along = along + -size;
-  }
-  return joined;
 }
 
 }  // namespace meshwright::nn

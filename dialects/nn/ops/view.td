@@ -5,9 +5,12 @@ include "dialects/nn/base.td"
 
 // Ops that move elements by their position alone.
 
-class Nn_ViewOp<string mnemonic, string syntax> : Nn_PureOp<mnemonic,
-    [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable, Nn_View],
-    [SameOperandsAndResultElementType]> {
+class Nn_MoveOp<string mnemonic, list<OpInterface> interfaces> : Nn_PureOp<mnemonic,
+    [Nn_Shardable, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable] # interfaces,
+    [SameOperandsAndResultElementType]>;
+
+class Nn_ViewOp<string mnemonic, string syntax, list<OpInterface> interfaces = []>
+    : Nn_MoveOp<mnemonic, interfaces # [Nn_View]> {
   let assemblyFormat = "$input " # syntax # " attr-dict `:` type($input) `->` type($result)";
 }
 
@@ -27,25 +30,30 @@ def Nn_BroadcastOp : Nn_ViewOp<"broadcast", "$dims"> {
   let arguments = (ins Nn_Tensor:$input, DenseI64ArrayAttr:$dims);
 }
 
-def Nn_SliceOp : Nn_ViewOp<"slice", "`from` $starts `by` $steps"> {
+def Nn_SliceOp : Nn_ViewOp<"slice", "`from` $starts `by` $steps", [Nn_Positional]> {
   let summary = "Result index i is input index `starts + i * steps`. A step may be negative";
   let arguments = (ins Nn_Tensor:$input, DenseI64ArrayAttr:$starts, DenseI64ArrayAttr:$steps);
 }
 
-def Nn_PadOp : Nn_PureOp<"pad", [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable, Nn_Indexed],
-    [SameOperandsAndResultElementType]> {
+def Nn_PadOp : Nn_MoveOp<"pad", [Nn_Positional, Nn_Indexed]> {
   let summary = "Zeros, with input index i at `starts + i * steps`: the transpose of a slice";
   let arguments = (ins Nn_Tensor:$input, DenseI64ArrayAttr:$starts, DenseI64ArrayAttr:$steps);
   let assemblyFormat =
       "$input `from` $starts `by` $steps attr-dict `:` type($input) `->` type($result)";
 }
 
-def Nn_ConcatOp : Nn_PureOp<"concat",
-    [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable, Nn_Indexed],
-    [SameOperandsAndResultElementType]> {
+def Nn_ConcatOp : Nn_MoveOp<"concat", [Nn_Positional, Nn_Indexed]> {
   let summary = "Joins tensors along one dimension";
   let arguments = (ins Variadic<Nn_Tensor>:$inputs, I64Attr:$dim);
   let assemblyFormat = "$inputs `along` $dim attr-dict `:` type($inputs) `->` type($result)";
+}
+
+def Nn_RollOp : Nn_PureOp<"roll",
+    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable],
+    [SameOperandsAndResultType]> {
+  let summary = "Moves index i along `dim` to i + `shift`, wrapping around";
+  let arguments = (ins Nn_Tensor:$input, SI64Attr:$shift, I64Attr:$dim);
+  let assemblyFormat = "$input `by` $shift `along` $dim attr-dict `:` type($result)";
 }
 
 #endif

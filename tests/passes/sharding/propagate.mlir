@@ -64,10 +64,15 @@ func.func @main() {
 }
 
 // -----
+// An op runs on the mesh of its weight, and a split carries over to a mesh of the same shape.
+// CHECK: #[[LATER:.*]] = #dist.mesh<dp=2, ranks [2, 3]>
+// CHECK-LABEL: func.func @main
+// CHECK: nn.dot {{.*}}#dist.sharding<#[[LATER]], [dp, _]>
 func.func @main() {
-  %x = nn.input "x" {dist.sharding = #dist.sharding<#dist.mesh<dp=2>, [dp]>} : tensor<4xf32>
-  // expected-error @+1 {{is on the mesh "tp=2", but others are on "dp=2"}}
-  %y = nn.input "y" {dist.sharding = #dist.sharding<#dist.mesh<tp=2>, [tp]>} : tensor<4xf32>
+  %x = nn.input "x" {dist.sharding = #dist.sharding<#dist.mesh<dp=2>, [dp]>} : tensor<4x4xf32>
+  %w = nn.parameter "w" {dist.sharding = #dist.sharding<#dist.mesh<dp=2, ranks [2, 3]>, []>} : tensor<4x2xf32>
+  %y = nn.dot "bi,io->bo" %x, %w : tensor<4x4xf32>, tensor<4x2xf32> -> tensor<4x2xf32>
+  nn.output "y" %y : tensor<4x2xf32>
   return
 }
 

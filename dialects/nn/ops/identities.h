@@ -1,0 +1,15 @@
+// Identities of arithmetic that are exact in floating point, but for the sign of a zero. Each gives
+// null, having built nothing, where none applies.
+#pragma once
+
+#include "dialects/nn/builder.h"
+
+namespace meshwright::nn {
+
+/// What `x` is the negative of.
+Tensor negated(Tensor x);
+Tensor simplerSum(Tensor a, Tensor b);
+Tensor simplerDifference(Tensor a, Tensor b);
+Tensor simplerProduct(Tensor a, Tensor b);
+
+}  // namespace meshwright::nn

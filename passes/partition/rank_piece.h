@@ -1,0 +1,39 @@
+// The share of a Positional op that falls to the ranks of one class.
+#pragma once
+
+#include "passes/partition/halo.h"
+
+namespace meshwright {
+
+class RankPiece final : public nn::Piece {
+ public:
+  /// Fetches the halos of `operands`, which are the ranks' own parts.
+  RankPiece(nn::Builder& builder, Operation* op, SmallVector<nn::Tensor> operands,
+            ArrayRef<Shape> coordinates);
+
+  nn::Tensor operand(unsigned position) override { return operands_[position]; }
+  RankedTensorType type() const override;
+  const nn::FactorRule::Window& window(size_t position) const override { return windows_[position]; }
+  int64_t sizeOf(int factor) const override;
+  bool isSplit(unsigned tensor, int64_t dim) const override {
+    return !shardings_[tensor].dims[dim].empty();
+  }
+  nn::Tensor localIndices(unsigned tensor, int64_t dim, nn::Tensor indices) override;
+  nn::Tensor globalIndices(unsigned tensor, int64_t dim) override;
+
+ private:
+  ArrayRef<int64_t> mesh() const { return shardings_.back().mesh.getSizes(); }
+  int64_t lengthOf(const dist::Factor& factor) const;
+  /// Where each rank's block of `factor` starts, in a tensor of `shape`.
+  nn::Tensor startOf(const dist::Factor& factor, ArrayRef<int64_t> shape);
+
+  nn::Builder& builder_;
+  Operation* op_;
+  nn::FactorRule rule_;
+  SmallVector<dist::Sharding> shardings_;
+  SmallVector<nn::Tensor> operands_;
+  ArrayRef<Shape> coordinates_;
+  SmallVector<nn::FactorRule::Window> windows_;
+};
+
+}  // namespace meshwright

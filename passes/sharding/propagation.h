@@ -1,0 +1,44 @@
+// Spreads splits through the ops' factor rules, in both directions, into dimensions that are open
+// and still whole. A last sweep settles conflicts and finds the partial values.
+#pragma once
+
+#include "dialects/dist/ops.h"
+
+namespace meshwright {
+
+class Propagation {
+ public:
+  /// Takes the shardings that the values have now as annotations.
+  Propagation(Block& body, ArrayRef<dist::MeshAttr> meshes);
+
+  /// Gives every value a sharding, afresh on each call. Where a weight and the data want an axis
+  /// for different dimensions, the data has its way, unless the axis is among `weightsFirst`.
+  void run(const DenseSet<StringAttr>& weightsFirst);
+  /// About how many elements a rank sends in a step, under those shardings.
+  int64_t traffic() const;
+  /// Has each value's location say from which annotations its splits come.
+  void recordOrigins() const;
+
+ private:
+  struct State {
+    dist::Sharding sharding;
+    SmallVector<bool> open;  // Per dimension.
+    dist::ShardingAttr annotation;
+    SmallVector<Operation*, 4> origins;  // Per axis: the op whose annotation gave it, or null.
+  };
+  using Filter = function_ref<dist::Sharding(size_t position, Value tensor)>;
+
+  void claimForWeights(Operation* op, const DenseSet<StringAttr>& weightsFirst);
+  void spread(bool fromState);
+  /// Extends the op's tensors by what `offer` says of each. Returns those that it changed.
+  SmallVector<Value> spreadThrough(Operation* op, Filter offer);
+  void inheritOrigins(Value value, Operation* op);
+  void settle(Operation* op);
+
+  SmallVector<Operation*> ops_;
+  DenseMap<Operation*, nn::FactorRule> rules_;
+  DenseMap<Value, State> initial_;
+  DenseMap<Value, State> states_;
+};
+
+}  // namespace meshwright
