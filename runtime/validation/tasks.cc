@@ -1,5 +1,6 @@
 // Checks instructions one at a time, and their operands against the arena.
 #include <algorithm>
+#include <map>
 
 #include "absl/numeric/int128.h"
 #include "runtime/program/data_type.h"
@@ -76,24 +77,29 @@ absl::Status checkCudaFields(const program::Program& program, const program::Mat
   return checkHolds("bias", matmul.bias(), matmul.n(), matmul.type());
 }
 
-// How far into its source and its destination `member` reaches, in elements.
-std::pair<absl::int128, absl::int128> elementsMoved(const Start& start,
-                                                    const program::GroupSet::Group& group,
-                                                    int member) {
-  const int members = group.ranks_size();
+// How far into its source and its destination a rank reaches, in elements.
+using Reach = std::pair<absl::int128, absl::int128>;
+
+// By rank.
+std::map<int, Reach> reachOfPieces(const program::GroupSet& groups) {
+  std::map<int, Reach> reach;
+  for (const program::GroupSet::Group& group : groups.groups()) {
+    for (const program::Piece& piece : group.pieces()) {
+      const absl::int128 count = piece.count();
+      absl::int128& read = reach[group.ranks(piece.sender())].first;
+      read = std::max(read, piece.source_offset() + count);
+      absl::int128& written = reach[group.ranks(piece.receiver())].second;
+      written = std::max(written, piece.destination_offset() + count);
+    }
+  }
+  return reach;
+}
+
+Reach reachOfCounts(const Start& start, int members, int member) {
   const std::span<const int64_t> counts = start.counts();
   if (start.kind() == Start::ALL_REDUCE) return {counts[0], counts[0]};
   absl::int128 read = 0;
   absl::int128 written = 0;
-  if (start.kind() == Start::SEND_RECV) {
-    for (const program::Piece& piece : group.pieces()) {
-      const absl::int128 count = piece.count();
-      if (piece.sender() == member) read = std::max(read, piece.source_offset() + count);
-      if (piece.receiver() == member)
-        written = std::max(written, piece.destination_offset() + count);
-    }
-    return {read, written};
-  }
   for (int64_t peer = 0; peer < members; ++peer) {
     if (start.kind() == Start::ALL_TO_ALL) {
       read += counts[int64_t{member} * members + peer];
@@ -129,11 +135,14 @@ absl::Status checkStart(const program::Program& program, const program::RankClas
     return invalidInput("its counts are ", formatShape(start.counts()), ", where ", expected,
                         " lengths are needed");
   }
+  std::map<int, Reach> pieces = reachOfPieces(groups);
   for (int rank : rankClass.ranks()) {
     const program::GroupSet::Group* group = findGroup(groups, rank);
     if (group == nullptr) return invalidInput("rank ", rank, " is in none of its groups");
     const auto member = std::ranges::find(group->ranks(), rank) - group->ranks().begin();
-    const auto [read, written] = elementsMoved(start, *group, static_cast<int>(member));
+    const auto [read, written] = start.kind() == Start::SEND_RECV
+                                     ? pieces[rank]
+                                     : reachOfCounts(start, members, static_cast<int>(member));
     MW_RETURN_IF_ERROR(checkHolds("source", start.source(), read, start.type()));
     MW_RETURN_IF_ERROR(checkHolds("destination", start.destination(), written, start.type()));
   }

@@ -12,6 +12,7 @@ from test_launchers import Launched, mpirun
 EVEN = (8, 24)
 UNEVEN = (5, 6)
 PAIRS_PER_PROGRAM = 600
+RANK_KINDS = ["threads", "processes", "gpus"]
 # The meshes that a tensor leaves and reaches.
 MESHES = {
     "one-axis": (Mesh((3,)),) * 2,
@@ -36,6 +37,12 @@ def some_pairs(meshes, shape, count):
     return random.Random(f"{meshes} {shape}").sample(pairs, min(count, len(pairs)))
 
 
+def workspaces(request, ranks_are):
+    """Where to compile for four ranks of a kind, and where to run."""
+    place = request.getfixturevalue("gpu" if ranks_are == "gpus" else "workspace")
+    return place, Launched(place, *mpirun(4)) if ranks_are == "processes" else place
+
+
 def check(workspace, shape, pairs, element="f32", runner=None):
     program = ReshardProgram(shape, pairs, element)
     compiled = workspace.compile(workspace.write("model", ".mlir", program.text))
@@ -45,7 +52,7 @@ def check(workspace, shape, pairs, element="f32", runner=None):
 @pytest.mark.parametrize("shape", [EVEN, UNEVEN], ids=["even", "uneven"])
 @pytest.mark.parametrize("meshes", MESHES)
 def test_a_sample_of_pairs(workspace, meshes, shape):
-    check(workspace, shape, some_pairs(meshes, shape, 20))
+    check(workspace, shape, some_pairs(meshes, shape, 12))
 
 
 @pytest.mark.full
@@ -75,10 +82,10 @@ def test_other_types(workspace, element):
     check(workspace, UNEVEN, pairs[:20], element)
 
 
-def mixed_pairs(count):
+def mixed_pairs(count, shape=UNEVEN):
     """On five ranks."""
     names = ("two-axes", "overlapping", "to-sub-mesh")
-    return [pair for name in names for pair in some_pairs(name, UNEVEN, count)]
+    return [pair for name in names for pair in some_pairs(name, shape, count)]
 
 
 def test_on_the_gpu(gpu):
@@ -87,6 +94,30 @@ def test_on_the_gpu(gpu):
 
 def test_under_mpi(workspace):
     check(workspace, UNEVEN, mixed_pairs(10), runner=Launched(workspace, *mpirun(5)))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("shape", [(32, 96), (19, 150)], ids=str)
+@pytest.mark.parametrize("target", ["workspace", "gpu"])
+def test_tiles_that_fill_vectors(request, target, shape):
+    check(request.getfixturevalue(target), shape, mixed_pairs(70, shape))
+
+
+@pytest.mark.parametrize("ranks_are", RANK_KINDS)
+def test_ranks_that_only_send_or_have_nothing_to_do_keep_in_step(request, ranks_are):
+    place, runner = workspaces(request, ranks_are)
+    text = f"""func.func @main() {{
+      %x = nn.input "x" {{dist.sharding = {Sharding(Mesh((3,), (3, 0, 1)), ("x{1, 0, 0}",))}}}
+          : tensor<1xf32>
+      %moved = dist.reshard %x : tensor<1xf32> to {Sharding(Mesh((1,), (2,)), ())}
+      %seen = nn.reshape %moved : tensor<1xf32> -> tensor<f32>
+      nn.metric "seen" %seen : tensor<f32>
+      return
+    }}"""
+    batches = np.arange(300, dtype=np.float32)
+    program = place.compile(place.write("model", ".mlir", text))
+    run = runner.run(program, {"x": batches}, steps=len(batches))
+    assert [step["seen"] for step in run.metrics] == list(batches)
 
 
 def test_a_thousand_ranks_are_few_classes_and_send_only_what_is_lacking(workspace):
@@ -112,6 +143,25 @@ def test_no_rank_needs_room_for_the_whole_tensor(workspace):
     check(workspace, (16, 16, 16), [pair])
 
 
+@pytest.mark.parametrize("target", ["workspace", "gpu"])
+def test_ranks_fetch_spans_that_wrap_or_lie_far_away(request, target):
+    mesh = Mesh((3, 2), (4, 2, 0, 5, 1, 3))
+    layouts = [("y", "x"), ("_", "x{7, 0, 2}"), ("(2, 2:y)", "x")]
+    value = np.arange(36, dtype=np.float32).reshape(4, 9)
+    lines, expected = [], {}
+    for index, dims in enumerate(layouts):
+        marked = f"{{dist.sharding = {Sharding(mesh, dims)}}} : tensor<4x9xf32>"
+        lines.append(f'%x{index} = nn.input "x{index}" {marked}')
+        for shift in (1, 3, 5, 8):
+            name = f"y{index}_{shift}"
+            lines.append(f"%{name} = nn.roll %x{index} by {shift} along 1 {marked}")
+            lines.append(f'nn.output "{name}" %{name} : tensor<4x9xf32>')
+            expected[name] = np.roll(value, shift, axis=1)
+    text = "\n".join(["func.func @main() {", *lines, "return", "}"])
+    inputs = {f"x{index}": value for index in range(len(layouts))}
+    np.testing.assert_equal(request.getfixturevalue(target).run_mlir(text, inputs), expected)
+
+
 def counting_model(weight, update):
     """Each step adds the input to `w`, and reports the sum of the old `w`."""
     return f"""func.func @main() {{
@@ -127,10 +177,9 @@ def counting_model(weight, update):
     }}"""
 
 
-@pytest.mark.parametrize("ranks_are", ["threads", "processes", "gpus"])
-def test_strided_state_on_a_sub_mesh_keeps_its_order_in_checkpoints(request, workspace, ranks_are):
-    place = request.getfixturevalue("gpu") if ranks_are == "gpus" else workspace
-    runner = Launched(place, *mpirun(4)) if ranks_are == "processes" else place
+@pytest.mark.parametrize("ranks_are", RANK_KINDS)
+def test_strided_state_on_a_sub_mesh_keeps_its_order_in_checkpoints(request, ranks_are):
+    place, runner = workspaces(request, ranks_are)
     first = np.arange(60, dtype=np.float32).reshape(5, 12)
     data = {"d": 100 * first}
 

@@ -162,7 +162,7 @@ TEST_P(Gpu, TimeoutNamesTheTransferOfAReplayedStep) {
     Device& device = *backend.devices[rank];
     const auto communicator = backend.transport->connect(rank, device).value();
     DeviceAddress arena = device.allocateArena(4).value();
-    Collective sum{program::Start::ALL_REDUCE, {0, 1}, program::F32, {}, {1}, arena, arena};
+    Collective sum{program::Start::ALL_REDUCE, {0, 1}, program::F32, {}, {1}, {}, arena, arena};
     std::vector<std::unique_ptr<Transfer>> transfers;
     for (const char* description : {"the first sum", "the second sum"}) {
       sum.description = description;
