@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from random_program import Value
+from generator.graph import Value
 
 
 class KernelProgram:

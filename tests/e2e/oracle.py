@@ -203,13 +203,17 @@ def allowed_program_error(expected, element):
     return PROGRAM_TOLERANCES[element] * max(_norm(expected), math.sqrt(expected.size))
 
 
+def assert_outputs_match(outputs, expected, element, context=""):
+    for name, wanted in expected.items():
+        assert outputs[name].shape == wanted.shape, name
+        error = _norm(outputs[name].astype(np.float64) - wanted)
+        allowed = allowed_program_error(wanted, element)
+        assert error <= allowed, f"{name} is off by {error}; {allowed} is allowed\n{context}"
+
+
 def assert_program_matches(outputs, program):
     assert outputs.keys() == program.outputs.keys()
-    for name, expected in program.outputs.items():
-        assert outputs[name].shape == expected.shape, name
-        error = _norm(outputs[name].astype(np.float64) - expected)
-        allowed = allowed_program_error(expected, program.element)
-        assert error <= allowed, f"{name} is off by {error}\n{program.text}"
+    assert_outputs_match(outputs, program.outputs, program.element, program.text)
 
 
 def assert_identical(run, other):

@@ -1,0 +1,1 @@
+"""The parts from which random_program.py draws programs and their layouts."""
