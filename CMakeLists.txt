@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(Meshwright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MESHWRIGHT_BUILD_COMPILER "Build the compiler, which needs MLIR, lld and ONNX" ON)
+option(MESHWRIGHT_BUILD_PYTHON "With the compiler, build the Python package, which needs nanobind" ON)
 option(MESHWRIGHT_BUILD_TESTS "Build the tests, which need GoogleTest" ON)
 
 include(cmake/Settings.cmake)

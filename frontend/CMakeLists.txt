@@ -1,3 +1,4 @@
+add_subdirectory(functions)
 add_subdirectory(onnx)
 
 meshwright_proto(meshwright_plan_schema plan/plan.proto)
@@ -13,3 +14,7 @@ meshwright_mlir_library(meshwright_frontend
   plan/plan_file.cc
   report.cc
   DEPS meshwright_onnx meshwright_passes meshwright_plan_schema meshwright_validation)
+
+if(MESHWRIGHT_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

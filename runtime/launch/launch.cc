@@ -64,6 +64,20 @@ absl::StatusOr<std::unique_ptr<Link>> openLink(const Launch& launch, bool isForG
 
 }  // namespace
 
+absl::Status checkWorldSize(const Launch& launch, int ranks) {
+  if (launch.worldSize == ranks) return absl::OkStatus();
+  return invalidInput("the program has ", ranks, ranks == 1 ? " rank" : " ranks", ", and ",
+                      launcherName(launch.launcher), " started ", launch.worldSize,
+                      launch.worldSize == 1 ? " process" : " processes", "; start ", ranks,
+                      ", or compile it for a mesh of size ", launch.worldSize);
+}
+
+absl::StatusOr<Membership> joinLaunch(const Launch& launch, bool isForGpus, Timeout timeout) {
+  MW_ASSIGN_OR_RETURN(std::unique_ptr<Link> link, openLink(launch, isForGpus, timeout));
+  return Membership{launch, std::make_shared<ProcessGroup>(launch.rank, launch.worldSize,
+                                                           std::move(link), timeout)};
+}
+
 absl::Status launchRanks(const program::Program& program, Timeout timeout, Work work) {
   MW_ASSIGN_OR_RETURN(const Launch launch, detectLaunch());
   const int ranks = program.world_size();
@@ -71,12 +85,7 @@ absl::Status launchRanks(const program::Program& program, Timeout timeout, Work 
   if (launch.launcher == Launcher::kNone) {
     return isForGpus && ranks > 1 ? startOnLocalGpus(ranks, timeout, work) : work({});
   }
-  if (launch.worldSize != ranks) {
-    return invalidInput("the program has ", ranks, ranks == 1 ? " rank" : " ranks", ", and ",
-                        launcherName(launch.launcher), " started ", launch.worldSize,
-                        launch.worldSize == 1 ? " process" : " processes", "; start ", ranks,
-                        ", or compile it for a mesh of size ", launch.worldSize);
-  }
+  MW_RETURN_IF_ERROR(checkWorldSize(launch, ranks));
   if (ranks == 1) return work({launch});
   MW_ASSIGN_OR_RETURN(std::unique_ptr<Link> link, openLink(launch, isForGpus, timeout));
   absl::Status status = runAsRank(launch, std::move(link), timeout, work);

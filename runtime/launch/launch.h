@@ -18,6 +18,14 @@ struct Membership {
   std::shared_ptr<ProcessGroup> processes = std::make_shared<ProcessGroup>();
 };
 
+// Fails unless the launcher started a process for each of `ranks`.
+absl::Status checkWorldSize(const Launch& launch, int ranks);
+
+// Connects the processes that a launcher started, once in their life, for a caller that runs several
+// programs in them. It ends with ProcessGroup::finish().
+absl::StatusOr<Membership> joinLaunch(const Launch& launch, bool isForGpus,
+                                      std::optional<Clock::duration> timeout);
+
 // Calls `work` in every process of the run, and succeeds only if it does in all. Under a launcher
 // this process is one of them. Without one, a GPU program of several ranks gets a child for each
 // (see runInChildren), and any other program stays in this process. `work` may take the

@@ -39,15 +39,30 @@ absl::StatusOr<Backend> createCpuBackend(const program::Program& program,
 absl::StatusOr<Backend> createCudaBackend(const program::Program& program,
                                           const BackendOptions& options) {
   const auto& [launch, processes] = options.membership;
-  if (processes->size() != program.world_size()) {
-    return invalidInput("a GPU program of ", program.world_size(), " ranks needs a process for ",
-                        "each, and has ", processes->size(), "; start them with launchRanks()");
+  const int ranks = program.world_size();
+  const bool asThreads = options.gpuRanksAsThreads && processes->size() == 1 && ranks > 1;
+  if (!asThreads && processes->size() != ranks) {
+    return invalidInput("a GPU program of ", ranks, " ranks needs a process for each, and has ",
+                        processes->size(), "; start them with launchRanks()");
   }
   const cuda::Options cudaOptions{
       .timeout = options.timeout, .graphs = options.cudaGraphs, .tf32 = options.tf32};
   MW_ASSIGN_OR_RETURN(const int gpus, cuda::deviceCount());
-  MW_ASSIGN_OR_RETURN(const int ordinal, chooseGpu(launch, gpus));
   Backend backend;
+  if (asThreads) {
+    if (ranks > gpus) {
+      return invalidInput("the program has ", ranks, " ranks, and this machine shows ", gpus,
+                          " GPU(s); use a smaller mesh, or several machines with mpirun");
+    }
+    for (int rank = 0; rank < ranks; ++rank) {
+      MW_ASSIGN_OR_RETURN(backend.devices.emplace_back(),
+                          cuda::createDevice(program, rank, cudaOptions));
+    }
+    auto host = createInProcessTransport({.worldSize = ranks, .timeout = options.timeout});
+    MW_ASSIGN_OR_RETURN(backend.transport, cuda::createNcclTransport(std::move(host), cudaOptions));
+    return backend;
+  }
+  MW_ASSIGN_OR_RETURN(const int ordinal, chooseGpu(launch, gpus));
   MW_ASSIGN_OR_RETURN(backend.devices.emplace_back(),
                       cuda::createDevice(program, ordinal, cudaOptions));
   MW_ASSIGN_OR_RETURN(backend.transport,

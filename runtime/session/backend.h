@@ -19,6 +19,8 @@ struct BackendOptions {
   bool cudaGraphs = true;                  // Whether a GPU replays a step as a CUDA graph.
   bool tf32 = false;                       // Whether a GPU's float32 matmuls may use TF32.
   Membership membership;                   // From launchRanks().
+  // Whether a process on its own may drive each GPU from a thread. Python cannot fork its ranks.
+  bool gpuRanksAsThreads = false;
 };
 
 struct Backend {

@@ -71,6 +71,8 @@ class Session {
   absl::StatusOr<TensorSet> readWeights();
   // A whole tensor of the state, by its index in Program.tensors.
   absl::StatusOr<HostTensor> readState(int tensor);
+  // Likewise, but also after a failure, for a caller who knows that the run changed no state.
+  absl::StatusOr<HostTensor> salvageState(int tensor);
 
   // The instructions that have run, if SessionOptions::trace was set.
   absl::Status writeTrace(const std::string& path) const;

@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 from devtool.build import build
-from devtool.emulate import emulate
+from devtool.emulate import emulate, python
 from devtool.environment import activated, add_python_packages, conda_environment
-from devtool.host import ROOT, DevError
+from devtool.host import ROOT, DevError, build_dir
 from devtool.lint import LINTERS, run_linters
 from devtool.suites import Selection, run_tests
 
@@ -33,6 +33,7 @@ def _test(options: argparse.Namespace) -> bool:
     add_python_packages(prefix, "test")
     if options.full:
         add_python_packages(prefix, "full")
+        add_python_packages(prefix, "paddle", apart=True)
     return run_tests(prefix, selection)
 
 
@@ -46,7 +47,7 @@ def _run_module(arguments: list[str], package_sets: list[str]) -> bool:
     for packages in package_sets:
         add_python_packages(prefix, packages)
     paths = ":".join(str(ROOT / name) for name in ("examples", "tools", "tests", "tests/e2e"))
-    variables = {**activated(prefix), "PYTHONPATH": paths}
+    variables = {**activated(prefix), "PYTHONPATH": f"{paths}:{build_dir() / 'python'}"}
     return subprocess.run(["python", "-m", *arguments], env=variables, check=False).returncode == 0
 
 
@@ -57,6 +58,10 @@ def _demo(options: argparse.Namespace) -> bool:
 def _bench(options: argparse.Namespace) -> bool:
     arguments = ["bench", f"--rounds={options.rounds}", *options.workloads]
     return _run_module(arguments, ["test", "bench"])
+
+
+def _conformance(options: argparse.Namespace) -> bool:
+    return _run_module(["conformance", "--", options.path, *options.select], ["test"])
 
 
 def _emulate(options: argparse.Namespace) -> bool:
@@ -97,9 +102,16 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("workloads", nargs="*", help="such as gpt or gpt-dp; all by default")
     command.set_defaults(run=_bench)
 
+    command = commands.add_parser("conformance", help="build, then run others' test cases")
+    command.add_argument("path", help="a folder or archive of ONNX cases, or sharding cases' .json")
+    command.add_argument("select", nargs="*", help="part of a case's name; all by default")
+    command.set_defaults(run=_conformance)
+
     command = commands.add_parser("emulate", help="build, then run a command on emulated GPUs")
     command.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")
     command.set_defaults(run=_emulate)
+
+    commands.add_parser("python", help="build, then run Python with the package on its path")
 
     command = commands.add_parser("gpu-check", help="make a folder that checks a real GPU")
     command.add_argument(
@@ -116,8 +128,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    options = _parser().parse_args()
     try:
+        # argparse would take Python's options for its own.
+        if sys.argv[1:2] == ["python"]:
+            python(sys.argv[2:])
+        options = _parser().parse_args()
         return 0 if options.run(options) else 1
     except DevError as error:
         print(f"tools/dev: {error}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Runs a command with the emulated GPU's libraries in place of NVIDIA's."""
+"""Becomes a user's command: Python, or one that has the emulated GPU in place of NVIDIA's."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import os
 import signal
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Iterator, NoReturn
 
 from devtool.build import build, known_targets
-from devtool.environment import activated
+from devtool.environment import activated, add_python_packages
 from devtool.host import DevError, build_dir
 
 
@@ -48,9 +49,24 @@ def emulate(command: list[str]) -> NoReturn:
                 f"put nvcc on PATH or set CUDA_HOME, then delete {build_dir() / 'CMakeCache.txt'}"
             )
         prefix = build()
+    _become(command, emulated(_with_package(prefix)))
+
+
+def python(arguments: list[str]) -> NoReturn:
+    with _output_to_stderr():
+        prefix = build()
+        add_python_packages(prefix, "test")  # from_torch needs its onnxscript.
+    _become([str(prefix / "bin" / "python"), *arguments], _with_package(prefix))
+
+
+def _with_package(prefix: Path) -> dict[str, str]:
+    return {**activated(prefix), "PYTHONPATH": str(build_dir() / "python")}
+
+
+def _become(command: list[str], variables: dict[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, emulated(activated(prefix)))
+        os.execvpe(command[0], command, variables)
     except OSError as error:
         raise DevError(f"cannot run '{command[0]}': {error.strerror}") from error

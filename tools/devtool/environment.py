@@ -72,8 +72,11 @@ def conda_environment(name: str) -> Path:
     return prefix.resolve()
 
 
-def add_python_packages(prefix: Path, name: str) -> None:
-    """Installs tools/env/NAME.txt from PyPI into the environment, once."""
+def add_python_packages(prefix: Path, name: str, apart: bool = False) -> None:
+    """Installs tools/env/NAME.txt from PyPI into the environment, once.
+
+    With `apart` the packages go to its folder apart/NAME, where they replace none of its own.
+    """
     spec = SPECS / f"{name}.txt"
     complete = prefix / f".pip-{name}-{_digest(spec)}"
     with _exclusive():
@@ -81,6 +84,8 @@ def add_python_packages(prefix: Path, name: str) -> None:
             print(f"Installing {', '.join(_entries(spec))}", flush=True)
             pip = [str(prefix / "bin" / "python"), "-m", "pip", "install", "--quiet"]
             pip += ["--no-user", "--root-user-action=ignore", "-r", str(spec)]
+            if apart:
+                pip += ["--upgrade", "--target", str(prefix / "apart" / name)]
             if subprocess.run(pip, env=activated(prefix), check=False).returncode != 0:
                 raise DevError(f"pip could not install {spec}; check that PyPI can be reached")
             complete.touch()

@@ -16,7 +16,7 @@ from devtool.host import ROOT, DevError, build_dir, parallel_jobs
 
 TESTS = ROOT / "tests"
 LIT_FOLDERS = [TESTS / "dialects", TESTS / "passes"]
-PYTEST_FOLDERS = [TESTS / "e2e"]
+PYTEST_FOLDERS = [TESTS / "e2e", TESTS / "python"]
 PYTEST_SELECTED_NOTHING = 5
 
 

@@ -22,6 +22,7 @@ dependencies:
   - zstd
   - openmpi
   - python=3.11
+  - nanobind
   - pip
   - numpy
   - onnx

@@ -1,0 +1,302 @@
+"""Traces a function once for each kind of batch, compiles it, and runs it on shared state."""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from meshwright import _clock, _native
+from meshwright._arrays import Array
+from meshwright._autograd import grad
+from meshwright._batches import Batch, Input, Signature, with_inputs
+from meshwright._errors import Error, error, warn, with_source
+from meshwright._mesh import ProcessMesh
+from meshwright._naming import Names
+from meshwright._programs import Program, release_unused
+from meshwright._starts import current_seed
+from meshwright._state import Buffer, Parameter, Variable
+from meshwright._tensor import Tensor
+from meshwright._tracing import Cursor, Trace, active, call_all, located, moved_to
+from meshwright._trees import named_leaves, rebuilt
+from meshwright.nn.module import Layer
+
+if TYPE_CHECKING:
+    from meshwright.optim import Optimizer
+
+Path: TypeAlias = str | os.PathLike[str]
+Model: TypeAlias = Layer | Mapping[str, Layer | Variable]
+LOSS = "loss"
+
+
+class Mode(enum.Enum):
+    CALL = enum.auto()
+    TRAIN = enum.auto()
+    EVALUATE = enum.auto()
+    DIFFERENTIATE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Options:
+    """What Trainer, function and run take as keywords. docs/python.md describes each."""
+
+    model: Model | None = None
+    mesh: ProcessMesh | None = None
+    plan: Path | None = None
+    target: str = "cpu"
+    seed: int | None = None
+    threads: int = 0
+    timeout: float = 1800
+    tf32: bool = False
+
+    def __post_init__(self) -> None:
+        if self.target not in ("cpu", "cuda"):
+            raise error(f"the target is 'cpu' or 'cuda', not {self.target!r}")
+        if not 0 <= self.threads <= 4096 or not self.timeout > 0:
+            raise error("threads is from 0 to 4096, and timeout is a number of seconds above 0")
+
+
+@dataclass
+class Step:
+    """A finished trace."""
+
+    trace: Trace
+    mode: Mode
+    inputs: list[Input]
+    # What the function returned, and each leaf's kind (metric, output or fixed) and name.
+    result: Any
+    leaves: list[tuple[str, str, Any]]
+    program: Program | None = None
+    own_state: list[str] = field(default_factory=list)
+    checked_at: int = -1
+
+    @property
+    def trains(self) -> bool:
+        return self.mode is Mode.TRAIN
+
+    def results(self, metrics: Mapping[str, float]) -> Any:
+        assert self.program is not None
+        if isinstance(self.result, Tensor) and self.leaves[0][0] == "metric":
+            return self.result.dtype.type(metrics[LOSS])
+        has_outputs = any(kind == "output" for kind, _, _ in self.leaves)
+        outputs = self.program.store.runner.outputs() if has_outputs else {}
+
+        def value(kind: str, name: str, leaf: Any) -> Any:
+            if kind == "metric":
+                return leaf.dtype.type(metrics[LOSS])
+            return outputs[name][()] if kind == "output" else leaf
+
+        return rebuilt(self.result, (value(*entry) for entry in self.leaves))
+
+
+def _loss_of(result: Any) -> Tensor:
+    loss = result
+    if isinstance(result, Mapping):
+        loss = result.get(LOSS)
+    elif isinstance(result, tuple | list):
+        loss = result[0] if result else None
+    if not isinstance(loss, Tensor) or not loss.is_floating_point():
+        raise error(
+            f"the function returned {result!r}; return a float tensor as the loss, or a tuple that "
+            'starts with it, or a dictionary that has it under "loss"'
+        )
+    return loss
+
+
+class Engine:
+    def __init__(
+        self, function: Callable[..., Any], options: Options, optimizer: Optimizer | None = None
+    ) -> None:
+        if not callable(function) or type(function).__module__.startswith("torch."):
+            raise error(
+                f"cannot trace a {type(function).__name__}; give a function or a layer, such as "
+                "from_torch() makes"
+            )
+        self.function, self.options, self.optimizer = function, options, optimizer
+        self.names = Names(function, options.model)
+        self.signature = Signature(function)
+        # The optimizer's state and the random numbers' step, which no layer owns.
+        self.own_state: dict[str, Variable] = {}
+        self.before_loading: Callable[[Step], None] = lambda _step: None
+        self._seed = current_seed() if options.seed is None else options.seed
+        self._steps: dict[Hashable, list[Step]] = {}
+        self._plan = ("", "")
+        if isinstance(options.plan, os.PathLike):
+            with open(options.plan, encoding="utf-8") as file:
+                self._plan = (file.read(), os.fspath(options.plan))
+        elif options.plan:
+            self._plan = (options.plan, "plan")
+        self.plan_trains = self._new_graph().plan_trains() if options.plan else False
+
+    def _new_graph(self) -> _native.Graph:
+        mesh = "" if self.options.mesh is None else self.options.mesh._text()
+        with located():
+            return _native.Graph(*self._plan, mesh, self._seed)
+
+    def find(self, mode: Mode, batch: Batch) -> Step | None:
+        for step in self._steps.get((mode, batch.key), ()):
+            if step.checked_at == _clock.now or step.trace.is_current():
+                step.checked_at = _clock.now
+                return step
+        return None
+
+    def step(self, mode: Mode, batch: Batch) -> Step:
+        if (step := self.find(mode, batch)) is None:
+            step = self._trace(mode, batch)
+            self._steps.setdefault((mode, batch.key), []).insert(0, step)
+        return step
+
+    def _trace(self, mode: Mode, batch: Batch) -> Step:
+        if active() is not None:
+            raise error("cannot run a step inside a traced function; call the function itself")
+        self.names.refresh()
+        trace = Trace(self._new_graph(), self.names, evaluates=mode is Mode.EVALUATE)
+        at = Cursor(trace, trace.main)
+        inputs: list[Input] = []
+
+        def declare(entry: Input) -> Tensor:
+            inputs.append(entry)
+            value = trace.graph.source(
+                at.place(), "input", [entry.name], entry.shape, entry.dtype.name
+            )
+            if entry.mark is not None:
+                trace.graph.annotate(at.place(entry.mark.line), value, entry.mark.text)
+            return at.wrap(value)
+
+        with moved_to(at), located():
+            arguments, keywords = with_inputs(batch, declare)
+            result = self.function(*arguments, **keywords)
+            # A checkpoint holds the whole model, even what this function does not use.
+            for variable in self.names.all().values():
+                variable._source(at)
+            if mode is Mode.DIFFERENTIATE:
+                result = self._gradients(_loss_of(result), trace)
+            step = Step(trace, mode, inputs, result, self._add_results(mode, result, trace))
+            for variable, value in trace.assigned.items():
+                trace.graph.call(at.place(), "assign", (trace.sources[variable], value))
+        warn(trace.graph.take_warnings())
+        return step
+
+    def _is_trained(self, variable: Variable) -> bool:
+        chosen = self.optimizer is None or self.optimizer._trains(variable)
+        return isinstance(variable, Parameter) and variable.requires_grad and chosen
+
+    def _gradients(self, loss: Tensor, trace: Trace) -> dict[str, Tensor]:
+        trained = list(filter(self._is_trained, trace.sources))
+        gradients = dict(zip(trained, grad(loss, trained, allow_unused=True), strict=True))
+        return {name: gradients[v] for name, v in self.names.all().items() if v in gradients}
+
+    def _add_results(self, mode: Mode, result: Any, trace: Trace) -> list[tuple[str, str, Any]]:
+        loss = _loss_of(result) if mode in (Mode.TRAIN, Mode.EVALUATE) else None
+        leaves: list[tuple[str, str, Any]] = []
+        for path, leaf in named_leaves(result):
+            name = f"output_{path}" if path[:1].isdigit() else path or "output"
+            if loss is not None and leaf is loss and not loss.shape:
+                leaves.append(("metric", name, leaf))
+            elif isinstance(leaf, Tensor):
+                call_all("output", leaf, name)
+                leaves.append(("output", name, leaf))
+            else:
+                leaves.append(("fixed", name, leaf))
+        if loss is not None:
+            total = loss.sum() if loss.shape else loss
+            call_all("metric", total, LOSS)
+            if mode is Mode.TRAIN and self.optimizer is not None:
+                for variable, source in trace.sources.items():
+                    if isinstance(variable, Parameter) and not self._is_trained(variable):
+                        trace.graph.freeze(source)
+                call_all("minimize", total, self.optimizer._text())
+        return leaves
+
+    def program(self, step: Step) -> Program:
+        """Compiled, loaded, and holding the present value of all its state."""
+        try:
+            if step.program is None:
+                step.program = self._load(step)
+            step.program.sync()
+        except Error as failure:
+            raise with_source(failure) from None
+        return step.program
+
+    def _load(self, step: Step) -> Program:
+        trace, options = step.trace, self.options
+        compiled = trace.graph.compile(step.trains, options.target == "cuda")
+        warn(trace.graph.take_warnings())
+        _check_rows(compiled, step.inputs)
+        variables = dict(trace.labels)
+        starts = {name: variable._native_start() for name, variable in variables.items()}
+        compiled.set_starts({name: start for name, start in starts.items() if start is not None})
+        release_unused()
+        runner = _native.Runner(compiled, options.threads, options.timeout, options.tf32)
+        state = runner.state()
+        own = [entry for entry in state if entry[0] not in variables]
+        step.own_state = [name for name, _, _, role in own if role == "OPTIMIZER_STATE"]
+        self.before_loading(step)
+        for name, shape, dtype, _ in own:
+            known = self.own_state.get(name)
+            if known is None or (known.shape, known.dtype) != (tuple(shape), np.dtype(dtype)):
+                self.own_state[name] = Buffer.zeros(shape, dtype)
+        changed = [name for name, _, _, _ in own] + [
+            name
+            for name, variable in variables.items()
+            if variable in trace.assigned or (step.trains and self._is_trained(variable))
+        ]
+        variables = self.own_state | variables
+        held = {name: variables[name] for name, _, _, _ in state}
+        return Program(runner, held, filter(held.__contains__, changed))
+
+    def run(
+        self, step: Step, arrays: dict[str, Array], count: int, changes: bool
+    ) -> tuple[list[str], list[float], float]:
+        """The metrics' names, their values step by step, and the seconds that all took."""
+        program = step.program
+        assert program is not None
+        if changes:
+            if step.mode is Mode.DIFFERENTIATE:
+                program.disown()
+            else:
+                program.claim()
+                step.checked_at = _clock.now
+        try:
+            names, values, seconds = program.store.runner.run(changes, count, arrays)
+        except Error as failure:
+            if program.store.runner.has_failed():
+                program.store.is_spoilt = changes
+                step.program = None
+            raise with_source(failure) from None
+        return names.split(), values, seconds
+
+    def once(self, step: Step, batch: Batch, changes: bool) -> Any:
+        self.program(step)
+        names, values, _ = self.run(step, batch.arrays, 1, changes)
+        return step.results(dict(zip(names, values, strict=True)))
+
+    def save_mlir(self, step: Step, path: Path) -> None:
+        weights = {name: variable.numpy() for name, variable in step.trace.labels.items()}
+        if _native.process_rank() == 0:
+            with located():
+                step.trace.graph.save(step.trains, os.fspath(path), weights)
+            warn(step.trace.graph.take_warnings())
+
+    def explain(self, step: Step, pattern: str) -> str:
+        with located():
+            text = step.trace.graph.explain(step.trains, pattern)
+        step.trace.graph.take_warnings()
+        return text
+
+
+def _check_rows(compiled: _native.Program, inputs: list[Input]) -> None:
+    for entry in inputs:
+        if entry.rows is None:
+            continue
+        rank = _native.process_rank() if compiled.world_size > 1 else 0
+        for start, stop in compiled.held_rows(entry.name, rank):
+            if start < entry.rows.start or stop > entry.rows.stop:
+                raise error(
+                    f"the plan splits '{entry.name}' otherwise than shard_dataloader, which read "
+                    "only this rank's rows; remove the plan's rule for it"
+                )

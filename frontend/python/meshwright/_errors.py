@@ -1,0 +1,79 @@
+"""Errors and warnings that point at the user's own line."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+from typing import NamedTuple
+
+from meshwright._native import Error as Error
+
+Error.__module__ = "meshwright"
+Error.__doc__ = "What is wrong with a model or its data. `filename` and `lineno` say where."
+Error.filename = Error.lineno = None
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(linecache.__file__)
+_PLACE = re.compile(r"([^\s(),]+\.py|<[\w-]+>):(\d+)")
+
+
+class CompilerWarning(UserWarning):
+    """The model compiles, but probably not as its author hopes."""
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
+def _is_library(file: str) -> bool:
+    # A decorator's wrapper may lie in contextlib, and NumPy forwards some calls to our methods.
+    return (
+        file.startswith(_PACKAGE)
+        or os.path.dirname(file) == _STANDARD_LIBRARY
+        or f"{os.sep}numpy{os.sep}" in file
+    )
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    """The innermost frame of the user's, and how far it is above this function's caller."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_back is not None and _is_library(frame.f_code.co_filename):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def user_line() -> Line:
+    frame, _ = _user_frame()
+    return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def with_source(failure: Error) -> Error:
+    """Quotes the lines that the message names, which a traceback of a later phase cannot show."""
+    if failure.filename is None:
+        for file, number in dict.fromkeys(_PLACE.findall(str(failure))):
+            if failure.filename is None:
+                failure.filename, failure.lineno = file, int(number)
+            if text := linecache.getline(file, int(number)).strip():
+                failure.add_note(f'  File "{file}", line {number}\n    {text}')
+    return failure
+
+
+def error(message: str, line: Line | None = None) -> Error:
+    line = line or user_line()
+    failure = Error(f"{line}: {message}")
+    failure.filename, failure.lineno = line
+    return failure
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, CompilerWarning, stacklevel=_user_frame()[1] + 1)

@@ -1,0 +1,140 @@
+"""Running programs, and the way in which state moves between them, the host and checkpoints."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import sys
+import weakref
+from collections.abc import Iterable
+
+from meshwright import _clock, _native
+from meshwright._arrays import Array
+from meshwright._errors import Error, error
+from meshwright._state import Variable
+
+# In the order of their creation, which is the same in every process.
+_stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
+# Unloading may wait for the other processes, so it cannot be left to the garbage collector.
+_shared: dict[int, _native.Runner] = {}
+
+
+def release_unused() -> None:
+    """Unloads, in all processes at once, the programs that nothing refers to."""
+    if _shared:
+        gc.collect()
+    for key in [key for key in _shared if key not in _stores]:
+        _shared.pop(key).close()
+
+
+class Store:
+    """A loaded program's state. It lives for as long as some variable's value is in it."""
+
+    def __init__(self, runner: _native.Runner) -> None:
+        self.runner = runner
+        self.stamp = _clock.tick()
+        self.is_spoilt = False
+        _stores[self.stamp] = self
+        if _native.process_count() > 1:
+            _shared[self.stamp] = runner
+
+    def _check(self, name: str) -> None:
+        if self.is_spoilt:
+            raise error(
+                f"'{name}' was lost when a training step failed; call load() with a checkpoint, "
+                "or load_state_dict()"
+            )
+
+    def read(self, name: str) -> Array:
+        self._check(name)
+        return self.runner.read(name)
+
+    def send(self, name: str, runner: _native.Runner, as_name: str) -> None:
+        self._check(name)
+        if not runner.copy(as_name, self.runner, name):
+            runner.write(as_name, self.read(name))
+
+
+class Saved:
+    """A checkpoint, of which each rank reads only its own part."""
+
+    def __init__(self, folder: str) -> None:
+        self.checkpoint = _native.Checkpoint(folder)
+        self.folder = folder
+        self.stamp = _clock.tick()
+
+    def read(self, name: str) -> Array:
+        return self.checkpoint.read(name)
+
+    def send(self, name: str, runner: _native.Runner, as_name: str) -> None:
+        runner.restore(as_name, self.checkpoint, name)
+
+
+class Program:
+    """A traced function, compiled for one kind of batch."""
+
+    def __init__(
+        self,
+        runner: _native.Runner,
+        variables: dict[str, Variable],
+        changed: Iterable[str],
+    ) -> None:
+        self.store = Store(runner)
+        self.variables = variables
+        self._changed = {name: variables[name] for name in changed}
+        # The stamp of the value that the program has of each. It has made the first ones itself.
+        self._loaded = {
+            name: variable._stamp()
+            for name, variable in variables.items()
+            if variable._start is not None
+        }
+        self._has_claimed = False
+        self.synced_at = -1
+
+    def sync(self) -> None:
+        """Fetches what has changed elsewhere."""
+        if self.synced_at == _clock.now:
+            return
+        now = _clock.now
+        for name, variable in self.variables.items():
+            if variable._home is not None and variable._home[0] is self.store:
+                continue
+            self._has_claimed &= name not in self._changed
+            if self._loaded.get(name) != (stamp := variable._stamp()):
+                variable._send(self.store.runner, name)
+                self._loaded[name] = stamp
+        self.synced_at = now
+
+    def claim(self) -> None:
+        """Before a step that changes state, so that an interruption finds the books in order."""
+        if not self._changed:
+            return
+        if not self._has_claimed:
+            for name, variable in self._changed.items():
+                variable._hold(home=(self.store, name))
+            self._has_claimed = True
+        self.synced_at = self.store.stamp = _clock.tick()
+
+    def disown(self) -> None:
+        """Before a step whose changes are not to last."""
+        for name in self._changed:
+            self._loaded.pop(name, None)
+        self.synced_at = -1
+
+
+@atexit.register
+def _shut_down() -> None:
+    """Ends MPI in order, or else tells the other processes why not, so that none waits."""
+    failure = getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None
+    try:
+        if _native.process_count() > 1:
+            _native.leave("" if failure is None else f"{type(failure).__name__}: {failure}")
+        for runner in _shared.values() or [store.runner for store in _stores.values()]:
+            runner.close()
+        if failure is None:
+            _native.disconnect()
+    except Error as cause:
+        sys.stdout.flush()
+        print(f"meshwright: {cause}", file=sys.stderr, flush=True)
+        os._exit(1)

@@ -1,0 +1,203 @@
+"""PyTorch modules as layers, by way of PyTorch's exporter and our ONNX import."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import io
+import logging
+import os
+import tempfile
+import warnings
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+from meshwright._arrays import as_array, is_array
+from meshwright._errors import error, warn
+from meshwright._state import Buffer, Parameter
+from meshwright._tensor import Tensor
+from meshwright._tracing import as_tensor, cursor, located
+from meshwright._trees import leaves, map_with_paths, rebuilt
+from meshwright.nn.module import Layer
+
+# The first with Attention and RMSNormalization, which then arrive whole.
+_OPSET = 23
+# The name of the module inside the wrapper that is exported.
+_INNER = "m"
+
+
+class _Export(NamedTuple):
+    path: str
+    # What the module returned, with a Tensor's class in place of each tensor.
+    result: Any
+
+
+class TorchPart(Layer):
+    """Holds the state of one of a PyTorch module's children."""
+
+    def __getitem__(self, key: int | str) -> Any:
+        return list(self.children())[key] if isinstance(key, int) else getattr(self, key)
+
+    def __len__(self) -> int:
+        return len(list(self.children()))
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise error("only the whole module can be called; give this part to from_torch by itself")
+
+
+def _mirror(module: Any, layer: Layer, made: dict[int, Any]) -> None:
+    layer._training = module.training
+    for name, tensor in module._parameters.items():
+        if tensor is not None and id(tensor) not in made:
+            is_float = tensor.is_floating_point()
+            made[id(tensor)] = (
+                Parameter(tensor, tensor.requires_grad) if is_float else Buffer(tensor)
+            )
+        if tensor is not None:
+            layer._members[name] = made[id(tensor)]
+    for name, tensor in module._buffers.items():
+        if tensor is not None:
+            layer._members[name] = made.setdefault(id(tensor), Buffer(tensor))
+    layer._unsaved |= module._non_persistent_buffers_set
+    for name, child in module._modules.items():
+        if child is not None and id(child) not in made:
+            _mirror(child, made.setdefault(id(child), TorchPart()), made)
+        if child is not None:
+            layer._members[name] = made[id(child)]
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+class TorchLayer(TorchPart):
+    """Exports its module anew for each list of shapes with which it is called."""
+
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        _mirror(module, self, {})
+        # The weights live on in this layer, so the copy may share them with the original.
+        shared = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
+        self._module = copy.deepcopy(module, shared)
+        self._exports: dict[Hashable, _Export] = {}
+        self._folder = _Folder()
+
+    def _export(self, call: tuple[Any, Any], modes: dict[str, bool]) -> _Export:
+        import torch
+
+        given = leaves(call)
+        fixed = map_with_paths(
+            lambda path, x: (path, x.shape, str(x.dtype)) if _is_input(x) else (path, x), call
+        )
+        key = (repr(fixed), *modes.values())
+        if key in self._exports:
+            return self._exports[key]
+        returned: list[Any] = []
+
+        class Flat(torch.nn.Module):
+            def forward(self, *inputs: Any) -> tuple[Any, ...]:
+                remaining = iter(inputs)
+                arguments, keywords = rebuilt(
+                    call, (next(remaining) if _is_input(x) else x for x in given)
+                )
+                result = getattr(self, _INNER)(*arguments, **keywords)
+                found = leaves(result)
+                returned[:] = [
+                    rebuilt(result, (Tensor if torch.is_tensor(x) else x for x in found))
+                ]
+                return tuple(filter(torch.is_tensor, found))
+
+        flat = Flat()
+        flat.add_module(_INNER, self._module)
+        for name, child in self._module.named_modules():
+            child.training = modes[name]
+        inputs = [
+            torch.zeros(x.shape, dtype=getattr(torch, x.dtype.name)) for x in given if _is_input(x)
+        ]
+        path = os.path.join(self._folder.name, f"{len(os.listdir(self._folder.name))}.onnx")
+        try:
+            with _quietly():
+                program = torch.onnx.export(
+                    flat, tuple(inputs), opset_version=_OPSET, optimize=False, verbose=False
+                )
+        except torch.onnx.OnnxExporterError as failure:
+            raise error(
+                f"PyTorch cannot export this call: {failure.__cause__ or failure}"
+            ) from failure
+        assert program is not None
+        _name_boundary(program.model.graph)
+        program.save(path)
+        self._exports[key] = _Export(path, returned[0])
+        return self._exports[key]
+
+    def _modes(self) -> dict[str, bool]:
+        return {name: layer.training for name, layer in self.named_modules()}
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        at = cursor()
+        call = map_with_paths(
+            lambda _, x: as_tensor(x) if is_array(x) else x, (arguments, keywords)
+        )
+        export = self._export(call, self._modes())
+        state: dict[str, Tensor] = {**dict(self._named_state(_INNER))}
+        inputs = {f"input {n}": x for n, x in enumerate(filter(_is_input, leaves(call)))}
+        bound = {name: tensor._resolve(at) for name, tensor in (state | inputs).items()}
+        with located():
+            outputs = at.trace.graph.splice(at.place(), export.path, bound)
+        warn(at.trace.graph.take_warnings())
+        results = iter(at.results([outputs[f"output {n}"] for n in range(len(outputs))]))
+        return rebuilt(
+            export.result, (next(results) if x is Tensor else x for x in leaves(export.result))
+        )
+
+
+class _Folder(tempfile.TemporaryDirectory[str]):
+    """Copies of a layer share their exports."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Folder:
+        return self
+
+
+def _is_input(value: object) -> bool:
+    return isinstance(value, Tensor) or is_array(value)
+
+
+def _name_boundary(graph: Any) -> None:
+    """Each output gets a node of its own, since it may also be an input or another output."""
+    import onnx_ir
+
+    for number, value in enumerate(graph.inputs):
+        value.name = f"input {number}"
+    for number, value in enumerate(list(graph.outputs)):
+        node = onnx_ir.node("Identity", [value], name=f"output {number}")
+        node.outputs[0].name = f"output {number}"
+        node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
+        graph.append(node)
+        graph.outputs[number] = node.outputs[0]
+
+
+def from_torch(module: Any, example_inputs: Any = None) -> TorchLayer:
+    """A layer that computes as `module` does, with a copy of its state under the same names.
+
+    `example_inputs`, a tensor or a tuple or a dictionary of keywords, are exported at once, so that
+    a module which cannot be fails here. The layer may then be called with any other shapes.
+    """
+    import torch
+
+    if not isinstance(module, torch.nn.Module):
+        raise error(f"from_torch takes a torch.nn.Module, not a {type(module).__name__}")
+    layer = TorchLayer(module)
+    if example_inputs is not None:
+        given = map_with_paths(lambda _, x: as_array(x) if is_array(x) else x, example_inputs)
+        arguments = tuple(given) if isinstance(given, tuple | list) else (given,)
+        layer._export(((), given) if isinstance(given, dict) else (arguments, {}), layer._modes())
+    return layer

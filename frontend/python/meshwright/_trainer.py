@@ -1,0 +1,217 @@
+"""Trains a traced function."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from meshwright import _native
+from meshwright._arrays import Array
+from meshwright._batches import Batch
+from meshwright._engine import LOSS, Engine, Mode, Options, Path, Step
+from meshwright._errors import error
+from meshwright._programs import Saved
+from meshwright._state import Buffer, Variable
+from meshwright._tracing import located
+from meshwright.nn.module import Mismatch, load_variables, read_variables
+from meshwright.optim import Optimizer
+
+# How long a run of many steps goes on before it looks for Ctrl-C.
+_SECONDS_PER_TURN = 0.1
+
+
+class Trainer:
+    """Minimizes what `function` returns: the loss, or a tuple that starts with it, or a dictionary
+    that has it under "loss". A loss with dimensions is summed.
+
+    The function, which may be a layer, is traced once for each kind of batch, and never runs in a
+    step. Under a launcher every process makes the same calls, and gets the same results.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], optimizer: Optimizer | None = None, **options: Any
+    ) -> None:
+        if optimizer is not None and not isinstance(optimizer, Optimizer):
+            raise error(f"a {type(optimizer).__qualname__} is not one of meshwright.optim's")
+        self._engine = Engine(function, Options(**options), optimizer)
+        if optimizer is not None and self._engine.plan_trains:
+            raise error("the plan has an optimizer too; give the trainer one of the two")
+        self._engine.before_loading = self._check_checkpoint
+        self._progress = [0, 0]
+        self._batch: Batch | None = None
+        self._unchecked: Saved | None = None
+        #: The last training step's `loss`, `lr` and, with clipping, `grad_norm`.
+        self.metrics: dict[str, float] = {}
+
+    @property
+    def steps(self) -> int:
+        """How many steps led to the present state."""
+        return self._progress[0]
+
+    def _training_step(self, batch: Batch) -> Step:
+        if self._engine.optimizer is None and not self._engine.plan_trains:
+            raise error("the trainer has no optimizer; pass one, or use eval_batch or function")
+        step = self._engine.step(Mode.TRAIN, batch)
+        self._batch = batch._replace(arrays={})
+        return step
+
+    def _train(self, step: Step, batch: Batch, count: int) -> tuple[list[str], list[float], float]:
+        runner = self._engine.program(step).store.runner
+        runner.set_progress(*self._progress)
+        try:
+            names, values, seconds = self._engine.run(step, batch.arrays, count, changes=True)
+        finally:
+            self._progress = runner.progress()
+        self.metrics = dict(zip(names, values[-len(names) :], strict=True))
+        return names, values, seconds
+
+    def compile(self, *arguments: Any, **keywords: Any) -> None:
+        """Does now what the first training step on such a batch would do first."""
+        self._engine.program(self._training_step(self._engine.signature.bind(arguments, keywords)))
+
+    def train_batch(self, *arguments: Any, **keywords: Any) -> Any:
+        """Takes a step, and returns what the function does, as NumPy, from before the update."""
+        batch = self._engine.signature.bind(arguments, keywords)
+        step = self._training_step(batch)
+        self._train(step, batch, 1)
+        return step.results(self.metrics)
+
+    def train_steps(
+        self, *arguments: Any, steps: int, batch_size: int | None = None, **keywords: Any
+    ) -> Array:
+        """Takes many steps with no Python in between, and returns their losses.
+
+        With `batch_size`, the arrays hold many batches, of which the trainer's k-th step takes the
+        k-th, wrapping around. Without it, every step takes all of the arrays.
+        """
+        if steps < 0:
+            raise error(f"cannot take {steps} steps")
+        batch = self._engine.signature.bind(arguments, keywords, batch_size)
+        step = self._training_step(batch)
+        losses: list[float] = []
+        count = 1
+        while len(losses) < steps:
+            count = min(count, steps - len(losses))
+            names, values, seconds = self._train(step, batch, count)
+            losses += values[names.index(LOSS) :: len(names)]
+            count = max(1, min(8 * count, int(count * _SECONDS_PER_TURN / max(seconds, 1e-9))))
+        return np.array(losses)
+
+    def eval_batch(self, *arguments: Any, **keywords: Any) -> Any:
+        """What the function returns with its layers in evaluation mode. Nothing changes."""
+        batch = self._engine.signature.bind(arguments, keywords)
+        step = self._engine.find(Mode.TRAIN, batch)
+        if step is None or step.trace.depends_on_mode:
+            step = self._engine.step(Mode.EVALUATE, batch)
+        return self._engine.once(step, batch, changes=False)
+
+    def gradients(self, *arguments: Any, **keywords: Any) -> dict[str, Array]:
+        """What the next step on this batch would give the optimizer, before any clipping."""
+        batch = self._engine.signature.bind(arguments, keywords)
+        step = self._engine.step(Mode.DIFFERENTIATE, batch)
+        found: dict[str, Array] = self._engine.once(step, batch, changes=True)
+        return found
+
+    def _variables(self) -> dict[str, Variable]:
+        self._engine.names.refresh()
+        return self._engine.names.all()
+
+    def state_dict(self) -> dict[str, Array]:
+        """The whole parameters and buffers."""
+        return read_variables(self._variables())
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Mismatch:
+        """Sets weights, and leaves the optimizer's state and the step count as they are."""
+        return load_variables(self._variables(), state, strict)
+
+    def _latest_step(self, action: str) -> Step:
+        if self._batch is None:
+            raise error(f"{action} needs the batch's shapes; call train_batch or compile first")
+        return self._training_step(self._batch)
+
+    def save(self, folder: Path) -> None:
+        """Writes a checkpoint, which any layout can load, here or with `dist-run --load`."""
+        runner = self._engine.program(self._latest_step("saving")).store.runner
+        runner.set_progress(*self._progress)
+        runner.save(os.fspath(folder), self._engine.options.timeout)
+
+    def load(self, path: Path) -> None:
+        """Carries on from a checkpoint's folder, or takes weights from safetensors or .npz."""
+        if not os.path.isdir(path):
+            self.load_state_dict(_native.read_weights(os.fspath(path)))
+            return
+        saved = Saved(os.fspath(path))
+        variables = self._variables()
+        found, own = _match(saved, variables)
+        if self._batch is not None:
+            step = self._latest_step("loading")
+            _check_optimizer_state(saved, step.own_state)
+        for variable, name in found.items():
+            variable._hold(home=(saved, name))
+        for name in self._engine.own_state.keys() - own.keys():
+            self._engine.own_state[name]._start_as(0)
+        for name, (shape, dtype) in own.items():
+            state = self._engine.own_state.setdefault(name, Buffer.zeros(shape, dtype))
+            state._hold(home=(saved, name))
+        self._progress = saved.checkpoint.progress()
+        self._unchecked = saved
+
+    def _check_checkpoint(self, step: Step) -> None:
+        """What state the optimizer needs is known only once a step has been compiled."""
+        if step.trains and self._unchecked is not None:
+            _check_optimizer_state(self._unchecked, step.own_state)
+            self._unchecked = None
+
+    def save_mlir(self, path: Path, *arguments: Any, **keywords: Any) -> None:
+        """Writes the model for `dist-compile`, with its shardings, optimizer and present weights.
+
+        Without arguments it is for the last training batch's shapes.
+        """
+        if arguments or keywords:
+            step = self._training_step(self._engine.signature.bind(arguments, keywords))
+        else:
+            step = self._latest_step("save_mlir")
+        self._engine.save_mlir(step, path)
+
+    def explain(self, pattern: str = "*") -> str:
+        """Why the values that match `pattern` lie as they do, and why they are communicated."""
+        return self._engine.explain(self._latest_step("explain"), pattern)
+
+
+def _match(
+    saved: Saved, variables: dict[str, Variable]
+) -> tuple[dict[Variable, str], dict[str, tuple[list[int], str]]]:
+    """The saved name of each variable, and the shapes and types of the optimizer's state."""
+    found, own, extra = {}, {}, []
+    with located():
+        state = saved.checkpoint.state()
+    misfit = f"the checkpoint '{saved.folder}' does not fit the model"
+    for name, shape, dtype, role in state:
+        if (variable := variables.get(name)) is not None:
+            if tuple(shape) != variable.shape or not np.can_cast(dtype, variable.dtype):
+                raise error(f"{misfit}: its '{name}' is {dtype} {shape}, and not a {variable!r}")
+            found[variable] = name
+        elif role == "PARAMETER":
+            extra.append(name)
+        else:
+            own[name] = (shape, dtype)
+    if missing := [name for name, variable in variables.items() if variable not in found]:
+        raise error(f"{misfit}: it lacks {', '.join(missing[:8])}; use one of this model")
+    if extra:
+        raise error(
+            f"{misfit}: nothing is named {', '.join(extra[:8])}; if the function reaches its "
+            "layers indirectly, give them to the trainer as model="
+        )
+    return found, own
+
+
+def _check_optimizer_state(saved: Saved, needed: list[str]) -> None:
+    names = {name for name, _, _, _ in saved.checkpoint.state()}
+    if missing := [name for name in needed if name not in names]:
+        raise error(
+            f"the checkpoint '{saved.folder}' lacks the optimizer's {', '.join(missing[:8])}; to "
+            "take its weights alone, load the file that `dist-ckpt merge` makes of it"
+        )

@@ -1,0 +1,247 @@
+"""Layers, which own parameters, buffers and other layers."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+from meshwright import _clock
+from meshwright._arrays import Array, as_dtype
+from meshwright._errors import error
+from meshwright._state import Buffer, Parameter, Variable
+from meshwright._tracing import active, cursor, moved_to
+
+
+class Mismatch(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def read_variables(variables: Mapping[str, Variable]) -> dict[str, Array]:
+    """The names of a tied weight share one array."""
+    values = {variable: variable.numpy() for variable in dict.fromkeys(variables.values())}
+    return {name: values[variable] for name, variable in variables.items()}
+
+
+def load_variables(
+    variables: Mapping[str, Variable], state: Mapping[str, Any], strict: bool
+) -> Mismatch:
+    """Changes nothing if it fails. One of a tied weight's names is enough."""
+    values = {
+        v: v._checked(state[name], f"'{name}'") for name, v in variables.items() if name in state
+    }
+    mismatch = Mismatch(
+        [name for name, variable in variables.items() if variable not in values],
+        [name for name in state if name not in variables],
+    )
+    if strict and any(mismatch):
+        raise error(
+            f"the state lacks {mismatch.missing_keys}, and nothing uses "
+            f"{mismatch.unexpected_keys}; rename them, or pass strict=False"
+        )
+    for variable, value in values.items():
+        variable.set_value(value)
+    return mismatch
+
+
+class Layer:
+    """Subclasses assign their parts as attributes, and define `forward`."""
+
+    def __new__(cls, *_arguments: Any, **_keywords: Any) -> Self:
+        made = super().__new__(cls)
+        made.__dict__.update(_members={}, _unsaved=set(), _training=True)
+        return made
+
+    _members: dict[str, Layer | Variable]
+    _unsaved: set[str]
+    _training: bool
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no forward()")
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        at = cursor()
+        at.trace.assume(lambda: [(name, id(member)) for name, member in self._members.items()])
+        if path := at.trace.names.path(self):
+            kind = f"{type(self).__module__}.{type(self).__qualname__}"
+            at = dataclasses.replace(at, scopes=(*at.scopes, path), classes=(*at.classes, kind))
+        with moved_to(at):
+            return self.forward(*arguments, **keywords)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Layer | Variable):
+            self.__dict__.pop(name, None)
+            if self._members.get(name) is not value:
+                self._members[name] = value
+                _clock.tick()
+            return
+        if isinstance(self._members.get(name), Buffer) and value is not None:
+            buffer = getattr(self, name)
+            (buffer.set_value if active() is None else buffer.assign)(value)
+            return
+        if name in self._members and value is not None:
+            raise error(f"'{name}' is a layer or a parameter; replace it by another, or by None")
+        if self._members.pop(name, None) is not None:
+            _clock.tick()
+        object.__setattr__(self, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__dict__.get("_members", ()):
+            return self._members[name]
+        raise AttributeError(f"{type(self).__name__} has no attribute '{name}'")
+
+    def __delattr__(self, name: str) -> None:
+        if self._members.pop(name, None) is None:
+            object.__delattr__(self, name)
+        _clock.tick()
+
+    def __repr__(self) -> str:
+        lines = [f"\n({name}): {member!r}" for name, member in self._members.items()]
+        return (
+            f"{type(self).__name__}("
+            + "".join(lines).replace("\n", "\n  ")
+            + "\n" * bool(lines)
+            + ")"
+        )
+
+    def add_module(self, name: str, layer: Layer) -> None:
+        if not isinstance(layer, Layer):
+            raise error(
+                f"a {type(layer).__qualname__} is no Layer; wrap a PyTorch module in from_torch()"
+            )
+        setattr(self, name, layer)
+
+    add_sublayer = add_module
+
+    def register_parameter(self, name: str, parameter: Parameter | None) -> None:
+        setattr(self, name, parameter)
+
+    def register_buffer(self, name: str, value: Any, persistent: bool = True) -> None:
+        """One that is not persistent is left out of `state_dict`, but not out of checkpoints."""
+        setattr(self, name, value if value is None or isinstance(value, Buffer) else Buffer(value))
+        (self._unsaved.discard if persistent else self._unsaved.add)(name)
+
+    # Modes.
+
+    def _is_training(self) -> bool:
+        """For dropout, which a program's own evaluation turns off."""
+        if (at := active()) is None or at.trace.evaluates:
+            return self._training and at is None
+        at.trace.assume(lambda: self._training)
+        return self._training
+
+    @property
+    def training(self) -> bool:
+        if (at := active()) is not None and self._training:
+            at.trace.depends_on_mode = True
+        return self._is_training()
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._training = bool(mode)
+        _clock.tick()
+
+    def train(self, mode: bool = True) -> Self:
+        for layer in self.modules():
+            layer.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def to(self, dtype: Any) -> Self:
+        """Converts the float parameters and buffers."""
+        if as_dtype(dtype).kind != "f":
+            raise error(f"a layer's type is float32 or float64, not {dtype}")
+        for _, variable in self._named_state():
+            if variable.is_floating_point():
+                variable._convert(as_dtype(dtype))
+        return self
+
+    def double(self) -> Self:
+        return self.to("float64")
+
+    def float(self) -> Self:
+        return self.to("float32")
+
+    # Its parts.
+
+    def named_children(self) -> Iterator[tuple[str, Layer]]:
+        return ((name, part) for name, part in self._members.items() if isinstance(part, Layer))
+
+    def children(self) -> Iterator[Layer]:
+        return (layer for _, layer in self.named_children())
+
+    def _walk(self, path: str, around: tuple[Layer, ...] = ()) -> Iterator[tuple[str, Layer]]:
+        yield path, self
+        for name, child in self.named_children():
+            if child is not self and child not in around:
+                yield from child._walk(_joined(path, name), (*around, self))
+
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Layer]]:
+        return _distinct(self._walk(prefix))
+
+    def modules(self) -> Iterator[Layer]:
+        return (layer for _, layer in self.named_modules())
+
+    def sublayers(self) -> list[Layer]:
+        return list(self.modules())[1:]
+
+    def get_submodule(self, path: str) -> Layer:
+        found = dict(self._walk("")).get(path)
+        if found is None:
+            raise error(f"{type(self).__name__} has no layer '{path}'")
+        return found
+
+    def apply(self, function: Callable[[Layer], object]) -> Self:
+        for child in self.children():
+            child.apply(function)
+        function(self)
+        return self
+
+    def _named_state(self, prefix: str = "", saved: bool = False) -> Iterator[tuple[str, Variable]]:
+        """In PyTorch's order, and under each name of a tied weight."""
+        for path, layer in self._walk(prefix):
+            for kind in (Parameter, Buffer):
+                for name, member in layer._members.items():
+                    if isinstance(member, kind) and not (saved and name in layer._unsaved):
+                        yield _joined(path, name), member
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        return _distinct((n, v) for n, v in self._named_state() if isinstance(v, Parameter))
+
+    def parameters(self) -> list[Parameter]:
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def named_buffers(self) -> Iterator[tuple[str, Buffer]]:
+        return _distinct((n, v) for n, v in self._named_state() if isinstance(v, Buffer))
+
+    def buffers(self) -> list[Buffer]:
+        return [buffer for _, buffer in self.named_buffers()]
+
+    def state_dict(self) -> dict[str, Array]:
+        """Whole values, as the latest step left them."""
+        return read_variables(dict(self._named_state(saved=True)))
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Mismatch:
+        return load_variables(dict(self._named_state(saved=True)), state, strict)
+
+    set_state_dict = load_state_dict
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _distinct(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for name, item in pairs:
+        if id(item) not in seen:
+            seen.add(id(item))
+            yield name, item

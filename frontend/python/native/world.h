@@ -1,0 +1,32 @@
+// The processes that a launcher started with one script.
+#pragma once
+
+#include <string>
+
+#include "runtime/launch/launch.h"
+
+namespace meshwright::python {
+
+class World {
+ public:
+  static World& instance();
+
+  const Launch& launch() const { return membership_.launch; }
+  /// Connects the processes on the first call.
+  const Membership& join(bool isForGpus, Clock::duration timeout);
+  /// Before the script ends. A `failure` that is not empty stops the other processes.
+  void leave(const std::string& failure);
+  void close();
+
+ private:
+  World();
+
+  Membership membership_;
+  bool hasJoined_ = false;
+};
+
+/// Waits for the others, and fails unless all are about to do `action`. Without this check a
+/// script that calls something in one process alone would hang.
+void meet(ProcessGroup& processes, const std::string& action);
+
+}  // namespace meshwright::python
