@@ -14,7 +14,7 @@ namespace meshwright::onnx_import {
 namespace {
 
 /// The converters know each operator as it has been since this opset.
-constexpr int kOldestOpset = 13;
+constexpr int kOldestOpset = 11;
 
 const onnx::OpSchema* schemaOf(const onnx::NodeProto& node, int opset) {
   if (isGradient(node)) return onnx::OpSchemaRegistry::Schema(node.op_type(), 1, node.domain());

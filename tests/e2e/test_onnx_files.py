@@ -213,7 +213,7 @@ def test_recursive_function(workspace):
     refuse(workspace, write_model(workspace, text), "forever")
 
 
-@pytest.mark.parametrize("opset", [11, 999])
+@pytest.mark.parametrize("opset", [10, 999])
 def test_opset_out_of_range(workspace, opset):
     header = f'<ir_version: 10, opset_import: ["" : {opset}]>'
     path = write_model(workspace, "main (float[2] x) => (float[2] y) { y = Softmax (x) }", header)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -192,3 +193,21 @@ def test_layers_train_as_in_pytorch(workspace, family, opset):
         run = workspace.train(workspace.compile(case.onnx, case.plan(mesh, SGD)), batch, steps=1)
         oracle.assert_parameters_match(run, reference)
         oracle.assert_metrics_match(run, reference)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("family", FAMILIES)
+def test_layers_train_in_float64(workspace, family):
+    torch.manual_seed(0)
+    batch = {
+        "x": torch.randn(BATCH, LENGTH, WIDTH).double().numpy(),
+        "y": torch.randint(WIDTH, (BATCH, LENGTH)).numpy(),
+    }
+    case = Case(Layers(FAMILIES[family]).double(), [batch], "")
+    case.export(workspace.new_path(family, ".onnx"))
+    run = workspace.train(workspace.compile(case.onnx, case.plan("dp=2", SGD)), batch, steps=1)
+    for name, expected in case.reference(SGD).parameters.items():
+        # ONNX stores attributes, such as a slope or an epsilon, in float32.
+        np.testing.assert_allclose(
+            run.parameters[name], expected, 0, 1e-8, err_msg=name, strict=True
+        )

@@ -109,9 +109,9 @@ GRAPHS = {
 }
 
 
-def model_of(body):
+def model_of(body, opset=23):
     model = onnx.parser.parse_model(
-        f"""<ir_version: 10, opset_import: ["" : 23]>
+        f"""<ir_version: 10, opset_import: ["" : {opset}]>
         main {SIGNATURE} => () <int64[2, 2] pairs = {{1, 1, -1, 2}}> {{ {body} }}"""
     )
     names = [name for node in model.graph.node for name in node.output if name.startswith("out")]
@@ -135,3 +135,24 @@ def test_operators_follow_the_standard(workspace, name):
         np.testing.assert_allclose(
             outputs[output], expected, rtol=1e-4, atol=1e-5, err_msg=output, strict=True
         )
+
+
+def test_operators_of_an_older_opset(workspace):
+    body = """out_softmax = Softmax <axis = 2> (x)
+        out_column = Unsqueeze <axes = [1]> (c)
+        out_sum = ReduceSum <axes = [0], keepdims = 0> (m)
+        out_left, out_right = Split <axis = 1, split = [2, 4]> (m)"""
+    random = np.random.default_rng(0)
+    x, m, c = (random.standard_normal(shape, np.float32) for shape in [(2, 4, 3, 6), (3, 6), 4])
+    path = workspace.new_path("older", ".onnx")
+    onnx.save(model_of(body, opset=11), path)
+    inputs = {"x": x, "m": m, "c": c, "i": np.zeros((2, 3), np.int64)}
+    outputs = workspace.run(workspace.compile(path), inputs).outputs
+    expected = {
+        "out_softmax": np.exp(x) / np.exp(x).sum((2, 3), keepdims=True),
+        "out_column": c[:, None],
+        "out_sum": m.sum(0),
+        "out_right": m[:, 2:],
+    }
+    for name, value in expected.items():
+        np.testing.assert_allclose(outputs[name], value, rtol=1e-5, err_msg=name, strict=True)

@@ -19,7 +19,13 @@ Result byFormula(Node& node) {
 
 template <Result (*formula)(Tensor, int64_t)>
 Result alongAxis(Node& node) {
-  return formula(node.input(0), node.integer("axis", -1));
+  const Tensor x = node.input(0);
+  if (node.opset() >= 13) return formula(x, node.integer("axis", -1));
+  // Older opsets span all the dimensions from the axis on.
+  MW_TRY(const int64_t dim, node.axis(1));
+  const Shape rows = joined(x.shape().take_front(dim), elementsIn(x.shape().drop_front(dim)));
+  MW_TRY(const Tensor y, formula(reshape(x, rows), dim));
+  return reshape(y, x.shape());
 }
 
 Result convertGelu(Node& node) {

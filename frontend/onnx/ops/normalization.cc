@@ -1,5 +1,6 @@
 // Normalizations, each with its scale and shift.
 #include "frontend/functions/normalization.h"
+#include "frontend/functions/reductions.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
@@ -39,6 +40,17 @@ Result convertInstanceNormalization(Node& node) {
   return fn::groupNorm(x, x.shape()[channels], node.input(1), node.input(2), epsilonOf(node));
 }
 
+// ONNX's own definition has a float32 constant, and so fails on float64.
+Result convertMeanVarianceNormalization(Node& node) {
+  const Tensor x = node.input(0);
+  const fn::Over over{.axes = node.has("axes") ? node.integers("axes") : Shape{0, 2, 3},
+                      .keepDims = true};
+  MW_TRY(const Tensor average, fn::reduction("mean", x, over));
+  MW_TRY(const Tensor deviation, fn::standardDeviation(x, over, /*correction=*/0));
+  const Tensor centered = x - broadcastTo(average, x.shape());
+  return centered / broadcastTo(deviation + 1e-9, x.shape());
+}
+
 Result convertBatchNormalization(Node& node) {
   // PyTorch writes training_mode = 0 in either mode.
   if (node.flag("training_mode") || node.outputCount() > 1 ||
@@ -63,7 +75,7 @@ Converters normalizationConverters() {
       {"GroupNormalization", convertGroupNormalization},
       {"InstanceNormalization", convertInstanceNormalization},
       {"LayerNormalization", convertLayerNormalization},
-      {"MeanVarianceNormalization", Node::expandDefinition},
+      {"MeanVarianceNormalization", convertMeanVarianceNormalization},
       {"RMSNormalization", convertRmsNormalization},
   };
 }

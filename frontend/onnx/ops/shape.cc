@@ -29,7 +29,7 @@ Result convertSqueeze(Node& node) {
 }
 
 Result convertUnsqueeze(Node& node) {
-  MW_TRY(const Shape axes, node.constantIntegers(1));
+  MW_TRY(const Shape axes, node.list(1, "axes"));
   return fn::unsqueeze(node.input(0), axes);
 }
 
