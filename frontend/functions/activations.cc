@@ -14,7 +14,11 @@ Result alongAxis(Tensor x, int64_t axis) {
 
 }  // namespace
 
-Tensor leakyRelu(Tensor x, Tensor slope) { return select(x > 0, x, x * slope); }
+Tensor leakyRelu(Tensor x, Tensor slope) {
+  // At 0 itself PyTorch has no mixed derivative.
+  if (isFloat(slope) && !fillOf(slope)) slope = select(x < 0, slope, apply<StopGradientOp>(slope));
+  return select(x > 0, x, x * slope);
+}
 
 // At 0 itself PyTorch has the left side's slope and no curvature.
 Tensor exponentialUnit(Tensor x, double alpha, double width) {

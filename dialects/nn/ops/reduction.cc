@@ -58,7 +58,8 @@ Value ReduceOp::simplify(Builder& builder) {
   if (count == 0) {
     return builder.fill(getType().getShape(), identityOf(getKind(), getType().getElementType()));
   }
-  if (count != getType().getNumElements()) return nullptr;
+  // Until the model is partitioned, a dimension of size 1 may lie on one rank of several.
+  if (count != getType().getNumElements() || isa<func::FuncOp>((*this)->getParentOp())) return nullptr;
   return reshape(builder(getInput()), getType().getShape());
 }
 
