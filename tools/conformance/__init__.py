@@ -1,0 +1,1 @@
+"""Runs test cases that others wrote through the built tools."""
