@@ -21,7 +21,8 @@ Location derivedFrom(Operation* op) {
 }  // namespace
 
 void Derivatives::add(Value value, Tensor share) {
-  if (!share || nn::isFilledWith(share, 0)) return;
+  // Nothing passes through an empty tensor, though a maximum's formula would make 0 / 0 of that.
+  if (!share || nn::isFilledWith(share, 0) || elementsIn(value) == 0) return;
   Tensor& total = known_[value];
   total = total ? total + share : share;
 }
