@@ -53,6 +53,7 @@ add_library(meshwright_runtime STATIC
   cpu/kernel_library.cc
   cpu/matmul.cc
   cpu/onednn.cc
+  cpu/unfolding.cc
   executor/dataset.cc
   executor/executor.cc
   executor/sequence.cc

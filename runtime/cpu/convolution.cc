@@ -1,11 +1,14 @@
 // oneDNN's fast code wants the channels innermost, so tensors pass through copies in scratch space.
+// A large batch goes a slice at a time, which keeps those in the cache.
 #include "runtime/cpu/convolution.h"
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <optional>
 
 #include "runtime/cpu/onednn.h"
+#include "runtime/cpu/unfolding.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/status_macros.h"
 
@@ -16,29 +19,38 @@ using onednn::check;
 using program::Convolution;
 
 enum TensorIndex : uint8_t { kX, kW, kY };  // As in operandsOf().
-using Layouts = std::array<onednn::MemoryDescriptor, 3>;
+using Descriptors = std::array<onednn::MemoryDescriptor, 3>;
 
-// Each tensor is row-major, or else in whichever layout the library prefers.
-absl::Status describe(const Convolution& convolution, bool rowMajor, Layouts& layouts) {
+// Except when they are row-major, the library lays the weights out as it likes.
+enum class Layout : uint8_t { kRowMajor, kLibrarys, kChannelsLast };
+
+absl::Status describe(const Convolution& convolution, Layout layout, Descriptors& descriptors) {
   auto shapes = shapesOf(convolution);
   if (convolution.groups() > 1) {
     shapes[kW][0] = convolution.outputs();
     shapes[kW].insert(shapes[kW].begin(), convolution.groups());
   }
-  constexpr std::array kRowMajor = {dnnl_abc, dnnl_abcd, dnnl_abcde, dnnl_abcdef};
   for (const TensorIndex index : {kX, kW, kY}) {
     const std::vector<int64_t>& shape = shapes[index];
-    MW_RETURN_IF_ERROR(check(dnnl_memory_desc_create_with_tag(
-        layouts[index].receive(), static_cast<int>(shape.size()), shape.data(), dnnl_f32,
-        rowMajor ? kRowMajor[shape.size() - 3] : dnnl_format_tag_any)));
+    dnnl_format_tag_t tag = dnnl_format_tag_any;
+    if (layout == Layout::kRowMajor) {
+      tag = std::array{dnnl_abc, dnnl_abcd, dnnl_abcde, dnnl_abcdef}[shape.size() - 3];
+    } else if (layout == Layout::kChannelsLast && index != kW) {
+      tag = std::array{dnnl_acb, dnnl_acdb, dnnl_acdeb}[shape.size() - 3];
+    }
+    MW_RETURN_IF_ERROR(check(dnnl_memory_desc_create_with_tag(descriptors[index].receive(),
+                                                              static_cast<int>(shape.size()),
+                                                              shape.data(), dnnl_f32, tag)));
   }
   return absl::OkStatus();
 }
 
-absl::Status choose(const Convolution& convolution, const onednn::Context& context,
-                    onednn::Choice& choice) {
-  Layouts any;
-  MW_RETURN_IF_ERROR(describe(convolution, /*rowMajor=*/false, any));
+// False if oneDNN has no tuned code for the convolution in this layout.
+absl::StatusOr<bool> choose(const Convolution& convolution, Layout layout,
+                            const onednn::Context& context, onednn::Choice& choice) {
+  Descriptors tensors;
+  MW_RETURN_IF_ERROR(describe(convolution, layout, tensors));
+  const auto& [x, w, y] = tensors;
   dnnl_dims_t strides{};
   dnnl_dims_t gaps{};
   dnnl_dims_t before{};
@@ -49,98 +61,170 @@ absl::Status choose(const Convolution& convolution, const onednn::Context& conte
     before[dim] = convolution.dims(dim).padding_before();
     after[dim] = convolution.dims(dim).padding_after();
   }
-  const bool isForward = convolution.kind() == Convolution::FORWARD;
   onednn::Choice hint;
-  MW_RETURN_IF_ERROR(check(dnnl_convolution_forward_primitive_desc_create(
-      (isForward ? choice : hint).receive(), context.engine(), dnnl_forward_training,
-      dnnl_convolution_direct, any[kX].get(), any[kW].get(), nullptr, any[kY].get(), strides, gaps,
-      before, after, context.attributes())));
-  if (isForward) return absl::OkStatus();
-  if (convolution.kind() == Convolution::INPUT_GRADIENT) {
-    return check(dnnl_convolution_backward_data_primitive_desc_create(
-        choice.receive(), context.engine(), dnnl_convolution_direct, any[kX].get(), any[kW].get(),
-        any[kY].get(), strides, gaps, before, after, hint.get(), context.attributes()));
+  dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(
+      (convolution.kind() == Convolution::FORWARD ? choice : hint).receive(), context.engine(),
+      dnnl_forward_training, dnnl_convolution_direct, x.get(), w.get(), nullptr, y.get(), strides,
+      gaps, before, after, context.attributes());
+  if (status == dnnl_success && convolution.kind() == Convolution::INPUT_GRADIENT) {
+    status = dnnl_convolution_backward_data_primitive_desc_create(
+        choice.receive(), context.engine(), dnnl_convolution_direct, x.get(), w.get(), y.get(),
+        strides, gaps, before, after, hint.get(), context.attributes());
+  } else if (status == dnnl_success && convolution.kind() == Convolution::WEIGHT_GRADIENT) {
+    status = dnnl_convolution_backward_weights_primitive_desc_create(
+        choice.receive(), context.engine(), dnnl_convolution_direct, x.get(), w.get(), nullptr,
+        y.get(), strides, gaps, before, after, hint.get(), context.attributes());
   }
-  return check(dnnl_convolution_backward_weights_primitive_desc_create(
-      choice.receive(), context.engine(), dnnl_convolution_direct, any[kX].get(), any[kW].get(),
-      nullptr, any[kY].get(), strides, gaps, before, after, hint.get(), context.attributes()));
+  if (status == dnnl_unimplemented) return false;
+  MW_RETURN_IF_ERROR(check(status));
+  return !onednn::nameOf(choice).starts_with("ref");
+}
+
+// The fewest samples that divide the batch, keep the threads busy, and are worth going through the
+// weights for.
+int64_t samplesPerSlice(const Convolution& convolution, int threads) {
+  constexpr int64_t kLeastElementsPerThread = 1 << 18;
+  constexpr int64_t kLeastElementsPerWeight = 8;
+  std::array<int64_t, 3> elements{};
+  std::ranges::transform(shapesOf(convolution), elements.begin(), [](const auto& shape) {
+    return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+  });
+  const int64_t batch = convolution.batch();
+  const int64_t least =
+      std::max(kLeastElementsPerThread * threads, kLeastElementsPerWeight * elements[kW]);
+  const int64_t enough = least / ((elements[kX] + elements[kY]) / batch) + 1;
+  int64_t samples = std::min(batch, std::max<int64_t>(enough, threads));
+  while (batch % samples != 0) ++samples;
+  return samples;
 }
 
 class ConvolutionOperation final : public Operation {
  public:
   ConvolutionOperation(ThreadPool& pool, Scratch& scratch)
-      : context_(&pool), primitive_(context_), scratch_(scratch) {}
+      : threads_(pool.size()), context_(&pool), primitive_(context_), scratch_(scratch) {}
 
-  absl::Status initialize(const Convolution& convolution) {
-    std::array roles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST};
-    if (convolution.kind() == Convolution::FORWARD) {
-      roles[written_ = kY] = DNNL_ARG_DST;
-    } else if (convolution.kind() == Convolution::INPUT_GRADIENT) {
-      roles[written_ = kX] = DNNL_ARG_DIFF_SRC;
-    } else {
-      roles[written_ = kW] = DNNL_ARG_DIFF_WEIGHTS;
-    }
+  // False if oneDNN has no tuned code for it.
+  absl::StatusOr<bool> initialize(Convolution slice) {
+    const std::lock_guard lock(onednn::creationLock());
+    slices_ = slice.batch() / samplesPerSlice(slice, threads_);
+    slice.set_batch(slice.batch() / slices_);
     MW_RETURN_IF_ERROR(context_.initialize());
-    onednn::Choice choice;
-    MW_RETURN_IF_ERROR(choose(convolution, context_, choice));
-    MW_RETURN_IF_ERROR(primitive_.initialize(choice, {roles[kX], roles[kW], roles[kY]}));
-    Layouts rowMajor;
-    MW_RETURN_IF_ERROR(describe(convolution, /*rowMajor=*/true, rowMajor));
-    size_t librarysBytes = primitive_.scratchBytes();
-    for (const TensorIndex index : {kX, kW, kY}) {
-      const_dnnl_memory_desc_t from = rowMajor[index].get();
-      const_dnnl_memory_desc_t to = onednn::layoutOf(choice, roles[index]);
-      if (dnnl_memory_desc_equal(from, to) != 0) continue;
-      offsets_[index] = copiesBytes_;
-      const size_t bytes = dnnl_memory_desc_get_size(to);
-      copiesBytes_ += bytes + -bytes % kAlignment;
-      if (index == written_) std::swap(from, to);
-      onednn::Choice copy;
-      MW_RETURN_IF_ERROR(check(dnnl_reorder_primitive_desc_create(
-          copy.receive(), from, context_.engine(), to, context_.engine(), context_.attributes())));
-      onednn::Primitive& reorder = reorders_[index].emplace(context_);
-      MW_RETURN_IF_ERROR(reorder.initialize(copy, {DNNL_ARG_FROM, DNNL_ARG_TO}));
-      librarysBytes = std::max(librarysBytes, reorder.scratchBytes());
+    for (const Layout layout : {Layout::kLibrarys, Layout::kChannelsLast}) {
+      onednn::Choice choice;
+      MW_ASSIGN_OR_RETURN(const bool isTuned, choose(slice, layout, context_, choice));
+      if (!isTuned) continue;
+      MW_RETURN_IF_ERROR(createPrimitives(slice, choice));
+      return true;
     }
-    scratch_.bytes = std::max<uint64_t>(scratch_.bytes, copiesBytes_ + librarysBytes);
-    return absl::OkStatus();
+    return false;
   }
 
   absl::Status enqueue(void* const* operands) override {
-    std::byte* const rest = scratch_.data + copiesBytes_;
-    std::array<void*, 3> used{};
-    for (const TensorIndex index : {kX, kW, kY}) {
-      std::optional<onednn::Primitive>& reorder = reorders_[index];
-      used[index] = reorder ? scratch_.data + offsets_[index] : operands[index];
-      if (reorder && index != written_) {
-        MW_RETURN_IF_ERROR(reorder->run({operands[index], used[index]}, rest));
+    if (written_ != kW) MW_RETURN_IF_ERROR(copy(kW, operands[kW]));
+    for (int64_t slice = 0; slice < slices_; ++slice) {
+      const auto own = [&](TensorIndex index) {
+        return static_cast<std::byte*>(operands[index]) + slice * tensors_[index].sliceBytes;
+      };
+      for (const TensorIndex index : {kX, kY}) {
+        if (index != written_) MW_RETURN_IF_ERROR(copy(index, own(index)));
       }
+      auto* w = static_cast<float*>(used(kW, operands[kW]));
+      const bool isAddend = written_ == kW && slice > 0;
+      float* addend = reinterpret_cast<float*>(scratch_.data);
+      MW_RETURN_IF_ERROR(primitive_.run(
+          {used(kX, own(kX)), isAddend ? addend : w, used(kY, own(kY))}, librarysScratch()));
+      if (isAddend) std::transform(addend, addend + addendFloats_, w, w, std::plus());
+      if (written_ != kW) MW_RETURN_IF_ERROR(copy(written_, own(written_)));
     }
-    MW_RETURN_IF_ERROR(primitive_.run({used[kX], used[kW], used[kY]}, rest));
-    std::optional<onednn::Primitive>& back = reorders_[written_];
-    return back ? back->run({used[written_], operands[written_]}, rest) : absl::OkStatus();
+    return written_ == kW ? copy(kW, operands[kW]) : absl::OkStatus();
   }
 
  private:
-  static constexpr size_t kAlignment = 256;
+  struct Tensor {
+    size_t sliceBytes = 0;
+    std::optional<onednn::Primitive> reorder;  // None if the library takes it as it is.
+    size_t copyOffset = 0;
+  };
 
+  absl::Status createPrimitives(const Convolution& slice, const onednn::Choice& choice) {
+    std::array roles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST};
+    if (slice.kind() == Convolution::FORWARD) {
+      roles[kY] = DNNL_ARG_DST;
+    } else if (slice.kind() == Convolution::INPUT_GRADIENT) {
+      written_ = kX;
+      roles[kX] = DNNL_ARG_DIFF_SRC;
+    } else {
+      written_ = kW;
+      roles[kW] = DNNL_ARG_DIFF_WEIGHTS;
+    }
+    MW_RETURN_IF_ERROR(primitive_.initialize(choice, {roles[kX], roles[kW], roles[kY]}));
+    const auto reserve = [&](const_dnnl_memory_desc_t layout) {
+      const size_t bytes = dnnl_memory_desc_get_size(layout);
+      ownBytes_ += bytes + -bytes % 256;
+      return bytes;
+    };
+    if (written_ == kW && slices_ > 1) {
+      addendFloats_ = reserve(onednn::layoutOf(choice, roles[kW])) / sizeof(float);
+    }
+    Descriptors rowMajor;
+    MW_RETURN_IF_ERROR(describe(slice, Layout::kRowMajor, rowMajor));
+    size_t librarysBytes = primitive_.scratchBytes();
+    for (const TensorIndex index : {kX, kW, kY}) {
+      Tensor& tensor = tensors_[index];
+      const_dnnl_memory_desc_t from = rowMajor[index].get();
+      const_dnnl_memory_desc_t to = onednn::layoutOf(choice, roles[index]);
+      tensor.sliceBytes = dnnl_memory_desc_get_size(from);
+      if (dnnl_memory_desc_equal(from, to) != 0) continue;
+      tensor.copyOffset = ownBytes_;
+      reserve(to);
+      if (index == written_) std::swap(from, to);
+      onednn::Choice reorder;
+      MW_RETURN_IF_ERROR(
+          check(dnnl_reorder_primitive_desc_create(reorder.receive(), from, context_.engine(), to,
+                                                   context_.engine(), context_.attributes())));
+      MW_RETURN_IF_ERROR(
+          tensor.reorder.emplace(context_).initialize(reorder, {DNNL_ARG_FROM, DNNL_ARG_TO}));
+      librarysBytes = std::max(librarysBytes, tensor.reorder->scratchBytes());
+    }
+    scratch_.bytes = std::max<uint64_t>(scratch_.bytes, ownBytes_ + librarysBytes);
+    return absl::OkStatus();
+  }
+
+  std::byte* librarysScratch() const { return scratch_.data + ownBytes_; }
+
+  // What the library reads or writes in place of `own`.
+  void* used(TensorIndex index, void* own) const {
+    return tensors_[index].reorder ? scratch_.data + tensors_[index].copyOffset : own;
+  }
+
+  // Into the library's layout, or for the result out of it.
+  absl::Status copy(TensorIndex index, void* own) {
+    std::optional<onednn::Primitive>& reorder = tensors_[index].reorder;
+    if (!reorder) return absl::OkStatus();
+    if (index == written_) return reorder->run({used(index, own), own}, librarysScratch());
+    return reorder->run({own, used(index, own)}, librarysScratch());
+  }
+
+  const int threads_;
   onednn::Context context_;
   onednn::Primitive primitive_;
+  // It holds a later slice's addend to the weights' gradient, the copies, and the library's own.
   Scratch& scratch_;
+  int64_t slices_ = 1;
   TensorIndex written_ = kY;
-  std::array<std::optional<onednn::Primitive>, 3> reorders_;
-  std::array<size_t, 3> offsets_{};  // Of the copies, which come first in the scratch space.
-  size_t copiesBytes_ = 0;
+  std::array<Tensor, 3> tensors_;
+  size_t addendFloats_ = 0;
+  size_t ownBytes_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Operation>> prepareConvolution(const Convolution& convolution,
                                                               ThreadPool& pool, Scratch& scratch) {
-  const std::lock_guard lock(onednn::creationLock());
   auto operation = std::make_unique<ConvolutionOperation>(pool, scratch);
-  MW_RETURN_IF_ERROR(operation->initialize(convolution));
-  return operation;
+  MW_ASSIGN_OR_RETURN(const bool isTuned, operation->initialize(convolution));
+  if (isTuned) return operation;
+  return prepareUnfolding(convolution, pool, scratch);
 }
 
 }  // namespace meshwright::cpu

@@ -154,3 +154,34 @@ def test_a_cnn_trains_on_the_gpu(gpu, exported, layout):
     program = gpu.compile(case.onnx, f"{CNN_LAYOUTS[layout]}\n{LOSS}{sgd.plan()}")
     run = gpu.train(program, case.data, steps=GPU_STEPS)
     oracle.assert_matches(run, case.reference(sgd, GPU_STEPS))
+
+
+def large(op, wide, window, stride, dilation, *channels):
+    """With the usual padding, in a batch of 4."""
+    padding = dilation * (window - 1) // 2
+    narrow = [(size + 2 * padding - dilation * (window - 1) - 1) // stride + 1 for size in wide]
+    settings = ([number] * len(wide) for number in (window, stride, dilation, padding))
+    return Problem(op, wide, narrow, *settings, 4, *channels)
+
+
+@full
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        pytest.param(large("conv", [130, 128], 3, 1, 1, 1, 16, 24), id="slices_of_the_batch"),
+        pytest.param(large("conv", [100, 99], 11, 4, 1, 1, 3, 64), id="channels_last"),
+        pytest.param(large("conv", [18, 20, 22], 3, 2, 2, 2, 3, 5), id="unfolded"),
+        pytest.param(large("conv", [90, 100], 5, 2, 2, 1, 17, 3), id="unfolded_in_tiles"),
+        *(
+            pytest.param(large(op, [37, 70], window, stride, 1, 1, 2), id=f"{op}-{window}-{stride}")
+            for op in ("window_sum", "window_pick")
+            for window, stride in ((2, 2), (3, 2), (5, 3), (7, 4), (31, 1))
+        ),
+    ],
+)
+def test_larger_problems(workspace, problem, threads):
+    program = WindowProgram([problem], "f32")
+    compiled = workspace.compile(workspace.write("model", ".mlir", program.text))
+    run = workspace.run(compiled, program.inputs, "--threads", threads)
+    oracle.assert_program_matches(run.outputs, program)

@@ -235,9 +235,13 @@ TEST_P(DeviceConformance, ConvolvesAndFindsBothGradients) {
   const std::string dilated =
       "dims { x_size: 5 w_size: 2 y_size: 3 stride: 2 dilation: 2 padding_before: 1 padding_after: "
       "1 }";
+  const std::string overhanging =
+      "dims { x_size: 16 w_size: 7 y_size: 28 stride: 1 dilation: 2 padding_before: 12 "
+      "padding_after: 12 }";
   for (const std::string& problem :
        {"batch: 2 groups: 1 inputs: 9 outputs: 17 " + same + same,
         "batch: 3 groups: 5 inputs: 1 outputs: 1 " + strided + same,
+        "batch: 4 groups: 2 inputs: 1 outputs: 1 " + overhanging,
         "batch: 1 groups: 2 inputs: 3 outputs: 8 " + dilated,
         "batch: 2 groups: 1 inputs: 3 outputs: 2 " + strided + dilated + same}) {
     auto instruction = parsed<program::Instruction>("convolution { type: F32 " + problem + "}");

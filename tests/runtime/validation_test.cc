@@ -31,7 +31,8 @@ constexpr std::string_view kValid = R"(
         source { offset: 32 bytes: 6 } destination { offset: 40 bytes: 8 } } }
       instructions { wait { transfer: 1 } }
       instructions { convolution { kind: FORWARD type: F32 batch: 1 groups: 2 inputs: 1 outputs: 1
-        dims { x_size: 5 w_size: 2 y_size: 3 stride: 2 dilation: 1 padding_after: 1 }
+        dims { x_size: 5 w_size: 2 y_size: 3 stride: 2 dilation: 1
+               padding_before: 1 padding_after: 1 }
         x { bytes: 40 } w { offset: 44 bytes: 16 } y { offset: 72 bytes: 24 } } }
     }
     train { calls { task: 0 slots: 192 } }
@@ -113,7 +114,7 @@ constexpr Damage kDamages[] = {
     {"groups: 2", "groups: 0", "0 groups"},
     {"y_size: 3", "y_size: 4", "cannot find 4 windows of 2 in 5 elements"},
     {"dilation: 1", "dilation: 9223372036854775807", "cannot find 3 windows"},
-    {"padding_after: 1", "padding_before: -1 padding_after: 2", "the paddings -1 and 2"},
+    {"padding_before: 1", "padding_before: -1", "the paddings -1 and 1"},
     {"outputs: 1", "outputs: 2", "its w has 16 bytes"},
     {"offset: 72", "offset: 74", "not a multiple of 4"},
     {"source { bytes: 7 }", "source { bytes: 8 }", "copies 8 bytes into 7"},
@@ -153,6 +154,7 @@ TEST(Validation, ChecksTheFieldsOfCuda) {
         {"work_items: 1", "work_items: 2147483648", "2147483648 blocks"},
         {"244 bytes: 12", "244 bytes: 11", "bias has 11 bytes"},
         {"244 bytes: 12", "248 bytes: 12", "12 bytes at offset 248"},
+        {"padding_after: 1", "padding_after: 0", "the paddings 1 and 0"},
         {"activation: 2", "activation: 3", "activation 3"},
         {"fallback_kernel: 0", "fallback_kernel: 1", "kernel 1"}}) {
     const std::string text = absl::StrReplaceAll(valid, {{before, after}});
