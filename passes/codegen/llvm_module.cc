@@ -55,32 +55,37 @@ void widenByteComparisons(llvm::Function& function) {
   }
 }
 
-bool isAndWithConstant(llvm::Value* mask) {
-  auto* both = dyn_cast<llvm::BinaryOperator>(mask);
-  return both && both->getOpcode() == llvm::Instruction::And &&
-         llvm::any_of(both->operands(), [](llvm::Value* part) {
-           return isa<llvm::Constant>(part) || isAndWithConstant(part);
-         });
+bool isPartlyConstant(llvm::Value* mask) {
+  if (!isa<llvm::BinaryOperator, llvm::ShuffleVectorInst>(mask)) return false;
+  return llvm::any_of(cast<llvm::User>(mask)->operands(), [](llvm::Value* part) {
+    return (isa<llvm::Constant>(part) && !isa<llvm::UndefValue>(part)) || isPartlyConstant(part);
+  });
+}
+
+/// A value of false that no optimization sees through.
+llvm::Value* hiddenFalse(llvm::Function& function) {
+  llvm::IRBuilder<> builder(&function.front().front());
+  llvm::Type* word = builder.getInt32Ty();
+  auto* identity = llvm::InlineAsm::get(llvm::FunctionType::get(word, word, false), "", "=r,0",
+                                        /*hasSideEffects=*/false);
+  return builder.CreateTrunc(builder.CreateCall(identity, builder.getInt32(0)),
+                             builder.getInt1Ty());
 }
 
 /// LLVM 21's x86 back end loads a whole register if it finds, once it has split a vector, that the
-/// register's part of the mask is all false. So such masks pass through an empty `asm`.
+/// register's part of the mask is all false.
 void hidePartlyKnownMasks(llvm::Function& function) {
   constexpr unsigned kMask = 2;
+  llvm::Value* never = nullptr;
   for (llvm::Instruction& instruction : llvm::instructions(function)) {
     auto* load = dyn_cast<llvm::IntrinsicInst>(&instruction);
     if (!load || load->getIntrinsicID() != llvm::Intrinsic::masked_load) continue;
     llvm::Value* mask = load->getArgOperand(kMask);
-    if (!isAndWithConstant(mask)) continue;
+    if (!isPartlyConstant(mask)) continue;
+    if (!never) never = hiddenFalse(function);
     llvm::IRBuilder<> builder(load);
-    llvm::Type* word = builder.getInt64Ty();
-    llvm::Type* bits = builder.getIntNTy(mask->getType()->getPrimitiveSizeInBits());
-    auto* identity = llvm::InlineAsm::get(llvm::FunctionType::get(word, word, false), "", "=r,0",
-                                          /*hasSideEffects=*/false);
-    llvm::Value* hidden =
-        builder.CreateCall(identity, builder.CreateZExt(builder.CreateBitCast(mask, bits), word));
-    load->setArgOperand(kMask,
-                        builder.CreateBitCast(builder.CreateTrunc(hidden, bits), mask->getType()));
+    const llvm::ElementCount lanes = cast<llvm::VectorType>(mask->getType())->getElementCount();
+    load->setArgOperand(kMask, builder.CreateOr(mask, builder.CreateVectorSplat(lanes, never)));
   }
 }
 

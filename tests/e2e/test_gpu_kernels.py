@@ -14,6 +14,7 @@ from bench.workloads import WORKLOADS
 from cases import OPTIMIZERS
 from kernel_programs import BUILDERS, KernelProgram
 from random_program import RandomProgram
+from window_programs import WindowProgram
 
 QUICK_SEEDS = 20
 FULL_SEEDS = 300
@@ -86,6 +87,12 @@ def test_ptxas_assembles_a_training_step(gpu, exported):
 @pytest.mark.parametrize("name", BUILDERS)
 def test_ptxas_assembles_each_kind_of_kernel(gpu, name, element):
     assemble(gpu, gpu.write("model", ".mlir", KernelProgram(name, element).text))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("element", ["f32", "f64"])
+def test_ptxas_assembles_convolutions_and_pools(gpu, element):
+    assemble(gpu, gpu.write("model", ".mlir", WindowProgram.drawn(0, element).text))
 
 
 @pytest.mark.full

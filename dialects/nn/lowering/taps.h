@@ -49,8 +49,8 @@ class Taps {
 
   ElementEmitter& emitter_;
   Sliding sliding_;
-  Index leading_;                // The position in the dimensions that windows leave alone.
-  ArrayRef<Index> coordinates_;  // Along the others.
+  Index leading_;                   // The position in the dimensions that windows leave alone.
+  SmallVector<Index> coordinates_;  // Along the others.
   ArrayRef<int64_t> sizes_;
   bool isTransposed_;
 };

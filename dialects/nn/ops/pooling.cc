@@ -175,7 +175,7 @@ Lanes WindowPlaceOp::emitElement(ElementEmitter& emitter, ArrayRef<Index> coordi
   return taps.sum(getType().getElementType(), [&](const Tap& tap) {
     const Lanes chosen = emitter.load(getTaps(), tap.flat, tap.present);
     const Lanes own = convert(emitter.valueOf(tap.number), chosen.elementType());
-    return emitter.load(getInput(), tap.flat, tap.present & equal(chosen, own));
+    return select(equal(chosen, own), emitter.load(getInput(), tap.flat, tap.present), 0);
   });
 }
 

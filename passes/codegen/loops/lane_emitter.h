@@ -71,6 +71,12 @@ class LaneEmitter final : public nn::ElementEmitter {
     nn::Lanes active;  // Null: all are.
   };
 
+  /// Each lane's value is its offset plus one multiple of `step`, which is the same for all.
+  struct LanePattern {
+    Shape offsets;
+    int64_t step;
+  };
+
   bool isStored(Value tensor) override;
   nn::Lanes opaqueElement(Value tensor, const nn::Index& flat) override {
     return load(tensor, flat, {});
@@ -81,12 +87,17 @@ class LaneEmitter final : public nn::ElementEmitter {
   bool varies(const nn::Index& index);
   /// The first lane's value, if the lanes' values are consecutive.
   Value firstIfConsecutive(const nn::Index& index);
+  std::optional<LanePattern> patternOf(const nn::Index& index);
+  std::optional<LanePattern> patternOfAtom(int id);
+  /// One load and a shuffle; null unless the lanes' elements are known to lie close together.
+  nn::Lanes loadNearby(Value pointer, Type stored, const nn::Index& flat, nn::Lanes mask);
   unsigned alignmentOf(const nn::Index& flat, Type stored) const;
 
   int64_t baseAlignment_ = 1;
   DenseMap<Value, Value> pointers_;
   DenseMap<Value, nn::Lanes> held_;
-  DenseMap<int, Value> atoms_;  // The lane loop's atom has the first lane's value.
+  DenseMap<int, Value> atoms_;          // The lane loop's atom has the first lane's value.
+  DenseMap<Value, nn::Index> sources_;  // Of values that come from the lane loop, and other loops.
   LaneLoop lanes_;
 };
 

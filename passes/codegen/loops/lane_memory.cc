@@ -25,7 +25,10 @@ bool LaneEmitter::isStored(Value tensor) { return meshwright::isStored(tensor); 
 
 Lanes LaneEmitter::valueOfAtom(int id) {
   const nn::IndexSpace::Atom atom = space().atom(id);
-  if (atom.kind == AtomKind::Data) return {*this, atom.data};
+  if (atom.kind == AtomKind::Data) {
+    const auto source = sources_.find(atom.data);
+    return source == sources_.end() ? Lanes(*this, atom.data) : valueOf(Index(source->second));
+  }
   if (atom.kind == AtomKind::Loop) {
     const Lanes first(*this, atoms_.at(id));
     return id == lanes_.atom ? first + laneNumbers(lanes_.width) : first;
@@ -41,6 +44,12 @@ Lanes LaneEmitter::valueOf(const Index& index) {
   for (const auto [atom, coefficient] : index.terms) {
     const Lanes value = valueOfAtom(atom);
     total = total + (value * integer(coefficient));
+  }
+  const auto isLoop = [&](const Index::Term& term) {
+    return space().atom(term.atom).kind == AtomKind::Loop;
+  };
+  if (index.coefficientOf(lanes_.atom) != 0 && llvm::all_of(index.terms, isLoop)) {
+    sources_.try_emplace(total.value(), index);
   }
   return total;
 }
@@ -98,6 +107,7 @@ Lanes LaneEmitter::loadFrom(Value pointer, Type elementType, const Index& flat, 
     return {*this, builder().create<LLVM::MaskedLoadOp>(type, address(pointer, stored, first), mask,
                                                         zeros, alignment)};
   }
+  if (const Lanes nearby = loadNearby(pointer, stored, flat, {*this, mask})) return nearby;
   const Value addresses = address(pointer, stored, splat(valueOf(flat).value()));
   return {*this,
           builder().create<LLVM::masked_gather>(type, addresses, mask, zeros, byteWidthOf(stored))};
