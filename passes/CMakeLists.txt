@@ -32,6 +32,7 @@ meshwright_mlir_library(meshwright_passes
   codegen/loops/kernel_frame.cc
   codegen/loops/lane_loops.cc
   codegen/loops/lane_memory.cc
+  codegen/loops/lane_shuffles.cc
   codegen/loops/lower_loops.cc
   codegen/lower_convolutions.cc
   codegen/lower_dots.cc

@@ -43,7 +43,7 @@ class TaskBuilder {
       RankPiece piece(builder_, &op,
                       llvm::map_to_vector(op.getOperands(),
                                           [&](Value each) { return builder_(locals_.lookup(each)); }),
-                      coordinates);
+                      coordinates, fetched_);
       const bool isEmpty = piece.type().getNumElements() == 0;
       locals_.map(subject, (isEmpty ? builder_.fill(piece.type(), 0) : positional.buildPiece(piece)).value());
       return;
@@ -69,6 +69,7 @@ class TaskBuilder {
   nn::Builder& builder_;
   ArrayRef<int64_t> ranks_;
   IRMapping locals_;
+  FetchedParts fetched_;
   DenseMap<dist::MeshAttr, SmallVector<Shape>> coordinates_;
 };
 

@@ -9,7 +9,7 @@ namespace meshwright {
 using nn::Tensor;
 
 RankPiece::RankPiece(nn::Builder& builder, Operation* op, SmallVector<Tensor> operands,
-                     ArrayRef<Shape> coordinates)
+                     ArrayRef<Shape> coordinates, FetchedParts& fetched)
     : builder_(builder),
       op_(op),
       rule_(cast<nn::Shardable>(op).getFactorRule()),
@@ -17,8 +17,14 @@ RankPiece::RankPiece(nn::Builder& builder, Operation* op, SmallVector<Tensor> op
       operands_(std::move(operands)),
       coordinates_(coordinates) {
   const Halos halos(op, rule_);
-  for (const Halos::Fetch& fetch : halos.fetches()) {
-    operands_[fetch.operand] = fetch.exchange.build(operands_[fetch.operand], coordinates);
+  SmallVector<Shape> histories(operands_.size());
+  for (const auto& [operand, exchange] : halos.fetches()) {
+    Shape& history = histories[operand];
+    history.push_back(exchange.dim);
+    for (const Span span : exchange.wanted) history.append({span.begin, span.end});
+    Value& part = fetched[{op->getOperand(operand).getAsOpaquePointer(), history}];
+    if (!part) part = exchange.build(operands_[operand], coordinates);
+    operands_[operand] = builder(part);
   }
   windows_ = halos.windowsAt(coordinates[0]);
 }

@@ -1,15 +1,21 @@
 // The share of a Positional op that falls to the ranks of one class.
 #pragma once
 
+#include <map>
+
 #include "passes/partition/halo.h"
 
 namespace meshwright {
+
+/// Parts with their halos, by the global tensor and then the dimensions and spans of its fetches.
+/// A weight's gradient finds here what the convolution has fetched.
+using FetchedParts = std::map<std::pair<void*, Shape>, Value>;
 
 class RankPiece final : public nn::Piece {
  public:
   /// Fetches the halos of `operands`, which are the ranks' own parts.
   RankPiece(nn::Builder& builder, Operation* op, SmallVector<nn::Tensor> operands,
-            ArrayRef<Shape> coordinates);
+            ArrayRef<Shape> coordinates, FetchedParts& fetched);
 
   nn::Tensor operand(unsigned position) override { return operands_[position]; }
   RankedTensorType type() const override;
