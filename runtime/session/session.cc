@@ -21,6 +21,15 @@ absl::StatusOr<std::unique_ptr<Session>> Session::create(ProgramFile file,
   return session;
 }
 
+// Leaving NCCL waits for the other ranks, so the local ones must all do it at once.
+Session::~Session() {
+  if (!rankThreads_) return;
+  rankThreads_->onEveryThread([&](int local) {
+    executors_[local].reset();
+    communicators_[local].reset();
+  });
+}
+
 absl::Status Session::load(const SessionOptions& options) {
   writtenByEval_.resize(program_.tensors_size());
   for (const program::RankClass& rankClass : program_.rank_classes()) {

@@ -48,6 +48,7 @@ class Session {
   // Validates the program, loads it on every local rank and sets the state that it stores.
   static absl::StatusOr<std::unique_ptr<Session>> create(ProgramFile file,
                                                          const SessionOptions& options = {});
+  ~Session();
 
   const program::Program& program() const { return program_; }
   bool trains() const { return program_.rank_classes(0).has_train(); }

@@ -57,19 +57,14 @@ def _collective(
     x: Tensor,
     axis: str | None,
     settings: tuple[Any, ...],
-    result: Callable[[list[Shape], int], Shape],
+    result: Callable[[list[Shape]], Shape],
 ) -> Tensor:
-    """`result` gives a member's shape, from the group's shapes and its own place among them."""
+    """`result` gives the shape that the members get, from those that they pass."""
     body, axis = _body_and_axis(axis)
     shapes = body.exchange((name, axis, settings, x.dtype), x.shape)
     members = body.mesh.get_dim_size(axis)
     groups = np.moveaxis(body.bodies, body.mesh._axis(axis), -1).reshape(-1, members)
-    found = {
-        result([shapes[other] for other in group], place)
-        for group in groups
-        for place in range(members)
-        if group[place] == body.index
-    }
+    found = {result([shapes[other] for other in group]) for group in groups if body.index in group}
     if len(found) > 1:
         raise error(
             f"ranks whose inputs have the same shapes would get pieces of the shapes "
@@ -99,14 +94,14 @@ def _block(shape: Shape, dim: int, members: int) -> Shape:
 
 def all_reduce(x: TensorLike, axis: str | None = None, op: str = "sum") -> Tensor:
     """`op` is sum, avg, max, min or prod."""
-    return _collective("all_reduce", as_tensor(x), axis, (str(op),), lambda s, _: _joined(s, None))
+    return _collective("all_reduce", as_tensor(x), axis, (str(op),), lambda s: _joined(s, None))
 
 
 def all_gather(x: TensorLike, axis: str | None = None, dim: int = 0) -> Tensor:
     """Joins the ranks' pieces along `dim`."""
     x = as_tensor(x)
     dim = dim_of(dim, x.ndim)
-    return _collective("all_gather", x, axis, (dim,), lambda shapes, _: _joined(shapes, dim))
+    return _collective("all_gather", x, axis, (dim,), lambda shapes: _joined(shapes, dim))
 
 
 def reduce_scatter(x: TensorLike, axis: str | None = None, dim: int = 0) -> Tensor:
@@ -114,7 +109,7 @@ def reduce_scatter(x: TensorLike, axis: str | None = None, dim: int = 0) -> Tens
     x = as_tensor(x)
     dim = dim_of(dim, x.ndim)
     return _collective(
-        "reduce_scatter", x, axis, (dim,), lambda s, _: _block(_joined(s, None), dim, len(s))
+        "reduce_scatter", x, axis, (dim,), lambda s: _block(_joined(s, None), dim, len(s))
     )
 
 
@@ -125,7 +120,7 @@ def all_to_all(
     x = as_tensor(x)
     split, join = dim_of(split_dim, x.ndim), dim_of(concat_dim, x.ndim)
 
-    def result(shapes: list[Shape], _place: int) -> Shape:
+    def result(shapes: list[Shape]) -> Shape:
         return _joined([_block(shape, split, len(shapes)) for shape in shapes], join)
 
     return _collective("all_to_all", x, axis, (split, join), result)
@@ -133,6 +128,4 @@ def all_to_all(
 
 def ring_shift(x: TensorLike, axis: str | None = None, shift: int = 1) -> Tensor:
     """Gives each rank the piece of the one `shift` places before it, around a ring."""
-    return _collective(
-        "shift", as_tensor(x), axis, (shift,), lambda s, at: s[(at - shift) % len(s)]
-    )
+    return _collective("shift", as_tensor(x), axis, (shift,), lambda s: _joined(s, None))

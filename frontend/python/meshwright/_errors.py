@@ -6,8 +6,9 @@ import linecache
 import os
 import re
 import sys
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import NamedTuple
 
@@ -34,6 +35,14 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}"
 
 
+class HelperThread(threading.Thread):
+    """Where its own stack has no line of the user's, errors name the line that made it."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        super().__init__(target=work, daemon=True)
+        self.line = user_line()
+
+
 def _is_library(file: str) -> bool:
     # A decorator's wrapper may lie in contextlib, and NumPy forwards some calls to our methods.
     return (
@@ -53,6 +62,8 @@ def _user_frame() -> tuple[FrameType, int]:
 
 def user_line() -> Line:
     frame, _ = _user_frame()
+    if isinstance(thread := threading.current_thread(), HelperThread) and frame.f_back is None:
+        return thread.line
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 

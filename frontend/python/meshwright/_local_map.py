@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from meshwright import _native
-from meshwright._errors import error, user_line
+from meshwright._errors import HelperThread, error, user_line
 from meshwright._mesh import ProcessMesh, get_mesh
 from meshwright._placements import Placement, Placements, Shard, sharding_text
 from meshwright._sharding import layout_of
@@ -73,7 +73,7 @@ class LocalBody:
         if len(bodies) == 1:
             bodies[0].result = work(bodies[0])
             return
-        threads = [threading.Thread(target=b._run, args=(work,), daemon=True) for b in bodies]
+        threads = [HelperThread(functools.partial(body._run, work)) for body in bodies]
         for thread in threads:
             thread.start()
         try:

@@ -23,7 +23,7 @@ V = TypeVar("V", bound="Variable")
 @dataclass(frozen=True)
 class Mark:
     text: str
-    line: Line = field(default_factory=user_line, compare=False)
+    line: Line = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -127,11 +127,11 @@ def shard_tensor(
 
     mesh = mesh_or_default(mesh)
     if isinstance(data, Variable):
-        _mark_variable(data, Mark(sharding_text(mesh, placements, data.shape)))
+        _mark_variable(data, Mark(sharding_text(mesh, placements, data.shape), user_line()))
         return data if stop_gradient is None else data.requires_grad_(not stop_gradient)
     if active() is None and not isinstance(data, Traced):
         array = as_data(data)
-        mark = Mark(sharding_text(mesh, placements, array.shape))
+        mark = Mark(sharding_text(mesh, placements, array.shape), user_line())
         _describe(mark, array.shape)
         return ShardedArray(array, mark)
     _outside_regions("shard_tensor")

@@ -13,7 +13,7 @@ from meshwright import _creation, _elementwise, _indexing, _reductions, _shapes,
 from meshwright._arguments import dim_of
 from meshwright._arrays import Array, DType
 from meshwright._errors import error
-from meshwright._tracing import TensorLike, Traced, call, cast
+from meshwright._tracing import TensorLike, Traced, call, call_all, cast
 
 if TYPE_CHECKING:
     from meshwright._mesh import ProcessMesh
@@ -81,7 +81,7 @@ class Tensor(Traced):
 
     def named(self, name: str) -> Tensor:
         """The same value, which a plan's rules and `explain` can refer to by `name`."""
-        return call("name", self, name)
+        return (call_all("name", self, name) or [self])[0]
 
     # What would need its elements.
 

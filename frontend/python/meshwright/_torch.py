@@ -10,6 +10,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from meshwright._arrays import as_array, is_array
@@ -124,18 +125,7 @@ class TorchLayer(TorchPart):
             torch.zeros(x.shape, dtype=getattr(torch, x.dtype.name)) for x in given if _is_input(x)
         ]
         path = os.path.join(self._folder.name, f"{len(os.listdir(self._folder.name))}.onnx")
-        try:
-            with _quietly():
-                program = torch.onnx.export(
-                    flat, tuple(inputs), opset_version=_OPSET, optimize=False, verbose=False
-                )
-        except torch.onnx.OnnxExporterError as failure:
-            raise error(
-                f"PyTorch cannot export this call: {failure.__cause__ or failure}"
-            ) from failure
-        assert program is not None
-        _name_boundary(program.model.graph)
-        program.save(path)
+        _write_onnx(flat, tuple(inputs), path)
         self._exports[key] = _Export(path, returned[0])
         return self._exports[key]
 
@@ -183,6 +173,26 @@ def _name_boundary(graph: Any) -> None:
         node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
         graph.append(node)
         graph.outputs[number] = node.outputs[0]
+
+
+def _write_onnx(module: Any, inputs: tuple[Any, ...], path: str) -> None:
+    import torch
+
+    def export() -> Any:
+        return torch.onnx.export(
+            module, inputs, opset_version=_OPSET, optimize=False, verbose=False
+        )
+
+    # The exporter records the whole stack, in which the import would take our callers' `forward`
+    # for part of the module. A thread has a stack of its own.
+    with _quietly(), ThreadPoolExecutor(1) as thread:
+        try:
+            program = thread.submit(export).result()
+        except torch.onnx.OnnxExporterError as failure:
+            cause = failure.__cause__ or failure
+            raise error(f"PyTorch cannot export this call: {cause}") from failure
+    _name_boundary(program.model.graph)
+    program.save(path)
 
 
 def from_torch(module: Any, example_inputs: Any = None) -> TorchLayer:

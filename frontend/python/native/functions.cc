@@ -85,9 +85,15 @@ fn::Result annotation(Tensor x, const std::string& text) {
   return x.builder().make<Op>(x.value(), sharding);
 }
 
-Tensor named(Tensor x, StringRef name) {
-  const Tensor copy = x.builder().make<nn::ReshapeOp>(x.type(), x.value());
-  copy.value().getDefiningOp()->setAttr(nn::kNameAttr, x.builder().getStringAttr(name));
+/// Names the value itself if it can, and otherwise gives a copy that has the name.
+Tensors named(Tensor x, StringRef name) {
+  Tensors copy;
+  Operation* op = x.value().getDefiningOp();
+  if (!op || op->getNumResults() > 1 || isa<nn::Source>(op) || op->hasAttr(nn::kNameAttr)) {
+    copy.push_back(x.builder().make<nn::ReshapeOp>(x.type(), x.value()));
+    op = copy.back().value().getDefiningOp();
+  }
+  op->setAttr(nn::kNameAttr, x.builder().getStringAttr(name));
   return copy;
 }
 

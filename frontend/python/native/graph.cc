@@ -4,6 +4,7 @@
 #include "frontend/compile.h"
 #include "frontend/functions/checks.h"
 #include "frontend/plan/apply.h"
+#include "llvm/ADT/StringExtras.h"
 #include "mlir/IR/Verifier.h"
 #include "passes/locations.h"
 #include "passes/model.h"
@@ -41,9 +42,22 @@ Place placeAt(Graph& graph, const Body& body, const std::string& file, unsigned 
   return {body.block, NameLoc::get(builder.getStringAttr(scopes.back()), location)};
 }
 
-bool isInUsersFile(Location location) {
-  auto file = location->findInstanceOf<FileLineColLoc>();
-  return file && !file.getFilename().getValue().contains("-packages/torch/");
+/// An exported op's path starts with its wrapper's name for the module, for which the caller's path
+/// stands in. So does the caller's line, for one in PyTorch itself.
+Location splicedLocation(Location own, Location caller) {
+  auto named = dyn_cast<NameLoc>(own);
+  if (!named) return caller;
+  SmallVector<StringRef> path{named.getName().getValue().split('.').second};
+  if (auto outer = dyn_cast<NameLoc>(caller)) {
+    path.insert(path.begin(), outer.getName());
+    caller = outer.getChildLoc();
+  }
+  llvm::erase(path, "");
+  auto file = own->findInstanceOf<FileLineColLoc>();
+  const bool isUsers = file && !file.getFilename().getValue().contains("-packages/torch/") &&
+                       !file.getFilename().getValue().contains("/meshwright/_torch.py");
+  return NameLoc::get(StringAttr::get(own.getContext(), llvm::join(path, ".")),
+                      isUsers ? named.getChildLoc() : caller);
 }
 
 /// Copies an ONNX model's ops to `place`, with `bound` for its inputs and its state by name.
@@ -69,10 +83,8 @@ nb::dict splice(Graph& graph, const Place& place, const std::string& path, const
           throw Error("the export of '" + label + "' has another type than its tensor");
         }
         mapping.map(op.getResult(0), value);
-      } else if (Operation* copy = builder.clone(op, mapping); !isInUsersFile(copy->getLoc())) {
-        auto named = dyn_cast<NameLoc>(copy->getLoc());
-        copy->setLoc(named ? Location(NameLoc::get(named.getName(), place.location))
-                           : place.location);
+      } else {
+        builder.clone(op, mapping)->setLoc(splicedLocation(op.getLoc(), place.location));
       }
     }
     return outputs;
@@ -215,7 +227,8 @@ DenseElementsAttr toAttribute(MLIRContext* context, const HostTensor& tensor) {
       tensor.shape, elementTypeNamed(context, std::string(elementTypeName(tensor))));
   const ArrayRef bytes(reinterpret_cast<const char*>(tensor.data.data()), tensor.data.size());
   if (tensor.type != program::BOOL) return DenseElementsAttr::getFromRawBuffer(type, bytes);
-  return DenseElementsAttr::get(type, ArrayRef<bool>(SmallVector<bool>(bytes.begin(), bytes.end())));
+  return DenseElementsAttr::get(type,
+                                ArrayRef<bool>(SmallVector<bool>(bytes.begin(), bytes.end())));
 }
 
 void bindGraph(nb::module_& module) {
