@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import logging
 import warnings
 from pathlib import Path
@@ -73,6 +74,27 @@ class Wide(nn.Module):
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return functional.l1_loss(self.head(self.down(self.up(x).relu()).relu()), y)
+
+
+class Pinn(nn.Module):
+    """A tanh MLP that is to solve Poisson's equation. It returns the residual's mean square."""
+
+    def __init__(self, inputs: int, width: int, layers: int) -> None:
+        super().__init__()
+        sizes = [inputs, *[width] * layers, 1]
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        u = x = x.detach().requires_grad_()
+        *hidden, last = self.layers
+        for layer in hidden:
+            u = layer(u).tanh()
+        (slopes,) = torch.autograd.grad(last(u).sum(), x, create_graph=True)
+        curvatures = [
+            torch.autograd.grad(slopes[:, i].sum(), x, create_graph=True)[0][:, i]
+            for i in range(x.shape[1])
+        ]
+        return functional.mse_loss(sum(curvatures[1:], curvatures[0]), y[:, 0])
 
 
 class Tiny(nn.Module):

@@ -27,7 +27,8 @@ LogicalResult runPasses(ModuleOp module, ArrayRef<StringRef> names, TimingScope&
 LogicalResult lower(ModuleOp module, const CompileOptions& options, TimingScope& timing,
                     Explanation& explanation) {
   const SmallVector<StringRef> order = passOrder(options.forCuda);
-  const ArrayRef<StringRef> global = ArrayRef(order).take_until([](StringRef name) { return name == "partition"; });
+  const ArrayRef<StringRef> global =
+      ArrayRef(order).take_until([](StringRef name) { return name == "partition"; });
   if (failed(runPasses(module, global, timing))) return failure();
   if (options.explain) explanation = Explanation(module);
   return runPasses(module, ArrayRef(order).drop_front(global.size()), timing);

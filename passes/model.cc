@@ -123,8 +123,8 @@ SmallVector<dist::MeshAttr> meshesOf(ModuleOp module) {
   for (const int64_t rank : llvm::seq<int64_t>(ranks.size())) {
     if (ranks.contains(rank)) continue;
     emitError(module.getLoc()) << "the mesh \"" << meshes[0].getText() << "\" leaves ranks out, "
-                               << "and no other has rank " << rank << "; number the ranks from 0 to "
-                               << ranks.size() - 1;
+                               << "and no other has rank " << rank
+                               << "; number the ranks from 0 to " << ranks.size() - 1;
     return {};
   }
   return meshes;

@@ -25,7 +25,8 @@ struct PassEntry {
 constexpr PassEntry kPasses[] = {
     {"verify-model", verifyModel, "Check that the module is a model"},
     {"expand-random", expandRandom, "Make random numbers functions of the seed and the step"},
-    {"expand-local-maps", expandLocalMaps, "Write each local_map in ordinary ops on global tensors"},
+    {"expand-local-maps", expandLocalMaps,
+     "Write each local_map in ordinary ops on global tensors"},
     {"ring-attention", ringAttention, "Turn attention over a split sequence into a ring"},
     {"differentiate-loss", differentiateLoss, "Ask for the gradients that nn.minimize needs"},
     {"expand-gradients", expandGradients, "Expand requests for derivatives into ordinary ops"},

@@ -48,7 +48,8 @@ LogicalResult LocalMapOp::verify() {
     return emitOpError() << "has " << getNumResults() << " results and " << getOutShardings().size()
                          << " `out` shardings; it needs a result, and a sharding for each";
   }
-  const ArrayRef<Attribute> declared = getInShardings() ? getInShardings()->getValue() : ArrayRef<Attribute>();
+  const ArrayRef<Attribute> declared =
+      getInShardings() ? getInShardings()->getValue() : ArrayRef<Attribute>();
   if (getInShardings() && declared.size() != getNumOperands()) {
     return emitOpError() << "has " << getNumOperands() << " inputs and " << declared.size()
                          << " `in` shardings; give one for each, or none";

@@ -17,17 +17,6 @@ std::pair<int64_t, int64_t> extentOf(const Window& window, int64_t size) {
   return {start, count};
 }
 
-// The pieces' number gets a dimension of its own, so that their width stays a factor.
-Tensors cutEvenly(Tensor x, int64_t dim, int64_t count) {
-  Shape shape(x.shape());
-  shape[dim] /= count;
-  Shape stacked = shape;
-  stacked.insert(stacked.begin() + dim, count);
-  const Tensor all = reshape(x, stacked);
-  return llvm::map_to_vector(range(0, count),
-                             [&](int64_t i) { return reshape(sliceDim(all, dim, i, 1), shape); });
-}
-
 /// The `count` elements that `mode` puts before or after `x` along `dim`.
 Result margin(Tensor x, PadMode mode, Tensor value, int64_t dim, int64_t count, bool before) {
   const int64_t size = x.shape()[dim];
@@ -118,11 +107,6 @@ Result stack(ArrayRef<Tensor> pieces, int64_t axis) {
 
 FailureOr<Tensors> split(Tensor x, ArrayRef<int64_t> sizes, int64_t axis) {
   MW_TRY(const int64_t dim, dimOf(x, axis));
-  const auto count = std::ssize(sizes);
-  if (count > 1 && llvm::all_equal(sizes) && x.shape()[dim] % count == 0 &&
-      x.shape()[dim] / count == sizes[0]) {
-    return cutEvenly(x, dim, count);
-  }
   Tensors pieces;
   int64_t start = 0;
   for (int64_t size : sizes) {

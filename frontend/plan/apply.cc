@@ -89,7 +89,8 @@ LogicalResult applyPlan(ModuleOp module, const PlanFile& plan) {
   }
   // Names have served, and would keep equal ops from being merged.
   for (Operation& op : body) {
-    if (Attribute name = op.removeAttr(nn::kNameAttr)) op.setLoc(withFact(op.getLoc(), kNameFact, name));
+    if (Attribute name = op.removeAttr(nn::kNameAttr))
+      op.setLoc(withFact(op.getLoc(), kNameFact, name));
   }
   return verifyModel(module);
 }

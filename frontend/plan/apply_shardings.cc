@@ -130,7 +130,8 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
     const std::vector<std::string> matches = matchNames(rule.match(), scope.names());
     const dist::ShardingAttr sharding = parseSpec(rule, mesh, place);
     if (!sharding && !matches.empty()) {
-      emitRemark(scope.find(matches[0])[0].getLoc()) << "the rule is for '" << matches[0] << "', which is made here";
+      emitRemark(scope.find(matches[0])[0].getLoc())
+          << "the rule is for '" << matches[0] << "', which is made here";
     }
     if (!sharding) return failure();
     if (matches.empty()) {

@@ -56,8 +56,9 @@ FailureOr<SmallVector<Tensor>> resultsOf(nn::Derivative request, nn::Builder& bu
     return SmallVector<Tensor>{derivatives.of(jvp.getOutput())};
   }
   auto jacobian = dyn_cast<nn::JacobianOp>(*request);
-  const FailureOr<Tensor> result = jacobian ? buildJacobian(builder, jacobian, sweep)
-                                            : buildLaplacian(builder, cast<nn::LaplacianOp>(*request), sweep);
+  const FailureOr<Tensor> result =
+      jacobian ? buildJacobian(builder, jacobian, sweep)
+               : buildLaplacian(builder, cast<nn::LaplacianOp>(*request), sweep);
   if (failed(result)) return failure();
   return SmallVector<Tensor>{*result};
 }

@@ -10,7 +10,7 @@ namespace meshwright {
 struct ProgramTables {
   program::Program program;
   DenseMap<std::pair<exec::Role, StringAttr>, int> tensors;
-  DenseMap<StringAttr, int> kernels;  // Those with no work are left out.
+  DenseMap<StringAttr, int> kernels;                         // Those with no work are left out.
   DenseMap<std::pair<Attribute, Attribute>, int> groupSets;  // By groups and pieces.
   llvm::StringMap<int> locations;
 };

@@ -30,7 +30,8 @@ dist::DimLayout factorsOf(const dist::Sharding& sharding) {
 }
 
 void pinAll(const Grid& grid, Stacks& stacks) {
-  for (const int64_t cell : llvm::seq(grid.cellCount())) stacks[cell] = grid.pin(cell, stacks[cell]);
+  for (const int64_t cell : llvm::seq(grid.cellCount()))
+    stacks[cell] = grid.pin(cell, stacks[cell]);
 }
 
 /// Gives each piece a dimension of size `size` before `dim`, taken out of `dim` if there is one.
@@ -124,7 +125,8 @@ Stacks takeApart(const Grid& grid, Tensor global, const dist::Sharding& sharding
   nn::Builder& builder = global.builder();
   const dist::DimLayout factors = factorsOf(sharding);
   global = builder.make<dist::ShardOp>(global.value(), sharding.reduced().attr());
-  global = reshape(global, llvm::map_to_vector(factors, [](const auto& each) { return each.size; }));
+  global =
+      reshape(global, llvm::map_to_vector(factors, [](const auto& each) { return each.size; }));
   Stacks stacks(grid.cellCount(), {global});
   for (auto [dim, factor] : llvm::enumerate(factors)) {
     grid.split(stacks, static_cast<int64_t>(dim), factor);
@@ -144,19 +146,21 @@ Stacks takeApart(const Grid& grid, Tensor global, const dist::Sharding& sharding
       stacks[cell] = {select(isFirst, all.tensor, nothing), all.varies};
     }
   }
-  pinAll(grid, stacks);
+  // What all cells share stays one value, so that its gradient is reduced once.
+  if (!stacks[0].varies.empty()) pinAll(grid, stacks);
   return stacks;
 }
 
 FailureOr<Tensor> putTogether(const Grid& grid, Stacks stacks, const dist::Sharding& sharding,
                               Operation* yield, size_t result) {
   for (const int axis : grid.allAxes()) {
-    if (sharding.splitsOver(axis) || sharding.isPartialOver(axis) || elementsIn(sharding.shape) == 0 ||
-        isReplicatedOver(grid, stacks, axis)) {
+    if (sharding.splitsOver(axis) || sharding.isPartialOver(axis) ||
+        elementsIn(sharding.shape) == 0 || isReplicatedOver(grid, stacks, axis)) {
       continue;
     }
     InFlightDiagnostic error = emitError(yield->getParentOp()->getLoc())
-                               << "result " << result << " of this local_map is said to be replicated "
+                               << "result " << result
+                               << " of this local_map is said to be replicated "
                                << "over '" << grid.mesh().getNames()[axis].getValue()
                                << "', but may differ between the ranks along it; say that it is "
                                << "split or partial there, or reduce it in the body";
@@ -164,13 +168,16 @@ FailureOr<Tensor> putTogether(const Grid& grid, Stacks stacks, const dist::Shard
     return error;
   }
   nn::Builder& builder = stacks[0].tensor.builder();
-  if (elementsIn(sharding.shape) == 0) return builder.fill(stacks[0].tensor.type().clone(sharding.shape), 0);
+  if (elementsIn(sharding.shape) == 0)
+    return builder.fill(stacks[0].tensor.type().clone(sharding.shape), 0);
   pinAll(grid, stacks);
   const dist::DimLayout factors = factorsOf(sharding);
   for (const int64_t cell : llvm::seq(grid.cellCount())) {
-    stacks[cell] = Grid::reshape(stacks[cell], llvm::map_to_vector(factors, [&](const auto& factor) {
-      return dist::localSize(grid.mesh().getSizes(), {factor}, factor.size, grid.coordinatesOf(cell));
-    }));
+    stacks[cell] =
+        Grid::reshape(stacks[cell], llvm::map_to_vector(factors, [&](const auto& factor) {
+                        return dist::localSize(grid.mesh().getSizes(), {factor}, factor.size,
+                                               grid.coordinatesOf(cell));
+                      }));
   }
   // The shapes have been checked, so these succeed.
   for (const int axis : sharding.partial) grid.reduce(stacks, sharding.reduction, axis);

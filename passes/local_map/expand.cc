@@ -182,7 +182,8 @@ class Expansion {
     return success();
   }
 
-  FailureOr<SmallVector<Tensor>> build(Operation* op, ArrayRef<Tensor> operands, const Shape& lead) {
+  FailureOr<SmallVector<Tensor>> build(Operation* op, ArrayRef<Tensor> operands,
+                                       const Shape& lead) {
     if (auto random = dyn_cast<nn::RandomOp>(op)) {
       return SmallVector<Tensor>{nn::batchedRandom(builder_, random, lead)};
     }

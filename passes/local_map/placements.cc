@@ -74,7 +74,8 @@ FailureOr<SmallVector<Sharding>> resolveInputShardings(Location place, dist::Mes
                                                        bool reshard, Block& body,
                                                        Block::iterator end) {
   FailureOr<SmallVector<Sharding>> shardings = llvm::map_to_vector(inputs, [&](Value input) {
-    return isFullyAnnotated(input) ? dist::shardingOf(input) : Sharding::replicated(mesh, shapeOf(input));
+    return isFullyAnnotated(input) ? dist::shardingOf(input)
+                                   : Sharding::replicated(mesh, shapeOf(input));
   });
   const bool isDecided = reshard && !declared.empty() && llvm::all_of(declared, isClosed);
   if (!isDecided && !llvm::all_of(inputs, isFullyAnnotated)) {
@@ -91,8 +92,8 @@ FailureOr<SmallVector<Sharding>> resolveInputShardings(Location place, dist::Mes
     const Sharding wanted = completed(asked, sharding);
     if (!reshard && !agrees(wanted, sharding, isFullyAnnotated(input))) {
       InFlightDiagnostic error = emitError(place)
-                                 << "local_map expects input " << position << " as " << wanted.attr()
-                                 << ", but it is " << sharding.attr()
+                                 << "local_map expects input " << position << " as "
+                                 << wanted.attr() << ", but it is " << sharding.attr()
                                  << "; change one of the two, or set reshard_inputs";
       error.attachNote(annotationOf(input.getDefiningOp())) << "the input is made here";
       return error;
@@ -118,7 +119,8 @@ FailureOr<Sharding> assemblePieces(Location place, dist::ShardingAttr declared,
     return error;
   };
   for (auto [position, piece] : llvm::enumerate(pieces)) {
-    if (piece.size() != pieces[0].size() || piece.size() < spec.dims.size()) return misfit(position);
+    if (piece.size() != pieces[0].size() || piece.size() < spec.dims.size())
+      return misfit(position);
   }
   spec.dims.resize(pieces[0].size());
   Shape shape;

@@ -72,7 +72,8 @@ Shape Grid::coordinatesOf(int64_t cell) const {
 int64_t Grid::cellAt(ArrayRef<int64_t> coordinates) const {
   int64_t cell = 0;
   for (auto [runs, coordinate] : llvm::zip_equal(runs_, coordinates)) {
-    const auto* after = llvm::partition_point(runs, [&](Run run) { return run.begin <= coordinate; });
+    const auto* after =
+        llvm::partition_point(runs, [&](Run run) { return run.begin <= coordinate; });
     cell = (cell * std::ssize(runs)) + (after - runs.begin() - 1);
   }
   return cell;
@@ -104,7 +105,8 @@ Shape Grid::leadOf(int64_t cell, const Axes& varies) const {
 Stack Grid::widen(int64_t cell, const Stack& stack, const Axes& axes) const {
   Axes varies;
   std::ranges::set_union(stack.varies, axes, std::back_inserter(varies));
-  Shape dims = llvm::map_to_vector(stack.varies, [&](int axis) { return positionOf(varies, axis); });
+  Shape dims =
+      llvm::map_to_vector(stack.varies, [&](int axis) { return positionOf(varies, axis); });
   const Shape shape = nn::joined(leadOf(cell, varies), stack.pieceShape());
   llvm::append_range(dims, range(std::ssize(varies), std::ssize(shape)));
   return {broadcast(stack.tensor, shape, dims), varies};
@@ -215,27 +217,14 @@ bool Grid::join(Stacks& stacks, int64_t dim, const Axes& axes) const {
 }
 
 bool Grid::reduce(Stacks& stacks, nn::Reduction kind, int axis) const {
-  const int64_t members = mesh_.getSizes()[axis];
-  if (members == 1) return true;
-  if (kind != nn::Reduction::Sum && kind != nn::Reduction::Avg && runCounts_[axis] > 1) {
-    // One reduction over all the members, so that ties share a gradient as on one device.
-    for (Stack& stack : stacks) stack = reshape(stack, nn::joined(1, stack.pieceShape()));
-    if (!joinOver(stacks, 0, axis)) return false;
-    for (Stack& stack : stacks) stack.tensor = nn::reduce(kind, stack.tensor, stack.lead());
-    return true;
-  }
-  const nn::Reduction each = kind == nn::Reduction::Avg ? nn::Reduction::Sum : kind;
-  for (const Shape& line : linesAlong(axis)) {
-    Stack total;
-    for (const Stack& member : alike(stacks, line, axis)) {
-      const int64_t position = positionOf(member.varies, axis);
-      const Tensor part = nn::reduce(each, member.tensor, position);
-      if (total.tensor && total.tensor.type() != part.type()) return false;
-      total = {total.tensor ? total.tensor + part : part, member.varies};
-      total.varies.erase(total.varies.begin() + position);
-    }
-    if (kind == nn::Reduction::Avg) total.tensor = total.tensor / static_cast<double>(members);
-    for (const int64_t cell : line) stacks[cell] = total;
+  if (mesh_.getSizes()[axis] == 1) return true;
+  // One reduction over all the members is one collective, and shares a tie's gradient equally.
+  for (Stack& stack : stacks) stack = reshape(stack, nn::joined(1, stack.pieceShape()));
+  if (!joinOver(stacks, 0, axis)) return false;
+  const bool isMean = kind == nn::Reduction::Avg;
+  for (Stack& stack : stacks) {
+    stack.tensor =
+        isMean ? mean(stack.tensor, stack.lead()) : nn::reduce(kind, stack.tensor, stack.lead());
   }
   return true;
 }

@@ -42,7 +42,8 @@ class Grid {
   Stack pin(int64_t cell, const Stack& stack) const;
   static Stack reshape(const Stack& stack, ArrayRef<int64_t> pieceShape);
 
-  /// Gives each rank its block of `dim`, as `factor` deals them. The pieces do not vary over its axes.
+  /// Gives each rank its block of `dim`, as `factor` deals them. The pieces do not vary over its
+  /// axes.
   void split(Stacks& stacks, int64_t dim, const dist::Factor& factor) const;
   /// Gives each rank its group's pieces, joined along `dim`. False if their other sizes differ.
   bool join(Stacks& stacks, int64_t dim, const dist::Axes& axes) const;

@@ -57,7 +57,8 @@ bool Halos::Fetch::movesData() const {
 Halos::Halos(Operation* op, const nn::FactorRule& rule) {
   auto shardings = llvm::map_to_vector(tensorsOf(op), dist::shardingOf);
   mesh_ = shardings.back().mesh;
-  for (const nn::FactorRule::Window& window : rule.windows) plan(windows_.emplace_back(Window{window}), shardings);
+  for (const nn::FactorRule::Window& window : rule.windows)
+    plan(windows_.emplace_back(Window{window}), shardings);
 }
 
 void Halos::plan(Window& window, SmallVectorImpl<dist::Sharding>& shardings) {
@@ -65,7 +66,8 @@ void Halos::plan(Window& window, SmallVectorImpl<dist::Sharding>& shardings) {
   SmallVector<nn::FactorRule::Window::Side> sides{global.wide};
   llvm::append_range(sides, global.narrow);
   // The result's blocks say what each rank does; if it has no side, a narrow operand's do.
-  const auto* anchor = llvm::find_if(sides, [&](const auto& side) { return side.tensor + 1 == shardings.size(); });
+  const auto* anchor =
+      llvm::find_if(sides, [&](const auto& side) { return side.tensor + 1 == shardings.size(); });
   if (anchor == sides.end()) anchor = &sides[1];
   const dist::DimLayout layout = shardings[anchor->tensor].dims[anchor->dim];
   if (layout.empty()) return;

@@ -16,9 +16,9 @@ void declareTensors(Block& body, OpBuilder& builder) {
     if (!role) continue;
     const bool isSource = isa<nn::Source>(op);
     const Value value = isSource ? op.getResult(0) : op.getOperand(0);
-    builder.create<exec::TensorOp>(
-        op.getLoc(), *role, exec::labelOf(&op), typeOf(value), dist::shardingOf(value).attr(),
-        op.getAttr("init"), isSource && assigned.contains(value));
+    builder.create<exec::TensorOp>(op.getLoc(), *role, exec::labelOf(&op), typeOf(value),
+                                   dist::shardingOf(value).attr(), op.getAttr("init"),
+                                   isSource && assigned.contains(value));
   }
 }
 
@@ -32,20 +32,24 @@ class TaskBuilder {
     const dist::Sharding sharding = dist::shardingOf(subject);
     if (dist::isStep(&op)) {
       const Value input = op.getOperand(0);
-      const Value local = buildExchange(builder_, locals_.lookupOrNull(input), dist::shardingOf(input),
-                                        sharding, ranks_, typeOf(input).getElementType());
+      const Value local =
+          buildExchange(builder_, locals_.lookupOrNull(input), dist::shardingOf(input), sharding,
+                        ranks_, typeOf(input).getElementType());
       if (local) locals_.map(subject, local);
       return;
     }
     const ArrayRef<Shape> coordinates = coordinatesOn(sharding.mesh);
     if (coordinates.empty()) return;
     if (auto positional = dyn_cast<nn::Positional>(op)) {
-      RankPiece piece(builder_, &op,
-                      llvm::map_to_vector(op.getOperands(),
-                                          [&](Value each) { return builder_(locals_.lookup(each)); }),
-                      coordinates, fetched_);
+      RankPiece piece(
+          builder_, &op,
+          llvm::map_to_vector(op.getOperands(),
+                              [&](Value each) { return builder_(locals_.lookup(each)); }),
+          coordinates, fetched_);
       const bool isEmpty = piece.type().getNumElements() == 0;
-      locals_.map(subject, (isEmpty ? builder_.fill(piece.type(), 0) : positional.buildPiece(piece)).value());
+      locals_.map(
+          subject,
+          (isEmpty ? builder_.fill(piece.type(), 0) : positional.buildPiece(piece)).value());
       return;
     }
     Operation* local = builder_.clone(op, locals_);

@@ -81,7 +81,8 @@ SmallVector<Shape> classifyRanks(Block& body, int64_t rankCount) {
   std::map<Signature, size_t> positions;
   SmallVector<Shape> classes;
   for (const int64_t rank : llvm::seq(rankCount)) {
-    const auto [entry, isNew] = positions.try_emplace(differences.signatureOf(rank), classes.size());
+    const auto [entry, isNew] =
+        positions.try_emplace(differences.signatureOf(rank), classes.size());
     if (isNew) classes.emplace_back();
     classes[entry->second].push_back(rank);
   }

@@ -38,9 +38,11 @@ int64_t RankPiece::sizeOf(int factor) const {
   for (auto [dims, sharding] : llvm::zip_equal(rule_.tensors, shardings_)) {
     for (auto [dim, layout] : llvm::zip_equal(dims, sharding.dims)) {
       if (!llvm::is_contained(dim, factor)) continue;
-      const Shape sizes = llvm::map_to_vector(dim, [&](int each) { return rule_.factors[each].size; });
+      const Shape sizes =
+          llvm::map_to_vector(dim, [&](int each) { return rule_.factors[each].size; });
       const auto parts = dist::separateLayout(mesh(), layout, sizes).value();
-      return dist::localSize(mesh(), parts[llvm::find(dim, factor) - dim.begin()], size, coordinates_[0]);
+      return dist::localSize(mesh(), parts[llvm::find(dim, factor) - dim.begin()], size,
+                             coordinates_[0]);
     }
   }
   return size;
@@ -55,8 +57,9 @@ Tensor RankPiece::startOf(const dist::Factor& factor, ArrayRef<int64_t> shape) {
   if (factor.axes.empty()) return builder_.fill(type.clone(shape), 0);
   Shape before(factor.blocks.size());
   std::exclusive_scan(factor.blocks.begin(), factor.blocks.end(), before.begin(), int64_t{0});
-  const Shape starts = llvm::map_to_vector(
-      coordinates_, [&](const Shape& each) { return before[dist::blockIndex(mesh(), factor, each)]; });
+  const Shape starts = llvm::map_to_vector(coordinates_, [&](const Shape& each) {
+    return before[dist::blockIndex(mesh(), factor, each)];
+  });
   return broadcastTo(builder_.make<exec::RankConstantOp>(type, starts), shape);
 }
 
@@ -82,7 +85,8 @@ Tensor RankPiece::localIndices(unsigned tensor, int64_t dim, Tensor indices) {
 Tensor RankPiece::globalIndices(unsigned tensor, int64_t dim) {
   const dist::DimLayout& layout = shardings_[tensor].dims[dim];
   if (layout.empty()) return builder_.iota(shardings_[tensor].shape[dim], 0);
-  const Shape lengths = llvm::map_to_vector(layout, [&](const auto& each) { return lengthOf(each); });
+  const Shape lengths =
+      llvm::map_to_vector(layout, [&](const auto& each) { return lengthOf(each); });
   Tensor global = builder_.fill(RankedTensorType::get(lengths, builder_.getI64Type()), 0);
   for (auto [position, factor] : llvm::enumerate(layout)) {
     const Tensor own = builder_.iota(lengths, static_cast<int64_t>(position));

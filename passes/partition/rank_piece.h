@@ -19,7 +19,9 @@ class RankPiece final : public nn::Piece {
 
   nn::Tensor operand(unsigned position) override { return operands_[position]; }
   RankedTensorType type() const override;
-  const nn::FactorRule::Window& window(size_t position) const override { return windows_[position]; }
+  const nn::FactorRule::Window& window(size_t position) const override {
+    return windows_[position];
+  }
   int64_t sizeOf(int factor) const override;
   bool isSplit(unsigned tensor, int64_t dim) const override {
     return !shardings_[tensor].dims[dim].empty();

@@ -62,8 +62,8 @@ LogicalResult verifyAnnotations(Block& body) {
       const ShardingAttr other = dist::shardingAttrOf(earlier->getResult(0));
       if (!disagree(other, mark.getSharding(), shapeOf(mark))) continue;
       InFlightDiagnostic error = emitError(mark.getLoc())
-                                 << "this value is marked " << mark.getSharding()
-                                 << " here, and " << other << " elsewhere; keep one mark, or "
+                                 << "this value is marked " << mark.getSharding() << " here, and "
+                                 << other << " elsewhere; keep one mark, or "
                                  << "reshard the value to have it both ways";
       error.attachNote(annotationOf(earlier)) << "the other mark";
       return error;
@@ -87,8 +87,8 @@ DenseMap<Value, dist::MeshAttr> assignMeshes(Block& body, ArrayRef<dist::MeshAtt
     forward();
     // In program order, so that what is left goes to its first user.
     for (Operation& op : body) {
-      const dist::MeshAttr mesh = op.getNumResults() == 1 ? assigned.lookup(op.getResult(0))
-                                                          : meshOfOperands(op, assigned);
+      const dist::MeshAttr mesh =
+          op.getNumResults() == 1 ? assigned.lookup(op.getResult(0)) : meshOfOperands(op, assigned);
       SmallVector<Value> pending(op.getOperands());
       while (mesh && !pending.empty()) {
         const Value value = pending.pop_back_val();

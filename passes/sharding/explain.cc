@@ -25,7 +25,8 @@ std::string nameOf(Value value) {
 }
 
 std::string axesText(dist::MeshAttr mesh, const dist::Axes& axes) {
-  return llvm::join(llvm::map_range(axes, [&](int axis) { return mesh.getNames()[axis].str(); }), "*");
+  return llvm::join(llvm::map_range(axes, [&](int axis) { return mesh.getNames()[axis].str(); }),
+                    "*");
 }
 
 std::string shardingText(Value value, dist::MeshAttr mainMesh) {
@@ -50,7 +51,8 @@ std::string valueText(Operation* op, dist::MeshAttr mainMesh) {
     const StringAttr name = sharding.mesh.getNames()[axis];
     const std::string origin = origins ? textOf(origins.get(name)) : "";
     text += "    " + name.str() +
-            (origin.empty() ? " is what its user needs\n" : " comes from the annotation at " + origin + "\n");
+            (origin.empty() ? " is what its user needs\n"
+                            : " comes from the annotation at " + origin + "\n");
   }
   return text;
 }
@@ -83,7 +85,8 @@ std::string haloText(Operation* op, const Halos::Fetch& fetch) {
 Explanation::Explanation(ModuleOp module) {
   const dist::MeshAttr mesh = meshOf(module);
   for (Operation& op : *modelBody(module)) {
-    if (op.getNumResults() != 1 || isa<nn::FillOp, dist::LocalSliceOp, dist::MakePartialOp>(op)) continue;
+    if (op.getNumResults() != 1 || isa<nn::FillOp, dist::LocalSliceOp, dist::MakePartialOp>(op))
+      continue;
     const std::string name = nameOf(op.getResult(0));
     std::string place = describeLocation(op.getLoc());
     if (factOf(op.getLoc(), kDerivedFact)) place += ", in a derivative";
@@ -101,7 +104,8 @@ Explanation::Explanation(ModuleOp module) {
 }
 
 std::string Explanation::about(StringRef pattern) const {
-  const std::optional<llvm::GlobPattern> glob = llvm::expectedToOptional(llvm::GlobPattern::create(pattern));
+  const std::optional<llvm::GlobPattern> glob =
+      llvm::expectedToOptional(llvm::GlobPattern::create(pattern));
   const auto isNamed = [&](const Entry& entry) {
     return entry.name == pattern || (glob && glob->match(entry.name));
   };

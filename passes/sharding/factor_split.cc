@@ -57,7 +57,8 @@ SmallVector<dist::DimLayout> FactorSplit::project(const nn::FactorRule::Dim& dim
 SmallVector<int> FactorSplit::tiedTo(int factor) const {
   for (const nn::FactorRule::Window& window : rule_->windows) {
     SmallVector<int> factors;
-    for (const auto& side : llvm::concat<const nn::FactorRule::Window::Side>(ArrayRef(window.wide), window.narrow)) {
+    for (const auto& side :
+         llvm::concat<const nn::FactorRule::Window::Side>(ArrayRef(window.wide), window.narrow)) {
       llvm::append_range(factors, rule_->tensors[side.tensor][side.dim]);
     }
     if (llvm::is_contained(factors, factor)) return factors;

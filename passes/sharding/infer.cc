@@ -45,7 +45,8 @@ FailureOr<SmallVector<dist::Sharding>> inferShardings(ArrayRef<Value> values, Bl
   }
   simplifyModel(*scratch);
   if (failed(propagateOver(main.front(), meshes))) return failure();
-  return llvm::map_to_vector(asked, [](nn::OutputOp each) { return dist::shardingOf(each.getValue()); });
+  return llvm::map_to_vector(asked,
+                             [](nn::OutputOp each) { return dist::shardingOf(each.getValue()); });
 }
 
 }  // namespace meshwright

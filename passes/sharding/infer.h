@@ -5,7 +5,8 @@
 
 namespace meshwright {
 
-/// What propagation gives `values` from the ops of @main that come before `end`. It changes nothing.
+/// What propagation gives `values` from the ops of @main that come before `end`. It changes
+/// nothing.
 /// @main needs no terminator yet. With `mesh`, that is the model's mesh if it names none.
 FailureOr<SmallVector<dist::Sharding>> inferShardings(ArrayRef<Value> values, Block& body,
                                                       Block::iterator end,

@@ -24,7 +24,8 @@ std::string reasonFor(OpOperand& use) {
   Operation* user = use.getOwner();
   if (isa<dist::ShardOp>(user)) {
     const bool isDerived = factOf(user->getLoc(), kDerivedFact) != nullptr;
-    return (isDerived ? "a derivative lies like its value, which is marked so at " : "it is marked so at ") +
+    return (isDerived ? "a derivative lies like its value, which is marked so at "
+                      : "it is marked so at ") +
            describeLocation(annotationOf(user));
   }
   const std::string place = describeLocation(user->getLoc());
@@ -93,7 +94,8 @@ void require(OpOperand& use, const Sharding& needed) {
   const bool reduces = !present.partial.empty();
   if (reduces) builder.setInsertionPointAfterValue(value);
   Location place = use.getOwner()->getLoc();
-  if (!factOf(place, kReasonFact)) place = because(reduces ? value.getLoc() : place, reasonFor(use));
+  if (!factOf(place, kReasonFact))
+    place = because(reduces ? value.getLoc() : place, reasonFor(use));
   use.set(builder.create<dist::ReshardOp>(place, value, needed.attr()));
 }
 

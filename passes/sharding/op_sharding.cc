@@ -9,11 +9,13 @@ namespace {
 using dist::Sharding;
 using OperandSet = nn::FactorRule::OperandSet;
 
+constexpr size_t kMostPairedTensors = 6;
+
 /// A zero is the sum of zeros, so it counts as a partial sum over any axis.
 bool isPartialSum(Value value, dist::MeshAttr mesh, int axis) {
   const Sharding sharding = dist::shardingOf(value);
-  return nn::isFilledWith(value, 0) ||
-         (sharding.mesh == mesh && sharding.isPartialOver(axis) && sharding.reduction == nn::Reduction::Sum);
+  return nn::isFilledWith(value, 0) || (sharding.mesh == mesh && sharding.isPartialOver(axis) &&
+                                        sharding.reduction == nn::Reduction::Sum);
 }
 
 /// Whether to reduce over `axis` after `op`, which is linear in `set`, rather than before it.
@@ -86,12 +88,16 @@ bool fitsRule(Operation* op, const nn::FactorRule& rule, const OpSharding& choic
   return fitsRule(op, rule, shardings);
 }
 
-int64_t costOf(const OpSharding& choice, Operation* op, const Sharding& wanted) {
-  int64_t cost = reshardCost(choice.result, wanted);
+/// All the traffic, and then that of the operands: at equal cost it is better to scatter a result
+/// as it is reduced than to move what goes into it.
+using Cost = std::pair<int64_t, int64_t>;
+
+Cost costOf(const OpSharding& choice, Operation* op, const Sharding& wanted) {
+  int64_t cost = 0;
   for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
-    if (!isCheapToRemake(operand)) cost += reshardCost(dist::shardingOf(operand), needed);
+    cost += costOfGetting(operand, needed);
   }
-  return cost;
+  return {cost + reshardCost(choice.result, wanted), choice.result.partial.empty() ? cost : 0};
 }
 
 }  // namespace
@@ -100,29 +106,43 @@ bool isCheapToRemake(Value value) {
   return isa_and_present<nn::FillOp, nn::BroadcastOp>(value.getDefiningOp());
 }
 
-OpSharding chooseOpSharding(Operation* op, const Sharding& wanted) {
+int64_t costOfGetting(Value value, const Sharding& needed) {
+  if (!isCheapToRemake(value)) return reshardCost(dist::shardingOf(value), needed);
+  auto repeat = value.getDefiningOp<nn::BroadcastOp>();
+  if (!repeat) return 0;
+  Sharding source = Sharding::replicated(needed.mesh, shapeOf(repeat.getInput()));
+  for (auto [layout, dim] : llvm::zip_equal(source.dims, repeat.getDims()))
+    layout = needed.dims[dim];
+  return costOfGetting(repeat.getInput(), source);
+}
+
+OpSharding chooseOpSharding(Operation* op, const Sharding& wanted, bool isResultFree) {
   const nn::FactorRule rule = cast<nn::Shardable>(op).getFactorRule();
   SmallVector<Sharding> shardings = llvm::map_to_vector(op->getOperands(), dist::shardingOf);
   shardings.push_back(wanted);
 
-  // Each tensor has its way in turn, the result first, and the others fill in what it leaves.
+  // Each tensor has its way in turn, the result first, and the others fill in what it leaves. With
+  // a few operands, each also gets a turn to come second.
+  const size_t count = shardings.size();
+  const size_t rounds = count > 3 && count <= kMostPairedTensors ? count : 1;
   std::optional<OpSharding> best;
-  int64_t lowest = 0;
-  for (const size_t turn : llvm::seq(shardings.size())) {
-    const size_t lead = (turn + shardings.size() - 1) % shardings.size();
+  Cost lowest;
+  for (const size_t turn : llvm::seq(count * rounds)) {
+    const size_t lead = (turn + count - 1) % count;
+    const size_t second = ((turn / count) + count - 1) % count;
     FactorSplit split(rule, wanted.mesh);
     split.adopt(lead, shardings[lead]);
-    split.adopt(op->getNumOperands(), wanted);
+    if (!isResultFree || second < count - 1) split.adopt(second, shardings[second]);
     for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
     OpSharding choice = withPartialSums(split, rule, op, [&](const OperandSet& set, int axis) {
       return isWorthPassing(op, set, wanted.mesh, axis);
     });
-    const int64_t cost = costOf(choice, op, wanted);
+    const Cost cost = costOf(choice, op, isResultFree ? choice.result.reduced() : wanted);
     if ((!best || cost < lowest) && fitsRule(op, rule, choice)) {
       best = std::move(choice);
       lowest = cost;
     }
-    if (best && lowest == 0) break;
+    if (best && lowest.first == 0) break;
   }
   return best ? *best : shardingsUnder(FactorSplit(rule, wanted.mesh), rule, op);
 }

@@ -13,9 +13,13 @@ struct OpSharding {
 /// Whether making `value` anew in another sharding is better than resharding it.
 bool isCheapToRemake(Value value);
 
+/// How many elements move to have `value` as `needed`, by a reshard or by making it anew.
+int64_t costOfGetting(Value value, const dist::Sharding& needed);
+
 /// The choice that needs the least communication to get the operands from their shardings, and the
 /// result to `wanted`. The op is Shardable with one result, and its operands have shardings.
-OpSharding chooseOpSharding(Operation* op, const dist::Sharding& wanted);
+/// With `isResultFree`, the result need only end up reduced.
+OpSharding chooseOpSharding(Operation* op, const dist::Sharding& wanted, bool isResultFree = false);
 
 /// Whether the shardings that the op's tensors have are such a choice.
 bool followsRule(Operation* op);

@@ -48,8 +48,8 @@ struct AnnotatedAxes {
 };
 
 // An axis that splits weights and only inner values is tensor parallelism, with the sequence split
-// between the products. One that splits weights and inputs may be that too, or data parallelism with
-// the weights stored in parts, so the traffic decides.
+// between the products. One that splits weights and inputs may be that too, or data parallelism
+// with the weights stored in parts, so the traffic decides.
 void propagate(Block& body, ArrayRef<dist::MeshAttr> meshes) {
   const bool isFirstRun = llvm::none_of(body, [](Operation& op) {
     return isa<nn::Shardable>(op) && op.hasAttr(dist::kShardingAttr);

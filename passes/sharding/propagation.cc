@@ -61,6 +61,9 @@ Propagation::Propagation(Block& body, ArrayRef<dist::MeshAttr> meshes) : ops_(op
 
 void Propagation::run(const DenseSet<StringAttr>& weightsFirst) {
   states_ = initial_;
+  for (Operation* op : llvm::make_filter_range(ops_, llvm::IsaPred<dist::ShardOp>)) {
+    spreadThrough(op, [&](size_t /*position*/, Value tensor) { return states_[tensor].sharding; });
+  }
   for (Operation* op : ops_) claimForWeights(op, weightsFirst);
   spread(/*fromState=*/false);
   spread(/*fromState=*/true);
@@ -93,7 +96,8 @@ void Propagation::claimForWeights(Operation* op, const DenseSet<StringAttr>& wei
 void Propagation::spread(bool fromState) {
   const auto offer = [&](size_t /*position*/, Value tensor) {
     const Sharding& sharding = states_[tensor].sharding;
-    const bool waits = !fromState && comesFromState(tensor) && !tensor.getDefiningOp<nn::BroadcastOp>();
+    const bool waits =
+        !fromState && comesFromState(tensor) && !tensor.getDefiningOp<nn::BroadcastOp>();
     return waits ? Sharding::replicated(sharding.mesh, sharding.shape) : sharding;
   };
   std::deque<Operation*> worklist(ops_.begin(), ops_.end());
@@ -116,7 +120,8 @@ SmallVector<Value> Propagation::spreadThrough(Operation* op, Filter offer) {
   if (rule == rules_.end()) return {};
   const SmallVector<Value> tensors = tensorsOf(op);
   const size_t operands = op->getNumOperands();
-  FactorSplit split(rule->second, states_[tensors[op->getNumResults() > 0 ? operands : 0]].sharding.mesh);
+  FactorSplit split(rule->second,
+                    states_[tensors[op->getNumResults() > 0 ? operands : 0]].sharding.mesh);
   if (op->getNumResults() > 0) split.adopt(operands, offer(operands, tensors.back()));
   for (const size_t position : llvm::seq(operands)) {
     split.adopt(position, offer(position, tensors[position]));
@@ -150,7 +155,8 @@ void Propagation::settle(Operation* op) {
   const Value result = op->getResult(0);
   State& state = states_[result];
   if (isa<nn::Shardable>(op) && !state.annotation) {
-    state.sharding = chooseOpSharding(op, state.sharding).result;
+    const bool isResultFree = llvm::all_of(result.getUsers(), llvm::IsaPred<nn::OutputOp>);
+    state.sharding = chooseOpSharding(op, state.sharding, isResultFree).result;
     inheritOrigins(result, op);
   }
   dist::setSharding(result, state.sharding.attr());
@@ -160,9 +166,7 @@ int64_t Propagation::traffic() const {
   DenseSet<std::pair<Value, Attribute>> resharded;
   int64_t total = 0;
   const auto require = [&](Value value, const Sharding& needed) {
-    if (!isCheapToRemake(value) && resharded.insert({value, needed.attr()}).second) {
-      total += reshardCost(states_.at(value).sharding, needed);
-    }
+    if (resharded.insert({value, needed.attr()}).second) total += costOfGetting(value, needed);
   };
   for (Operation* op : ops_) {
     if (auto gradient = dyn_cast<nn::GradientOp>(op)) {
@@ -191,11 +195,14 @@ void Propagation::recordOrigins() const {
     // What an earlier run has settled looks like an annotation now, and has its origins already.
     if (state.annotation && factOf(op->getLoc(), kOriginsFact)) continue;
     NamedAttrList origins;
-    for (auto [axis, name, origin] : llvm::enumerate(state.sharding.mesh.getNames(), state.origins)) {
+    for (auto [axis, name, origin] :
+         llvm::enumerate(state.sharding.mesh.getNames(), state.origins)) {
       if (!origin || !usesAxis(state.sharding, static_cast<int>(axis))) continue;
       auto earlier = cast_if_present<DictionaryAttr>(factOf(origin->getLoc(), kOriginsFact));
       const Attribute known = earlier ? earlier.get(name) : nullptr;
-      origins.set(name, known ? known : StringAttr::get(op->getContext(), describeLocation(annotationOf(origin))));
+      origins.set(
+          name, known ? known
+                      : StringAttr::get(op->getContext(), describeLocation(annotationOf(origin))));
     }
     if (!origins.empty()) found.emplace_back(op, origins.getDictionary(op->getContext()));
   }

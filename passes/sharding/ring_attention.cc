@@ -84,14 +84,16 @@ class Ring {
 
   Tensor inBlocks(Tensor x) {
     x = cut(x, sequenceDim_);
-    return onePerRank(transpose(x, nn::joined(sequenceDim_, nn::otherDims(x.rank(), sequenceDim_))));
+    return onePerRank(
+        transpose(x, nn::joined(sequenceDim_, nn::otherDims(x.rank(), sequenceDim_))));
   }
 
   Tensor fromBlocks(Tensor x) {
     Shape order = range(1, x.rank());
     order.insert(order.begin() + sequenceDim_, 0);
     Shape shape(op_.getType().getShape());
-    const int64_t queries = std::exchange(shape[sequenceDim_], blocks_ * x.shape()[sequenceDim_ + 1]);
+    const int64_t queries =
+        std::exchange(shape[sequenceDim_], blocks_ * x.shape()[sequenceDim_ + 1]);
     return sliceDim(reshape(transpose(onePerRank(x), order), shape), sequenceDim_, 0, queries);
   }
 
@@ -139,16 +141,20 @@ LogicalResult ringAttention(ModuleOp module) {
   const auto ops = llvm::to_vector(body->getOps<nn::AttentionOp>());
   if (ops.empty() || rankCountOf(module) <= 1) return success();
   SmallVector<Value> operands;
-  for (nn::AttentionOp op : ops) operands.append({op.getQuery(), op.getKey()});
+  for (nn::AttentionOp op : ops) operands.append({op.getQuery(), op.getKey(), op.getValue()});
   const auto shardings = inferShardings(operands, *body, body->end());
   if (failed(shardings)) return failure();
   for (auto [position, attention] : llvm::enumerate(ops)) {
     nn::AttentionOp op = attention;
-    const dist::Sharding& query = (*shardings)[2 * position];
-    const dist::Sharding& key = (*shardings)[(2 * position) + 1];
+    const ArrayRef<dist::Sharding> own = ArrayRef(*shardings).slice(3 * position, 3);
+    const dist::Sharding& query = own[0];
     const size_t dim = query.dims.size() - 2;
     const dist::Axes axes = dist::axesOf(query.dims[dim]);
-    if (axes.empty() || key.mesh != query.mesh || dist::axesOf(key.dims[dim]) != axes) continue;
+    if (axes.empty() || llvm::any_of(own, [&](const dist::Sharding& each) {
+          return each.mesh != query.mesh || dist::axesOf(each.dims[dim]) != axes;
+        })) {
+      continue;
+    }
     op.replaceAllUsesWith(Ring(op, query.mesh, axes).build());
     op.erase();
   }

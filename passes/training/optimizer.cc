@@ -149,9 +149,11 @@ FailureOr<SmallVector<Trained>> takeGradients(Block& body, nn::Builder& builder)
     }
     Value gradient = op.getValue();
     if (auto sharding = dist::shardingAttrOf(parameter)) {
-      const StringAttr reason = builder.getStringAttr("the optimizer needs the gradient laid out like the parameter");
+      const StringAttr reason =
+          builder.getStringAttr("the optimizer needs the gradient laid out like the parameter");
       const Location named = withFact(op.getLoc(), kNameFact, parameter.getLabelAttr());
-      gradient = OpBuilder(op).create<dist::ShardOp>(withFact(named, kReasonFact, reason), gradient, sharding);
+      gradient = OpBuilder(op).create<dist::ShardOp>(withFact(named, kReasonFact, reason), gradient,
+                                                     sharding);
     }
     trained.push_back({parameter, builder(gradient)});
     op.erase();

@@ -49,7 +49,9 @@ LAYOUTS = {
     "vocabulary": Layout("gpt-uneven", 'mesh: "tp=4"' + VOCABULARY, {"all_reduce"}),
     "fused": Layout("fused", 'mesh: "tp=2"' + FUSED, {"all_reduce"}),
     "ring": Layout("gpt-small", 'mesh: "dp=1, cp=4"' + TOKENS_ON_CP, {"halo", "all_reduce"}),
-    "ring-uneven": Layout("gpt-uneven", 'mesh: "dp=2, cp=3"' + TOKENS_ON_CP, {"halo", "all_reduce"}),
+    "ring-uneven": Layout(
+        "gpt-uneven", 'mesh: "dp=2, cp=3"' + TOKENS_ON_CP, {"halo", "all_reduce"}
+    ),
     # The mask is made from the keys' tokens, and used by the queries' ranks.
     "ring-masked": Layout(
         "masked", 'mesh: "dp=1, cp=4"' + TOKENS_ON_CP, {"halo", "all_reduce", "all_to_all"}

@@ -46,11 +46,9 @@ def pin_to_one_core_per_rank() -> list[int]:
 
 def compile_program(workload: Workload, folder: Path) -> float:
     """Returns the seconds that it took."""
-    plan = folder / "plan.txtpb"
-    plan.write_text(prepare.plan(workload))
-    flags: list[str | Path] = ["--plan", plan, "-o", folder / "program"]
+    arguments = prepare.compiler_arguments(workload, folder)
     start = time.perf_counter()
-    execute(build_dir() / "bin" / "dist-compile", folder / prepare.MODEL_FILE, *flags)
+    execute(build_dir() / "bin" / "dist-compile", *arguments, "-o", folder / "program")
     return time.perf_counter() - start
 
 
@@ -102,7 +100,7 @@ def measure(workload: Workload, folder: Path, rounds: int) -> list[str]:
 
 
 def print_row(cells: list[str]) -> None:
-    print(f"{cells[0]:9}" + "".join(f"{cell:>15}" for cell in cells[1:]), flush=True)
+    print(f"{cells[0]:15}" + "".join(f"{cell:>15}" for cell in cells[1:]), flush=True)
 
 
 def main() -> None:

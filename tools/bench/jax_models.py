@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import jax
 from jax import Array
 from jax import numpy as jnp
 
-from bench.workloads import GPT_SIZES, TINY_SIZES
+from bench.workloads import GPT_SIZES, PINN_SIZES, TINY_SIZES
 
 Parameters = dict[str, Array]
 NORM_EPSILON = 1e-5
@@ -61,4 +64,32 @@ def tiny(p: Parameters, x: Array, y: Array) -> Array:
     return ((x - y) ** 2).mean()
 
 
-LOSSES = {"gpt": gpt, "wide": wide, "tiny": tiny}
+def pinn(forward_only: bool, p: Parameters, x: Array, y: Array) -> Array:
+    """Each second derivative is forward over forward, or forward over reverse."""
+
+    def field(points: Array) -> Array:
+        for index in range(PINN_SIZES["layers"]):
+            points = jnp.tanh(linear(p, f"layers.{index}", points))
+        return linear(p, f"layers.{PINN_SIZES['layers']}", points)
+
+    def curvature(axis: int) -> Array:
+        direction = jnp.zeros_like(x).at[:, axis].set(1)
+
+        def along(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+            return lambda points: jax.jvp(function, (points,), (direction,))[1]
+
+        if forward_only:
+            return along(along(field))(x)
+        return along(jax.grad(lambda points: field(points).sum()))(x)[:, axis : axis + 1]
+
+    return ((jnp.stack([curvature(axis) for axis in range(x.shape[1])]).sum(0) - y) ** 2).mean()
+
+
+Loss = Callable[[Parameters, Array, Array], Array]
+# The ways to write each model, of which the quickest counts.
+LOSSES: dict[str, list[Loss]] = {
+    "gpt": [gpt],
+    "wide": [wide],
+    "pinn": [functools.partial(pinn, True), functools.partial(pinn, False)],
+    "tiny": [tiny],
+}

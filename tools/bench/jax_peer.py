@@ -14,7 +14,7 @@ from jax import numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from safetensors.numpy import load_file
 
-from bench.jax_models import LOSSES, Parameters
+from bench.jax_models import LOSSES, Loss, Parameters
 from bench.workloads import (
     BATCHES,
     DATA_FILE,
@@ -33,9 +33,11 @@ EMBEDDINGS = ("tok.weight", "pos.weight")
 State = tuple[Parameters, Parameters, Parameters, Array]
 
 
-def train_step(workload: Workload, state: State, x: Array, y: Array) -> tuple[State, Array]:
+def train_step(
+    workload: Workload, model: Loss, state: State, x: Array, y: Array
+) -> tuple[State, Array]:
     parameters, means, squares, count = state
-    loss, gradients = jax.value_and_grad(LOSSES[workload.model])(parameters, x, y)
+    loss, gradients = jax.value_and_grad(model)(parameters, x, y)
     if workload.clip_norm:
         norm = jnp.sqrt(sum((gradient**2).sum() for gradient in gradients.values()))
         scale = workload.clip_norm / jnp.maximum(norm, workload.clip_norm)
@@ -70,7 +72,7 @@ def initial_state(workload: Workload, folder: Path, transposed: bool) -> State:
     return parameters, means, squares, jax.device_put(np.float32(0), split_along(None))
 
 
-def train(workload: Workload, folder: Path, transposed: bool) -> Turn:
+def train(workload: Workload, model: Loss, folder: Path, transposed: bool) -> Turn:
     state = initial_state(workload, folder, transposed)
     data = load_file(folder / DATA_FILE)
     batches = jax.device_put(
@@ -78,7 +80,7 @@ def train(workload: Workload, folder: Path, transposed: bool) -> Turn:
         split_along(0 if workload.axis == "dp" else None),
     )
     step = jax.jit(
-        functools.partial(train_step, workload),
+        functools.partial(train_step, workload, model),
         donate_argnums=0,
         out_shardings=(jax.tree.map(lambda array: array.sharding, state), split_along(None)),
     )
@@ -99,7 +101,11 @@ def main(name: str, folder: str, result: str) -> None:
     jax.config.update("jax_num_cpu_devices", RANKS)
     workload = WORKLOADS[name]
     # Which way round the weights are best stored depends on the workload.
-    turns = [train(workload, Path(folder), transposed) for transposed in (False, True)]
+    turns = [
+        train(workload, model, Path(folder), transposed)
+        for model in LOSSES[workload.model]
+        for transposed in (False, True)
+    ]
     min(turns, key=lambda turn: turn.median_ms(workload)).write(Path(result))
 
 

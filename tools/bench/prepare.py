@@ -20,6 +20,8 @@ def make_module(workload: Workload) -> nn.Module:
         return models.Gpt(**workloads.GPT_SIZES)
     if workload.model == "wide":
         return models.Wide(**workloads.WIDE_SIZES)
+    if workload.model == "pinn":
+        return models.Pinn(**workloads.PINN_SIZES)
     return models.Tiny(**workloads.TINY_SIZES)
 
 
@@ -28,6 +30,9 @@ def _make_data(workload: Workload) -> dict[str, Tensor]:
     if workload.model == "gpt":
         gpt = workloads.GPT_SIZES
         return {name: torch.randint(gpt["vocabulary"], (rows, gpt["length"])) for name in "xy"}
+    if workload.model == "pinn":
+        points = torch.rand(rows, workloads.PINN_SIZES["inputs"])
+        return {"x": points, "y": (torch.pi * points).sin().prod(1, keepdim=True)}
     sizes = workloads.WIDE_SIZES if workload.model == "wide" else workloads.TINY_SIZES
     outputs = sizes.get("outputs", sizes["width"])
     return {"x": torch.randn(rows, sizes["width"]), "y": torch.randn(rows, outputs)}
@@ -38,8 +43,22 @@ def write_model(workload: Workload, folder: Path) -> None:
     module, data = make_module(workload).eval(), _make_data(workload)
     save_file(module.state_dict(), folder / workloads.WEIGHTS_FILE)
     save_file(data, folder / workloads.DATA_FILE)
-    batch = {name: rows[: workload.batch] for name, rows in data.items()}
-    models.export(module, batch, folder / MODEL_FILE)
+    if workload.model != "pinn":
+        batch = {name: rows[: workload.batch] for name, rows in data.items()}
+        models.export(module, batch, folder / MODEL_FILE)
+
+
+def compiler_arguments(workload: Workload, folder: Path) -> list[str | Path]:
+    """The model and the plan, for dist-compile."""
+    if workload.model == "pinn":
+        # The peers import this module too, and should not load our compiler.
+        from bench import pinn
+
+        path = folder / f"{workload.name}.mlir"
+        pinn.write_mlir(workload, folder, path)
+        return [path]
+    (folder / "plan.txtpb").write_text(plan(workload))
+    return [folder / MODEL_FILE, "--plan", folder / "plan.txtpb"]
 
 
 def plan(workload: Workload) -> str:

@@ -91,6 +91,9 @@ def run_rank(rank: int, workload: Workload, folder: Path, store: Path, result: P
     module.load_state_dict(load_file(folder / WEIGHTS_FILE))
     data = load_file(folder / DATA_FILE)
     batches = list(zip(data["x"].chunk(BATCHES), data["y"].chunk(BATCHES), strict=True))
+    if workload.model == "pinn":
+        # The Laplacian does not depend on it, and DDP would wait for its gradient.
+        [*module.parameters()][-1].requires_grad_(False)
     if workload.axis == "dp":
         batches = [(x.chunk(RANKS)[rank], y.chunk(RANKS)[rank]) for x, y in batches]
         module = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)

@@ -13,6 +13,7 @@ BATCHES = 4
 LEARNING_RATE = 1e-4
 GPT_SIZES = {"layers": 4, "width": 384, "heads": 6, "vocabulary": 4096, "length": 128}
 WIDE_SIZES = {"width": 256, "hidden": 102400, "outputs": 10}
+PINN_SIZES = {"inputs": 2, "width": 128, "layers": 4}
 TINY_SIZES = {"layers": 8, "width": 8}
 
 WEIGHTS_FILE = "weights.safetensors"
@@ -27,10 +28,12 @@ class Workload:
     warmup_steps: int
     timed_steps: int
     clip_norm: float | None = None
+    # For pinn: we write the Laplacian as gradients of gradients, not with `laplacian`.
+    nested: bool = False
 
     @property
     def name(self) -> str:
-        return f"{self.model}-{self.axis}"
+        return f"{self.model}-{self.axis}" + ("-nested" if self.nested else "")
 
     @property
     def steps(self) -> int:
@@ -53,6 +56,8 @@ WORKLOADS = {
         Workload("gpt", "tp", batch=8, warmup_steps=3, timed_steps=12),
         Workload("wide", "dp", batch=32, warmup_steps=3, timed_steps=12, clip_norm=1.0),
         Workload("wide", "tp", batch=32, warmup_steps=3, timed_steps=12, clip_norm=1.0),
+        Workload("pinn", "dp", batch=4096, warmup_steps=5, timed_steps=25),
+        Workload("pinn", "dp", batch=4096, warmup_steps=5, timed_steps=25, nested=True),
         Workload("tiny", "dp", batch=8, warmup_steps=100, timed_steps=1000),
     )
 }

@@ -99,14 +99,14 @@ LogicalResult run(const Request& request) {
   if (failed(plan)) return failure();
   FailureOr<ImportedModel> model = readModel(*context, request.model, *plan);
   if (failed(model)) return failure();
-  const FailureOr<CompiledModel> compiled =
-      compileModel(*model, *plan, {request.target == "cuda", request.timePasses, !request.explain.empty()});
+  const FailureOr<CompiledModel> compiled = compileModel(
+      *model, *plan, {request.target == "cuda", request.timePasses, !request.explain.empty()});
   if (failed(compiled)) return failure();
   if (!request.explain.empty()) {
     const std::string text = compiled->explanation.about(request.explain);
     if (text.empty()) {
-      return check(*context, invalidInput("no value has the name or the location '", request.explain,
-                                          "'; --explain '*' lists them all"));
+      return check(*context, invalidInput("no value has the name or the location '",
+                                          request.explain, "'; --explain '*' lists them all"));
     }
     llvm::outs() << text;
   }

@@ -93,8 +93,7 @@ Tensor GatherOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
   const Lookup lookup = lookupOf(*this);
   // A table that is the same each time is not copied.
   auto repeat = operands[0].value().getDefiningOp<BroadcastOp>();
-  if (repeat && lookup.dim == 0 &&
-      repeat.getDims() == ArrayRef(range(lead, operands[0].rank()))) {
+  if (repeat && lookup.dim == 0 && repeat.getDims() == ArrayRef(range(lead, operands[0].rank()))) {
     return gather(operands[0].builder()(repeat.getInput()), operands[1], 0);
   }
   return gather(operands[0], operands[1], lookup.dim + lead, lookup.batchDims + lead);

@@ -59,7 +59,8 @@ Value ReduceOp::simplify(Builder& builder) {
     return builder.fill(getType().getShape(), identityOf(getKind(), getType().getElementType()));
   }
   // Until the model is partitioned, a dimension of size 1 may lie on one rank of several.
-  if (count != getType().getNumElements() || isa<func::FuncOp>((*this)->getParentOp())) return nullptr;
+  if (count != getType().getNumElements() || isa<func::FuncOp>((*this)->getParentOp()))
+    return nullptr;
   return reshape(builder(getInput()), getType().getShape());
 }
 

@@ -70,10 +70,12 @@ FactorRule shiftingRule(Operation* op, ArrayRef<Window> windows) {
   for (const Window& window : windows) {
     const int64_t length = partLength(op, window);
     const int shared = length > 0 ? addFactor(length, FactorRule::Kind::Parallel) : -1;
-    for (const Window::Side& side : llvm::concat<const Window::Side>(ArrayRef(window.wide), window.narrow)) {
+    for (const Window::Side& side :
+         llvm::concat<const Window::Side>(ArrayRef(window.wide), window.narrow)) {
       FactorRule::Dim& dim = rule.tensors[side.tensor][side.dim];
       const int64_t size = sizeAt(op, side);
-      if (length > 0 && size > length) dim.push_back(addFactor(size / length, FactorRule::Kind::Whole));
+      if (length > 0 && size > length)
+        dim.push_back(addFactor(size / length, FactorRule::Kind::Whole));
       dim.push_back(length > 0 ? shared : addFactor(size, FactorRule::Kind::Parallel));
     }
     if (length == 0) rule.windows.push_back(window);
@@ -149,7 +151,9 @@ Value SliceOp::simplify(Builder& builder) {
   }
   auto parts = getInput().getDefiningOp<ConcatOp>();
   const int64_t dim = changed[0];
-  if (!parts || changed.size() > 1 || std::cmp_not_equal(parts.getDim(), dim) || getSteps()[dim] != 1) return nullptr;
+  if (!parts || changed.size() > 1 || std::cmp_not_equal(parts.getDim(), dim) ||
+      getSteps()[dim] != 1)
+    return nullptr;
   for (int64_t start = 0; const Value part : parts.getInputs()) {
     if (start == getStarts()[dim] && part.getType() == getType()) return part;
     start += shapeOf(part)[dim];

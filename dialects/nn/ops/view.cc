@@ -34,6 +34,12 @@ class FactorCursor {
   size_t dim_ = 0;
 };
 
+Shape unitDims(ArrayRef<int64_t> shape) {
+  Shape dims = range(0, std::ssize(shape));
+  llvm::erase_if(dims, [&](int64_t dim) { return shape[dim] != 1; });
+  return dims;
+}
+
 }  // namespace
 
 LogicalResult ReshapeOp::verify() {
@@ -66,6 +72,13 @@ FactorRule ReshapeOp::getFactorRule() {
     }
   }
   rule.tensors = {from.dims(), to.dims()};
+  // A dimension of size 1 may be split too: one rank then holds everything.
+  const Shape fromUnits = unitDims(shapeOf(getInput()));
+  const Shape toUnits = unitDims(getType().getShape());
+  for (auto [before, after] : llvm::zip(fromUnits, toUnits)) {
+    rule.tensors[0][before] = rule.tensors[1][after] = {static_cast<int>(rule.factors.size())};
+    rule.factors.emplace_back();
+  }
   return std::move(rule).linearIn({{0}});
 }
 

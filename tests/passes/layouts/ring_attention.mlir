@@ -9,8 +9,8 @@
 
 // All ranks run one program, in which each sends one block to one neighbour.
 // RANK: exec.rank_class [0, 1, 2]
-// RANK: exec.start {{.*}} counts [0, 32, 0, 0, 0, 32, 32, 0, 0]
-// RANK: exec.start {{.*}} counts [0, 0, 32, 32, 0, 0, 0, 32, 0]
+// RANK-COUNT-4: exec.start send_recv {{.*}}[0, 1, 0, 0, 32], [1, 2, 0, 0, 32], [2, 0, 0, 0, 32]]
+// RANK-COUNT-4: exec.start send_recv {{.*}}[0, 2, 0, 0, 32], [1, 0, 0, 0, 32], [2, 1, 0, 0, 32]]
 #mesh = #dist.mesh<cp=3>
 func.func @main() {
   %q = nn.input "q" {dist.sharding = #dist.sharding<#mesh, [_, cp]>} : tensor<2x12x4xf32>
