@@ -1,7 +1,7 @@
 """Solves a Poisson problem with a physics-informed network, on two ranks.
 
-On the unit square, -laplacian(u) = 2 pi^2 sin(pi x) sin(pi y), and u is 0 on the boundary. Run it as
-`tools/dev python examples/poisson.py`, where the ranks are threads, or under `mpirun -n 2`.
+On the unit square, -laplacian(u) = 2 pi^2 sin(pi x) sin(pi y), and u is 0 on the boundary. Run it
+as `tools/dev python examples/poisson.py`, where the ranks are threads, or under `mpirun -n 2`.
 """
 
 import numpy as np

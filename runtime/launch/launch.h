@@ -21,8 +21,8 @@ struct Membership {
 // Fails unless the launcher started a process for each of `ranks`.
 absl::Status checkWorldSize(const Launch& launch, int ranks);
 
-// Connects the processes that a launcher started, once in their life, for a caller that runs several
-// programs in them. It ends with ProcessGroup::finish().
+// Connects the processes that a launcher started, once in their life, for a caller that runs
+// several programs in them. It ends with ProcessGroup::finish().
 absl::StatusOr<Membership> joinLaunch(const Launch& launch, bool isForGpus,
                                       std::optional<Clock::duration> timeout);
 

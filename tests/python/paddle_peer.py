@@ -31,18 +31,16 @@ def derivative_sums(data, with_norm):
 
 
 def local_losses(data):
+    """In float64, as an oracle: two float32 runs of this size differ by more than either errs."""
     names = [f"{layer}.{kind}" for layer in range(3) for kind in ("weight", "bias")]
-    state = [_parameter(np.ascontiguousarray(data[name].T)) for name in names]
+    state = [_parameter(np.ascontiguousarray(data[name].T, np.float64)) for name in names]
     clip = paddle.nn.ClipGradByGlobalNorm(1.0)
     optimizer = paddle.optimizer.AdamW(1e-3, parameters=state, weight_decay=1e-5, grad_clip=clip)
     for x, labels in zip(np.split(data["x"], 11), np.split(data["labels"], 11), strict=True):
-        hidden = paddle.to_tensor(x)
+        hidden = paddle.to_tensor(x, "float64")
         for weight, bias in zip(state[::2], state[1::2], strict=True):
             hidden = hidden @ weight + bias
-        errors = (
-            paddle.nn.functional.relu(hidden)[:, :1].cast("float64")
-            - paddle.to_tensor(labels * 1.0)
-        ).abs()
+        errors = (paddle.nn.functional.relu(hidden)[:, :1] - paddle.to_tensor(labels * 1.0)).abs()
         losses = paddle.stack([errors[:8].sum(), errors[24:].sum()]) / (8 + 1e-8)
         losses.mean().backward()
         optimizer.step()

@@ -1,4 +1,4 @@
-"""Two programs in the manner of Paddle's auto-parallel tests, against formulas and against Paddle."""
+"""Two programs in the manner of Paddle's own tests, against formulas and against Paddle."""
 
 import os
 import subprocess

@@ -141,6 +141,8 @@ def test_a_bad_index_names_its_line_and_spoils_only_a_training_step():
     _refused(loss, lambda: trainer.train_batch(bad))
     with pytest.raises(mw.Error, match="lost when a training step failed"):
         trainer.state_dict()
+    trainer.load_state_dict(state)
+    assert trainer.train_batch(good) == pytest.approx(state["weight"][good].sum())
 
 
 def test_misuse_of_a_trainer():

@@ -23,6 +23,7 @@ DENSE = [
     ("LayerNorm", ((3, 4),), {}, [SEQUENCE]),
     ("RMSNorm", (4,), {}, [SEQUENCE]),
     ("GroupNorm", (2, 4), {}, [IMAGE]),
+    ("BatchNorm2d", (4,), {}, [IMAGE]),
     ("PReLU", (3,), {}, [SEQUENCE]),
     ("Flatten", (), {}, [SEQUENCE]),
     ("MultiheadAttention", (4, 2), {"batch_first": True}, [SEQUENCE] * 3 + [HIDDEN]),
@@ -67,12 +68,12 @@ REST = [
 ]
 
 
-def _results(layers, calls, tensor, grad):
+def _results(layers, cases, tensor, grad):
     """Every output, and the gradients of a function of them all."""
     results, variables = {}, dict(layers.named_parameters())
-    for number, (layer, arrays) in enumerate(zip(layers, calls, strict=True)):
+    for number, (layer, (kind, _, _, arrays)) in enumerate(zip(layers, cases, strict=True)):
         made = {id(a): tensor(a) if isinstance(a, np.ndarray) else a for a in arrays}
-        name, outputs = f"{number} {type(layer).__name__}", layer(*(made[id(a)] for a in arrays))
+        name, outputs = f"{number} {kind}", layer(*(made[id(a)] for a in arrays))
         for place, output in enumerate(outputs if isinstance(outputs, tuple) else [outputs]):
             if output is not None:
                 results[f"{name} output {place}"] = output
@@ -93,15 +94,15 @@ def test_layers_match_pytorchs(cases):
         torch.nn.init.normal_(parameter)
     assert list(ours.state_dict()) == list(theirs.state_dict())
     ours.load_state_dict(theirs.state_dict())
-    calls = [call for *_, call in cases]
 
     def variable(array):
         return torch.tensor(array, requires_grad=array.dtype.kind == "f")
 
     assert_all_close(
-        mw.run(lambda: _results(ours, calls, mw.to_tensor, mw.grad)),
-        _results(theirs, calls, variable, torch.autograd.grad),
+        mw.run(lambda: _results(ours, cases, mw.to_tensor, mw.grad)),
+        _results(theirs, cases, variable, torch.autograd.grad),
     )
+    assert_all_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_first_values_are_the_same_on_the_host_and_on_the_ranks():

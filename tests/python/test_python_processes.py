@@ -141,7 +141,6 @@ def test_the_sharding_guides_examples_run(workspace):
     assert not result.stderr
 
 
-
 @pytest.mark.parametrize("needs_torch", [False, full(True)])
 def test_the_guides_examples_run(workspace, needs_torch):
     """They make one script, and check themselves."""

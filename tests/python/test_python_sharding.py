@@ -58,7 +58,7 @@ def test_a_plan_counts_while_tracing_and_explains_itself():
     trainer = mw.Trainer(loss, plan=plan)
     trainer.compile(np.ones((3, 4), np.float32))
     assert "[dp, tp]" in trainer.explain("hidden")
-    assert "0.weight" in trainer.explain("hidden")
+    assert "tp comes from the annotation at plan:2" in trainer.explain("hidden")
 
 
 def test_values_cross_between_meshes():

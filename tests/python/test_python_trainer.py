@@ -123,8 +123,12 @@ def test_names_come_from_the_layers_or_from_the_variables_that_hold_them():
     encoder, decoder, gain = nn.Linear(2, 2), nn.Linear(2, 2, bias=False), mw.Parameter(1.0)
     decoder.weight = encoder.weight
     decoder.offset = mw.Parameter(0.0)
+
+    def encode(x):
+        return encoder(x)
+
     for function, options, names in [
-        (lambda x: encoder(x).sum(), {}, "weight bias"),
+        (lambda x: encode(x).sum(), {}, "weight bias"),
         (lambda x: x, {"model": {"net": encoder}}, "net.weight net.bias"),
         (
             lambda x: gain * decoder(encoder(x)),

@@ -202,6 +202,8 @@ class Engine:
                 leaves.append(("output", name, leaf))
             else:
                 leaves.append(("fixed", name, leaf))
+        if all(kind == "fixed" for kind, _, _ in leaves) and not trace.assigned:
+            raise error(f"the function returned {result!r}; return at least one tensor")
         if loss is not None:
             total = loss.sum() if loss.shape else loss
             call_all("metric", total, LOSS)
@@ -267,6 +269,10 @@ class Engine:
             if program.store.runner.has_failed():
                 program.store.is_spoilt = changes
                 step.program = None
+                if changes:
+                    # With weights that are loaded again, the optimizer starts afresh.
+                    for state in self.own_state.values():
+                        state._start_as(0)
             raise with_source(failure) from None
         return names.split(), values, seconds
 

@@ -31,6 +31,21 @@ def _referred_to(function: Callable[..., Any]) -> Iterator[tuple[str, object]]:
                 yield instruction.argval, function.__globals__.get(instruction.argval)
 
 
+def _reachable(function: Callable[..., Any]) -> dict[str, object]:
+    """Also what the helper functions of its own module refer to."""
+    found: dict[str, object] = {}
+    pending = [function]
+    for caller in pending:
+        for name, value in _referred_to(caller):
+            if _variables(value):
+                found.setdefault(name, value)
+            elif inspect.isfunction(value) and value.__module__ == getattr(
+                function, "__module__", None
+            ):
+                pending += [helper for helper in [inspect.unwrap(value)] if helper not in pending]
+    return found
+
+
 def _variables(owner: object) -> list[Variable]:
     if isinstance(owner, Layer):
         return [variable for _, variable in owner._named_state()]
@@ -54,7 +69,7 @@ class Names:
         if isinstance(self._model, Layer):
             self._roots[""] = self._model
             return
-        found = dict(_referred_to(self._function) if self._model is None else self._model)
+        found = _reachable(self._function) if self._model is None else self._model
         owners = sorted(found, key=lambda name: -len(_variables(found[name])))
         seen: set[Variable] = set()
         for name in owners:

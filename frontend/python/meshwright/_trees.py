@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+_BRANCHES = (tuple, list, Mapping)
+
 
 def map_with_paths(function: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
     """A copy of `tree` with `function(path, leaf)` for each leaf. A path is like "batch.0"."""
+    if not isinstance(tree, _BRANCHES):
+        return function(path, tree)
     prefix = f"{path}." if path else ""
     if isinstance(tree, Mapping):
         return {key: map_with_paths(function, item, f"{prefix}{key}") for key, item in tree.items()}
-    if not isinstance(tree, tuple | list):
-        return function(path, tree)
     fields = getattr(tree, "_fields", None)
     items = [
         map_with_paths(function, item, f"{prefix}{key}")

@@ -12,7 +12,7 @@ from meshwright.nn.convolution import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
-from meshwright.nn.layers import Embedding, GroupNorm, LayerNorm, Linear, PReLU, RMSNorm
+from meshwright.nn.layers import BatchNorm, Embedding, GroupNorm, LayerNorm, Linear, PReLU, RMSNorm
 from meshwright.nn.module import Layer
 from meshwright.nn.parallel import (
     ColumnParallelLinear,
@@ -76,6 +76,7 @@ from meshwright.nn.stateless import (
     Unflatten,
 )
 
+BatchNorm1d = BatchNorm2d = BatchNorm3d = BatchNorm
 Module = Layer
 ModuleList = LayerList
 ModuleDict = LayerDict
@@ -84,16 +85,16 @@ ModuleDict = LayerDict
 __all__ = [  # noqa: RUF022
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d", "BCELoss",
-    "BCEWithLogitsLoss", "Buffer", "CELU", "ColumnParallelLinear", "ColumnSequenceParallelLinear",
-    "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d",
-    "CrossEntropyLoss", "Dropout", "ELU", "Embedding", "Flatten", "GELU", "GLU", "GroupNorm",
-    "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "HuberLoss", "Identity", "KLDivLoss",
-    "L1Loss", "LPPool1d", "LPPool2d", "LPPool3d", "Layer", "LayerDict", "LayerList", "LayerNorm",
-    "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MSELoss", "MaxPool1d", "MaxPool2d",
-    "MaxPool3d", "Mish", "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss",
-    "PReLU", "Parameter", "ParameterList", "RMSNorm", "ReLU", "ReLU6", "RowParallelLinear",
-    "RowSequenceParallelLinear", "SELU", "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss", "Softmax",
-    "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold", "Unflatten",
-    "VocabParallelEmbedding", "functional", "init",
+    "BCEWithLogitsLoss", "BatchNorm", "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "Buffer", "CELU",
+    "ColumnParallelLinear", "ColumnSequenceParallelLinear", "Conv1d", "Conv2d", "Conv3d",
+    "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "CrossEntropyLoss", "Dropout", "ELU",
+    "Embedding", "Flatten", "GELU", "GLU", "GroupNorm", "Hardshrink", "Hardsigmoid", "Hardswish",
+    "Hardtanh", "HuberLoss", "Identity", "KLDivLoss", "L1Loss", "LPPool1d", "LPPool2d", "LPPool3d",
+    "Layer", "LayerDict", "LayerList", "LayerNorm", "LeakyReLU", "Linear", "LogSigmoid",
+    "LogSoftmax", "MSELoss", "MaxPool1d", "MaxPool2d", "MaxPool3d", "Mish", "Module", "ModuleDict",
+    "ModuleList", "MultiheadAttention", "NLLLoss", "PReLU", "Parameter", "ParameterList", "RMSNorm",
+    "ReLU", "ReLU6", "RowParallelLinear", "RowSequenceParallelLinear", "SELU", "Sequential", "SiLU",
+    "Sigmoid", "SmoothL1Loss", "Softmax", "Softplus", "Softshrink", "Softsign", "Tanh",
+    "Tanhshrink", "Threshold", "Unflatten", "VocabParallelEmbedding", "functional", "init",
 ]
 # fmt: on

@@ -8,9 +8,9 @@ from typing import Any
 
 from meshwright._arguments import Dims, integers
 from meshwright._errors import error
-from meshwright._state import Parameter
+from meshwright._state import Buffer, Parameter
 from meshwright._tensor import Tensor
-from meshwright._tracing import TensorLike
+from meshwright._tracing import TensorLike, as_tensor, call
 from meshwright.nn import functional, init
 from meshwright.nn.module import Layer
 
@@ -111,6 +111,38 @@ class GroupNorm(Layer):
 
     def forward(self, x: TensorLike) -> Tensor:
         return functional.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class BatchNorm(Layer):
+    """For [batch, channels, ...]. Its statistics are the whole batch's, however that is split."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        self.eps, self.momentum = eps, momentum
+        self.weight = _filled(num_features, 1, dtype, affine)
+        self.bias = _filled(num_features, 0, dtype, affine)
+        self.running_mean = Buffer.zeros(num_features, dtype)
+        self.running_var = init.ones_(Buffer.zeros(num_features, dtype))
+        self.num_batches_tracked = Buffer.zeros((), "int64")
+
+    def forward(self, x: TensorLike) -> Tensor:
+        x = as_tensor(x)
+        mean: Tensor = self.running_mean
+        variance: Tensor = self.running_var
+        if self.training:
+            dims = [0, *range(2, x.ndim)]
+            mean, variance = x.mean(dims), x.var(dims, unbiased=False)
+            self.running_mean.assign(self.running_mean.lerp(mean, self.momentum))
+            self.running_var.assign(self.running_var.lerp(x.var(dims), self.momentum))
+            self.num_batches_tracked.assign(self.num_batches_tracked + 1)
+        return call("batch_norm", x, mean, variance, self.weight, self.bias, self.eps)
 
 
 class PReLU(Layer):
