@@ -69,6 +69,8 @@ constexpr Damage kDamages[] = {
     {"work_items: 1", "work_items: -1", "kernel 'k'"},
     {"role: PARAMETER", "role: 99", "tensor 'w': its role 99"},
     {"initializer: ZEROS", "initializer: 99", "initializer 99"},
+    {"initializer: ZEROS", "initializer: FILLED", "an element of 0 bytes"},
+    {"F32 initializer: ZEROS", "I32 initializer: NORMAL", "cannot be drawn"},
     {"type: F64", "type: 99", "type 99"},
     {"type: F64", "type: I64", "float scalar"},
     {"\"loss\" role: METRIC", "\"w\" role: BUFFER", "two tensors are named 'w'"},
