@@ -17,7 +17,8 @@ from generator.layouts import Unsharded
 from random_program import sampled
 
 LAYOUTS = 5
-QUICK_SEEDS = 7
+# Among them are one that trains and one in float32.
+QUICK_SEEDS = (1, 2, 4, 5, 6)
 # 5,200 cases.
 FULL_SEEDS = 400
 REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.mlir"))
@@ -26,8 +27,10 @@ REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.mlir"))
 def seeds():
     if chosen := os.environ.get("MESHWRIGHT_SEEDS"):
         return range(*map(int, chosen.split("-")))
-    full = (pytest.param(seed, marks=pytest.mark.full) for seed in range(QUICK_SEEDS, FULL_SEEDS))
-    return [*range(QUICK_SEEDS), *full]
+    return [
+        pytest.param(seed, marks=() if seed in QUICK_SEEDS else pytest.mark.full)
+        for seed in range(FULL_SEEDS)
+    ]
 
 
 def run(workspace, program, text, expected):
