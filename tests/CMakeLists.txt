@@ -1,3 +1,6 @@
 add_subdirectory(emulator)
-add_subdirectory(passes/reshard)
+if(MESHWRIGHT_BUILD_COMPILER)
+  add_subdirectory(passes/reshard)
+  add_subdirectory(passes/scheduler)
+endif()
 add_subdirectory(runtime)
