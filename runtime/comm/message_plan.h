@@ -18,6 +18,8 @@ class MessagePlan {
   // With each member j it uses the tags `tags[j]` and `tags[j] + 1`.
   MessagePlan(const Collective& collective, int member, const std::vector<int>& tags);
 
+  // If not, combine() need not wait for the first messages, and there are no second ones.
+  bool reduces() const { return reducer_ != nullptr; }
   // Room for the pieces that are to be reduced, from first() until combine() has returned.
   size_t scratchBytes() const { return reducer_ ? piece_.size() * (sources_.size() - 1) : 0; }
 

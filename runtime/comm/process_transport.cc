@@ -37,7 +37,7 @@ class MessageTransfer;
 struct Traffic {
   ProcessGroup& processes;
   ScratchPool scratch;
-  std::vector<MessageTransfer*> uncombined;  // Started, and still in their first round.
+  std::vector<MessageTransfer*> uncombined;  // Reductions that are still in their first round.
 };
 
 class MessageTransfer final : public Transfer {
@@ -57,7 +57,12 @@ class MessageTransfer final : public Transfer {
     if (plan_.scratchBytes() > 0) scratch_ = traffic_.scratch.take(plan_.scratchBytes());
     first_ = plan_.first(scratch_ ? scratch_.mapped().data() : nullptr);
     isUnderWay_ = true;
-    traffic_.uncombined.push_back(this);
+    // A pipeline has many sends under way, which must not add to the cost of every other call.
+    if (plan_.reduces()) {
+      traffic_.uncombined.push_back(this);
+    } else {
+      plan_.combine();
+    }
     // A failure is final, so wait() reports it.
     if (traffic_.processes.post(first_).ok()) advanceAll().IgnoreError();
     return absl::OkStatus();
@@ -67,7 +72,9 @@ class MessageTransfer final : public Transfer {
     const auto advance = [&] { return advanceAll(); };
     MW_RETURN_IF_ERROR(traffic_.processes.await(first_, description_, advance));
     MW_RETURN_IF_ERROR(advance());
-    MW_RETURN_IF_ERROR(traffic_.processes.await(plan_.second(), description_, advance));
+    if (!plan_.second().empty()) {
+      MW_RETURN_IF_ERROR(traffic_.processes.await(plan_.second(), description_, advance));
+    }
     isUnderWay_ = false;
     return absl::OkStatus();
   }

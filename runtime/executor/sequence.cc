@@ -50,7 +50,7 @@ absl::StatusOr<Sequence> Sequence::resolve(const RankContext& context,
                                            const program::Schedule& schedule,
                                            const TaskOperations& operations, DeviceAddress arena) {
   Sequence sequence;
-  std::map<std::pair<int, int>, Action> starts;  // By micro-batch and transfer.
+  std::map<std::pair<int, int>, Action> starts;  // Under way, by micro-batch and transfer.
   for (const program::TaskCall& call : schedule.calls()) {
     const program::Task& task = context.rankClass.tasks(call.task());
     for (int index = 0; index < task.instructions_size(); ++index) {
@@ -63,7 +63,7 @@ absl::StatusOr<Sequence> Sequence::resolve(const RankContext& context,
         action.transfer = sequence.transfers_.back().get();
         starts[{call.micro_batch(), instruction.start().transfer()}] = action;
       } else if (instruction.has_wait()) {
-        action = starts[{call.micro_batch(), instruction.wait().transfer()}];
+        action = starts.extract({call.micro_batch(), instruction.wait().transfer()}).mapped();
         action.isWait = true;
         action.call = &call;
       } else {
@@ -73,6 +73,7 @@ absl::StatusOr<Sequence> Sequence::resolve(const RankContext& context,
           sequence.operands_.push_back(arena + arenaOffset(*operand, call));
         }
       }
+      action.beginsCall = index == 0;
       sequence.actions_.push_back(action);
     }
   }
@@ -98,7 +99,8 @@ absl::Status Sequence::enqueueTimed(absl::FunctionRef<absl::Status()> drain,
     MW_RETURN_IF_ERROR(perform(action));
     MW_RETURN_IF_ERROR(drain());
     if (events.size() < kMostTraceEvents) {
-      events.push_back({action.call, action.instruction, action.isWait, begin, Clock::now()});
+      events.push_back(
+          {action.call, action.instruction, action.isWait, action.beginsCall, begin, Clock::now()});
     }
   }
   return absl::OkStatus();

@@ -43,6 +43,7 @@ class Sequence {
     size_t firstOperand = 0;
     Transfer* transfer = nullptr;
     bool isWait = false;
+    bool beginsCall = false;
     const program::TaskCall* call = nullptr;
     const program::Instruction* instruction = nullptr;  // For a wait, its Start.
   };

@@ -1,4 +1,4 @@
-// When each rank ran each instruction.
+// When each rank ran each task call, instruction and transfer.
 #pragma once
 
 #include <cstddef>
@@ -19,6 +19,7 @@ struct TraceEvent {
   const program::TaskCall* call;
   const program::Instruction* instruction;  // For a wait, its Start.
   bool isWait;
+  bool beginsCall;
   Clock::time_point begin;
   Clock::time_point end;
 };

@@ -83,12 +83,6 @@ const program::GroupSet::Group* findGroup(const program::GroupSet& groups, int r
   return nullptr;
 }
 
-std::vector<int> groupOf(const program::GroupSet& groups, int rank) {
-  const program::GroupSet::Group* group = findGroup(groups, rank);
-  if (group == nullptr) return {};
-  return {group->ranks().begin(), group->ranks().end()};
-}
-
 std::string instructionName(const program::Program& program, const Instruction& instruction) {
   switch (instruction.kind_case()) {
     case Instruction::kLaunch:
@@ -115,6 +109,22 @@ std::string instructionName(const program::Program& program, const Instruction& 
       break;
   }
   return "wait";
+}
+
+std::string describePeers(const program::Program& program, const program::Start& start, int rank) {
+  const program::GroupSet::Group& group = *findGroup(program.group_sets(start.group_set()), rank);
+  std::vector<int> receivers, senders;
+  for (const program::Piece& piece : group.pieces()) {
+    const int sender = group.ranks(piece.sender());
+    const int receiver = group.ranks(piece.receiver());
+    if (sender == rank && receiver != rank) receivers.push_back(receiver);
+    if (receiver == rank && sender != rank) senders.push_back(sender);
+  }
+  const auto list = [](std::string_view word, const std::vector<int>& ranks) -> std::string {
+    if (ranks.empty()) return "";
+    return absl::StrCat(word, ranks.size() > 1 ? " ranks " : " rank ", absl::StrJoin(ranks, ", "));
+  };
+  return list(" to", receivers) + list(receivers.empty() ? " from" : " and from", senders);
 }
 
 std::string_view locationText(const program::Program& program, int location) {

@@ -37,13 +37,15 @@ std::array<std::vector<int64_t>, 3> shapesOf(const program::Convolution& convolu
 // The program must be valid, and have such a rank.
 const program::RankClass& classOf(const program::Program& program, int rank);
 
-// The group that holds `rank`, and its ranks; null, and none, if no group does.
+// The group that holds `rank`, or null.
 const program::GroupSet::Group* findGroup(const program::GroupSet& groups, int rank);
-std::vector<int> groupOf(const program::GroupSet& groups, int rank);
 
 // A kernel's symbol, "matmul NT 512x384x384" or "all-reduce". The instruction must be valid.
 std::string instructionName(const program::Program& program,
                             const program::Instruction& instruction);
+
+// " to rank 1 and from ranks 2, 3" for a member of a send/receive, and otherwise nothing.
+std::string describePeers(const program::Program& program, const program::Start& start, int rank);
 
 // "model.mlir:7:3" and " at model.mlir:7:3"; empty if the program has no such location.
 std::string_view locationText(const program::Program& program, int location);

@@ -109,7 +109,8 @@ def test_mpirun_gives_the_bits_of_one_process(workspace, gpt, reference):
     oracle.assert_matches(run, reference("gpt-uneven", "cosine"))
     assert launched.messages.count(f"step {STEPS}/{STEPS}") == 1
     events = json.loads((workspace.folder / "trace.json").read_text())["traceEvents"]
-    assert {event["tid"] for event in events if event["ph"] == "X"} == {0, 1, 2, 3}
+    for category in ("task", "compute", "communication"):
+        assert {event["tid"] for event in events if event.get("cat") == category} == {0, 1, 2, 3}
 
 
 def test_three_ranks_add_in_the_order_of_one_process(workspace, exported):

@@ -328,6 +328,47 @@ TEST_P(CommunicatorConformance, LetsEachMemberWaitForAnotherLongReductionFirst) 
   });
 }
 
+// As in a pipeline: rank 1 passes on what it gets, and a reduction is under way all the while.
+TEST_P(CommunicatorConformance, KeepsManySendsUnderWayLongBeforeThePeerStarts) {
+  onRanks(3, [](const Rank& rank) {
+    constexpr int kSlots = 40;
+    constexpr int64_t kCount = 5'000;  // More than MPI sends before the receiver has asked.
+    const auto sum = rank.prepare(floatCollective(Start::ALL_REDUCE, {0, 1, 2}, {kCount}), 3, 3);
+    std::array<std::vector<std::unique_ptr<Transfer>>, 2> hops;
+    for (int hop = 0; hop < 2; ++hop) {
+      for (int slot = 0; slot < kSlots && (rank.index == hop || rank.index == hop + 1); ++slot) {
+        Collective collective = floatCollective(Start::SEND_RECV, {hop, hop + 1}, {});
+        collective.pieces = {parsed<program::Piece>("sender: 0 receiver: 1")};
+        collective.pieces[0].set_count(kCount);
+        collective.source = rank.buffer(hop) + slot * kCount * sizeof(float);
+        collective.destination = collective.source + kBufferBytes;
+        hops[hop].push_back(rank.communicator.prepare(collective).value());
+      }
+    }
+    const auto step = [&] {
+      MW_RETURN_IF_ERROR(sum->start());
+      for (const auto& transfer : hops[0]) MW_RETURN_IF_ERROR(transfer->start());
+      for (int slot = 0; slot < kSlots; ++slot) {
+        if (rank.index < 2) {
+          MW_RETURN_IF_ERROR(hops[0][rank.index == 0 ? kSlots - 1 - slot : slot]->wait());
+        }
+        if (rank.index > 0) MW_RETURN_IF_ERROR(hops[1][slot]->start());
+      }
+      for (const auto& transfer : hops[1]) MW_RETURN_IF_ERROR(transfer->wait());
+      return sum->wait();
+    };
+    for (int round = 0; round < 3; ++round) {
+      putValues(rank.device, rank.buffer(0), ramp(kSlots * kCount, round));
+      putValues(rank.device, rank.buffer(3), ramp(kCount, round));
+      if (rank.index == round) std::this_thread::sleep_for(std::chrono::milliseconds(60));
+      EXPECT_OK(rank.device.enqueueSequence(0, step));
+      EXPECT_EQ(getValues<float>(rank.device, rank.buffer(3), kCount), ramp(kCount, 3 * round, 3));
+      EXPECT_TRUE(getValues<float>(rank.device, rank.buffer(rank.index), kSlots * kCount) ==
+                  ramp(kSlots * kCount, round));
+    }
+  });
+}
+
 TEST_P(CommunicatorConformance, AbortEndsEveryWait) {
   std::latch prepared(GetParam().relaunch == nullptr ? 3 : 1);
   onRanks(3, [&](const Rank& rank) {

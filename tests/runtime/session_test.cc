@@ -43,6 +43,17 @@ TEST_P(SessionConformance, TrainsAlikeOnAnyNumberOfRanks) {
   }
 }
 
+TEST_P(SessionConformance, CarriesTransfersFromOneTaskCallToALaterOne) {
+  for (const auto& [microBatches, lead] : {std::pair{1, 0}, {3000, 3}, {3000, 3000}}) {
+    const auto session = open(echoProgram(microBatches, lead));
+    const TensorSet data = {{"x", floats({2, microBatches}, counting(size_t{2} * microBatches))}};
+    ASSERT_OK(runSteps(*session, 2, data, StepKind::kEval).status);
+    std::vector<float> expected = counting(microBatches);
+    for (float& value : expected) value += microBatches;
+    EXPECT_EQ(valuesOf(session->readOutputs().value().at("y")), expected);
+  }
+}
+
 TEST_P(SessionConformance, SeveralRunsEqualOneBitForBit) {
   const auto whole = open(regressionProgram(3));
   const auto split = open(regressionProgram(3));

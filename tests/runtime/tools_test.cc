@@ -111,10 +111,46 @@ TEST_F(Tools, TracesEachRank) {
     if (event.at("ph") == "X") ++counts[{event.at("tid"), event.at("name")}];
   }
   for (int rank : {0, 1}) {
-    for (const char* name : {"descend", "matmul TN 5x1x3", "start all-gather", "wait all-reduce"}) {
+    for (const char* name : {"forward", "update", "descend", "matmul TN 5x1x3", "start all-gather",
+                             "wait all-reduce"}) {
       EXPECT_EQ((counts[{rank, name}]), 2) << name;
     }
   }
+}
+
+TEST_F(Tools, TracesTaskCallsAndTransfers) {
+  store("echo", echoProgram(3, 1));
+  ASSERT_OK(writeSafetensors(folder / "x", {{"x", floats({3}, counting(3))}}));
+  ASSERT_EQ(run("dist-run echo --data x --steps 2 --trace trace"), 0) << errors;
+  using Span = std::pair<int64_t, int64_t>;  // In nanoseconds.
+  std::map<int, std::string> trackNames;
+  std::map<std::string, std::vector<Span>> spans;  // By track and name.
+  std::map<int, int64_t> freeFrom;
+  const Json trace = Json::parse(readFile(folder / "trace").value());
+  for (const Json& event : trace.at("traceEvents")) {
+    if (event.at("name") == "thread_name") trackNames[event.at("tid")] = event["args"]["name"];
+    if (event.at("ph") != "X") continue;
+    const int64_t begin = std::llround(1000 * event.at("ts").get<double>());
+    const int64_t end = begin + std::llround(1000 * event.at("dur").get<double>());
+    const std::string name = event.at("name");
+    spans[trackNames.at(event.at("tid")) + ": " + name].emplace_back(begin, end);
+    // A viewer drops slices that overlap without nesting.
+    if (event.at("cat") == "task" || event.at("cat") == "transfer") {
+      EXPECT_GE(begin, std::exchange(freeFrom[event.at("tid")], end)) << name;
+    }
+  }
+  EXPECT_THAT(spans["rank 0: out #2"], testing::SizeIs(2));
+  EXPECT_EQ(spans["rank 0: out #0"].at(0), spans["rank 0: start send/receive"].at(0));
+  for (int step : {0, 1}) {
+    EXPECT_EQ(
+        spans["rank 0 transfers: send/receive to rank 1 #1"].at(step),
+        Span(spans["rank 0: out #1"].at(step).first, spans["rank 0: turn #1"].at(step).second));
+    EXPECT_EQ(
+        spans["rank 1 transfers: send/receive to rank 0 #2"].at(step),
+        Span(spans["rank 1: back #2"].at(step).first, spans["rank 1: finish #2"].at(step).second));
+  }
+  // For each rank its own track, and one for each of the three transfers that overlap.
+  EXPECT_THAT(trackNames, testing::SizeIs(8));
 }
 
 TEST_F(Tools, FailedStepKeepsOnlyWhatCameBefore) {

@@ -1,6 +1,8 @@
 #include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
 #include "runtime/validation/validate.h"
 #include "tests/runtime/support/helpers.h"
+#include "tests/runtime/support/programs.h"
 
 namespace meshwright {
 namespace {
@@ -129,6 +131,7 @@ constexpr Damage kDamages[] = {
     {"[1, 2, 3, 4]", "[1, 2, 4, 4]", "destination has 8 bytes"},
     {"offset: 40", "offset: 36", "overlap"},
     {"[1, 2, 3, 4]", "[1, 2, 3, 5]", "differs in kind, type, reduction or counts"},
+    {"[1, 2, 3, 4]", "[1, 2, 3, 5]", "[1, 2, 3, 5] against SUM"},
     {"wait { transfer: 2 }", "wait { transfer: 3 }", "rank 1 waits for transfer 3"},
     {"instructions { wait { transfer: 2 } }", "", "never waits for the all-to-all"},
     {"calls { micro_batch: 0 }", "", "rank 1 has no more transfers"},
@@ -192,6 +195,83 @@ TEST(Validation, RefusesATransferThatIsStartedTwice) {
   program::Task& task = *program.mutable_rank_classes(1)->mutable_tasks(0);
   *task.mutable_instructions(1) = task.instructions(0);
   EXPECT_TRUE(failsWith(validateProgram(program), {"starts transfer 2 again"}));
+}
+
+// Stage s is on rank s % ranks. Its task sends to the next stage, and "take" receives.
+program::Program interleavedStages(int ranks, const std::vector<std::string>& calls) {
+  std::string text = absl::StrCat("target { kind: CPU } world_size: ", ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    absl::SubstituteAndAppend(
+        &text, R"(
+        locations: "model.py:1$0" locations: "model.py:2$0"
+        group_sets { groups { ranks: [$1] pieces { sender: $2 receiver: $3 count: 1 } } }
+        rank_classes { ranks: $0 arena_bytes: 8
+          tasks { name: "give"
+            instructions { location: $4
+              start { kind: SEND_RECV type: F32 group_set: $0 source { bytes: 4 } } }
+            instructions { wait {} } }
+          tasks { name: "take"
+            instructions { location: $5
+              start { kind: SEND_RECV type: F32 group_set: $6 destination { bytes: 4 } } }
+            instructions { wait {} } }
+          train { $7 } })",
+        rank, rank + 1 < ranks ? absl::StrCat(rank, ",", rank + 1) : absl::StrCat("0,", rank),
+        rank + 1 < ranks ? 0 : 1, rank + 1 < ranks ? 1 : 0, 2 * rank, 2 * rank + 1,
+        (rank + ranks - 1) % ranks, calls[rank]);
+  }
+  return parsed<program::Program>(text);
+}
+
+std::string give(int microBatch) {
+  return absl::StrCat(" calls { task: 0 micro_batch: ", microBatch, " }");
+}
+std::string take(int microBatch) {
+  return absl::StrCat(" calls { task: 1 micro_batch: ", microBatch, " }");
+}
+
+TEST(Validation, PrintsTheCycleWhenEachRankSendsBeforeItReceives) {
+  // Two micro-batches through four stages: 0 gives, 1 takes and gives, and so on.
+  const std::string first = give(0) + give(1) + take(0) + give(0) + take(1) + give(1);
+  const std::string rest = take(0) + give(1) + take(1);
+  EXPECT_OK(validateProgram(interleavedStages(2, {first, take(0) + take(1) + give(0) + rest})));
+  EXPECT_TRUE(failsWith(
+      validateProgram(interleavedStages(2, {first, take(0) + give(0) + take(1) + rest})),
+      {"in the train schedule, ranks wait for each other in a cycle:\n"
+       "  rank 0 waits in the send/receive to rank 1 at model.py:10 (task 'give', micro-batch 1)\n"
+       "    for rank 1 to reach the send/receive from rank 0 at model.py:21 (task 'take', "
+       "micro-batch 1)\n"
+       "  rank 1 waits in the send/receive to rank 0 at model.py:11 (task 'give', micro-batch 0)\n"
+       "    for rank 0 to reach the send/receive from rank 1 at model.py:20 (task 'take', "
+       "micro-batch 0)\n"
+       "so the step would never end"}));
+}
+
+TEST(Validation, FollowsACycleThroughEveryRank) {
+  std::vector<std::string> calls(4, give(7) + take(7));
+  EXPECT_TRUE(failsWith(validateProgram(interleavedStages(4, calls)),
+                        {"rank 0 waits in the send/receive to rank 1", "rank 1 waits in",
+                         "rank 2 waits in", "rank 3 waits in the send/receive to rank 0"}));
+  calls[2] = take(7) + give(7);
+  EXPECT_OK(validateProgram(interleavedStages(4, calls)));
+}
+
+TEST(Validation, RefusesTransfersThatMixMicroBatches) {
+  EXPECT_TRUE(
+      failsWith(validateProgram(interleavedStages(2, {give(0), take(1)})),
+                {"(task 'give', micro-batch 0) of rank 0 meets",
+                 "(task 'take', micro-batch 1) of rank 1, which is of another micro-batch"}));
+  EXPECT_TRUE(failsWith(
+      validateProgram(interleavedStages(2, {give(0) + give(1), take(1) + take(0)})), {"cycle"}));
+}
+
+// Work that grew with the square of the calls, or of those under way, would take minutes.
+TEST(Validation, HandlesLongSchedules) {
+  program::Program program = echoProgram(100'000, 50'000).program;
+  EXPECT_OK(validateProgram(program));
+  program.mutable_rank_classes(1)->mutable_eval()->mutable_calls()->RemoveLast();
+  EXPECT_TRUE(failsWith(validateProgram(program),
+                        {"rank 1 never waits for the send/receive to rank 0 at model.py:9 "
+                         "(task 'back', micro-batch 99999)"}));
 }
 
 }  // namespace

@@ -196,6 +196,46 @@ ProgramFile lookupProgram(int delayMs) {
                        delayMs, absl::Substitute(kClass, 0, 1), absl::Substitute(kClass, 1, 2))))};
 }
 
+ProgramFile echoProgram(int microBatches, int lead) {
+  constexpr std::string_view kClass = R"(rank_classes {
+      ranks: $0 arena_bytes: $1 $2
+      tasks { name: "out" instructions { location: 0 start {
+          kind: SEND_RECV type: F32 group_set: 0 transfer: 0 $3 { slot: 1 bytes: 4 } } } }
+      tasks { name: "turn" instructions { wait { transfer: 0 } } }
+      tasks { name: "back" instructions { location: 1 start {
+          kind: SEND_RECV type: F32 group_set: 1 transfer: 1 $4 { slot: $5 bytes: 4 } } } }
+      tasks { name: "finish" instructions { wait { transfer: 1 } } } })";
+  const int bytes = 4 * microBatches;
+  const std::string placements = absl::Substitute(
+      "placements { tensor: 0 } placements { tensor: 1 offset: $0 written_by_eval: true }", bytes);
+  auto program = parsed<program::Program>(absl::Substitute(
+      R"(world_size: 2
+      meshes { axes { name: "dp" size: 1 } ranks: 0 }
+      group_sets { groups { ranks: [0, 1] pieces { sender: 0 receiver: 1 count: 1 } } }
+      group_sets { groups { ranks: [0, 1] pieces { sender: 1 receiver: 0 count: 1 } } }
+      locations: ["model.py:5", "model.py:9"]
+      tensors { name: "x" role: INPUT type: F32 shape: $0 layout {} }
+      tensors { name: "y" role: OUTPUT type: F32 shape: $0 layout {} }
+      $1 $2)",
+      microBatches, absl::Substitute(kClass, 0, 2 * bytes, placements, "source", "destination", 2),
+      absl::Substitute(kClass, 1, 2 * bytes, "", "destination", "source", 1)));
+  for (program::RankClass& rankClass : *program.mutable_rank_classes()) {
+    for (int round = 0; round <= microBatches + lead; ++round) {
+      for (int task = 0; int lag : {0, lead, lead, lead + 1}) {
+        const int microBatch = round - lag;
+        if (microBatch >= 0 && microBatch < microBatches) {
+          program::TaskCall& call = *rankClass.mutable_eval()->add_calls();
+          call.set_task(task);
+          call.set_micro_batch(microBatch);
+          for (int base : {0, bytes}) call.add_slots(base + 4 * microBatch);
+        }
+        ++task;
+      }
+    }
+  }
+  return {withTestKernels(std::move(program))};
+}
+
 std::unique_ptr<Session> openSession(ProgramFile file, const SessionOptions& options) {
   return Session::create(std::move(file), options).value();
 }

@@ -31,6 +31,10 @@ RegressionResult expectedRegression(int steps);
 // all-reduce a number. Before that, rank 1 sleeps for `delayMs`.
 ProgramFile lookupProgram(int delayMs = 0);
 
+// A pipeline of two ranks. Rank 0 sends each element of "x" [microBatches] to rank 1, and gets it
+// back into "y". It runs `lead` micro-batches ahead, and every wait is in a call of its own.
+ProgramFile echoProgram(int microBatches, int lead);
+
 std::unique_ptr<Session> openSession(ProgramFile file, const SessionOptions& options = {});
 
 // What a run reported.
