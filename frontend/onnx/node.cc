@@ -1,11 +1,14 @@
 #include "frontend/onnx/node.h"
 
+#include <array>
+#include <charconv>
 #include <cmath>
 
 #include "frontend/functions/broadcasting.h"
 #include "frontend/onnx/graph.h"
 #include "frontend/onnx/schema.h"
 #include "llvm/ADT/APSInt.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace meshwright::onnx_import {
 namespace {
@@ -23,6 +26,18 @@ template <typename List>
 Tensor listedVector(Builder& builder, const List& values, Type element) {
   return builder.constant(DenseElementsAttr::get(RankedTensorType::get({values.size()}, element),
                                                  ArrayRef(values.data(), values.size())));
+}
+
+/// The Python number that an attribute holds as a float32: one of the call's `arguments`, or else
+/// a default or a keyword, which is taken to be the shortest decimal that rounds to `stored`.
+double unrounded(float stored, StringRef arguments) {
+  double number = 0;
+  for (const StringRef text : llvm::split(arguments, ", ")) {
+    if (llvm::to_float(text, number) && static_cast<float>(number) == stored) return number;
+  }
+  std::array<char, 32> digits{};
+  std::to_chars(digits.begin(), digits.end(), stored);
+  return llvm::to_float(digits.data(), number) ? number : stored;
 }
 
 }  // namespace
@@ -126,7 +141,9 @@ bool Node::flag(StringRef attribute, bool fallback) const {
 }
 
 double Node::number(StringRef attribute, double fallback) const {
-  return has(attribute) ? find(attribute)->f() : fallback;
+  if (!has(attribute)) return fallback;
+  const bool isWide = input(0) && input(0).elementType().isF64() && !origin_.torchOp.empty();
+  return isWide ? unrounded(find(attribute)->f(), origin_.torchArguments) : find(attribute)->f();
 }
 
 StringRef Node::text(StringRef attribute, StringRef fallback) const {

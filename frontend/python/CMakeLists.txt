@@ -14,6 +14,7 @@ add_library(meshwright_python MODULE
   native/graph.cc
   native/module.cc
   native/runner.cc
+  native/samples.cc
   native/shardings.cc
   native/world.cc)
 target_link_libraries(meshwright_python PRIVATE

@@ -37,8 +37,9 @@ LogicalResult differentiateLoss(ModuleOp module) {
   const SmallVector<Value> trained = trainedParameters(*body, minimize.getLoss());
   if (trained.empty()) {
     return emitError(minimize.getLoc())
-           << "there is nothing to train: the loss depends on no parameter that is not frozen; "
-           << "freeze less, or leave the optimizer out";
+           << "there is nothing to train: the loss depends on no parameter that is not frozen, or "
+           << "does only through stop_gradient or a derivative taken with create_graph false; "
+           << "freeze less, let the gradient through, or leave the optimizer out";
   }
   nn::Builder builder(minimize);
   if (llvm::none_of(body->getOps<nn::MetricOp>(),

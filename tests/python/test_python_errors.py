@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import meshwright as mw
 from meshwright import nn
@@ -9,6 +10,7 @@ from support import PAIR, marked_lines
 
 X = np.ones((5, 3), np.float32)
 LINEAR = nn.Linear(4, 2)
+FOREIGN = torch.nn.Linear(3, 3)
 
 
 def _local(function):
@@ -46,6 +48,13 @@ MISTAKES = [
     (lambda x: mw.grad(x.argmax(), x), "only floats have derivatives"),
     (lambda x: mw.grad(x.detach(), x), "does not depend"),
     (lambda x: mw.grad([x, x], [x, LINEAR.bias]), "does not depend on 'bias'"),
+    (lambda x: mw.grad(mw.sin), "grad(f(x), x)"),
+    (lambda x: FOREIGN(x), "from_torch"),  # noqa: PLW0108
+    (lambda x: torch.sin(x), "PyTorch's sin"),  # noqa: PLW0108
+    (lambda x: FOREIGN.bias * x, "nothing would train it"),
+    (lambda x: x @ FOREIGN.weight.T, "nothing would train it"),
+    (lambda x: x.T.reshape(-1).__setitem__(0, 1), "may be a copy"),
+    (lambda x: mw.shard_tensor(x, PAIR, "None, x"), '"_, x"'),
     (lambda x: mw.grad(x, X), "to_tensor"),
     (lambda x: mw.grad(x, x, X.T), "make them equal"),
     (lambda x: mw.laplacian(x.T, x, batch_dims=1), "batch_dims=1"),
@@ -154,12 +163,14 @@ def test_misuse_of_a_trainer():
         (lambda: layer(X), "only in a function"),
         (lambda: mw.Trainer(layer).train_batch(X), "no optimizer"),
         (lambda: mw.Trainer(lambda x: x.argmax(), sgd).train_batch(X), "a float tensor"),
-        (lambda: mw.Trainer(mw.sum, sgd).train_batch(X), "nothing to train"),
+        (lambda: mw.Trainer(mw.sum, sgd).train_batch(X), "train.*create_graph"),
         (lambda: mw.Trainer(layer, mw.optim.SGD(lr=-1)).train_batch(X), "at least 0"),
         (lambda: mw.Trainer(layer, sgd).train_batch(X.astype(complex)), "complex128"),
         (lambda: mw.Trainer(layer, sgd, target="tpu"), "'cpu' or 'cuda'"),
         (lambda: mw.Trainer(layer, sgd, plan="\nmesch: 1"), "plan:2"),
         (lambda: mw.Trainer(layer, sgd).train_steps(X, steps=1, batch_size=2), "whole batches"),
+        (lambda: mw.optim.SGD(FOREIGN.parameters()), "from_torch"),
+        (lambda: mw.run(nn.Sequential(LINEAR), X), r"^layer 0 \("),
         (lambda: mw.optim.SGD(0.1), "lr="),
         (lambda: layer.load_state_dict({"weight": X}), r"\[1, 3\]"),
         (lambda: layer.load_state_dict({"weight": X[:1]}), "lacks"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,9 +54,20 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray | np.generic) or hasattr(value, "__dlpack__")
 
 
+def is_trained_by_torch(value: object) -> bool:
+    """Whether it is a PyTorch parameter that is not frozen, or was computed with a gradient."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor) or not value.requires_grad:
+        return False
+    return isinstance(value, torch.nn.Parameter) or value.grad_fn is not None
+
+
 def _from_dlpack(tensor: Any) -> Array:
     if getattr(tensor, "requires_grad", False):
         tensor = tensor.detach()
+    # PyTorch may keep a negation pending, which DLPack leaves out.
+    if hasattr(tensor, "resolve_neg"):
+        tensor = tensor.resolve_conj().resolve_neg()
     try:
         if tensor.__dlpack_device__()[0] == _DLPACK_CPU:
             return np.from_dlpack(tensor)

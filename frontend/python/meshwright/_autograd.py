@@ -105,7 +105,7 @@ def _check_dependence(outputs: list[Tensor], inputs: list[Tensor]) -> None:
 
 def grad(
     outputs: Tensors,
-    inputs: Tensors,
+    inputs: Tensors = (),
     grad_outputs: Any = None,
     retain_graph: bool | None = None,
     create_graph: bool = True,
@@ -117,6 +117,8 @@ def grad(
     Unlike in PyTorch and Paddle, `create_graph` is true by default: a derivative in a loss would
     otherwise be a constant, and silently train nothing. `allow_unused` gives zeros.
     """
+    if callable(outputs):
+        raise error("grad takes tensors, not a function; write grad(f(x), x), or vjp(f, x)")
     targets, variables = _floats(outputs, "output"), _floats(inputs, "input")
     seeds = _like(grad_outputs, targets, "seed")
     if len(targets) > 1 and not allow_unused:

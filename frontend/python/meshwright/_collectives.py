@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,9 +92,15 @@ def _block(shape: Shape, dim: int, members: int) -> Shape:
     return _resized(shape, dim, shape[dim] // members) if dim < len(shape) else shape
 
 
-def all_reduce(x: TensorLike, axis: str | None = None, op: str = "sum") -> Tensor:
-    """`op` is sum, avg, max, min or prod."""
-    return _collective("all_reduce", as_tensor(x), axis, (str(op),), lambda s: _joined(s, None))
+def all_reduce(x: TensorLike, axis: str | Sequence[str] | None = None, op: str = "sum") -> Tensor:
+    """Over one axis or several. `op` is sum, avg, max, min or prod."""
+    axes = [axis] if axis is None or isinstance(axis, str | int) else list(axis)
+    if len(set(axes)) < len(axes):
+        raise error(f"an axis stands twice in {axes}; name each once")
+    x = as_tensor(x)
+    for each in axes:
+        x = _collective("all_reduce", x, each, (str(op),), lambda s: _joined(s, None))
+    return x
 
 
 def all_gather(x: TensorLike, axis: str | None = None, dim: int = 0) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import json
 import os
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from meshwright import _clock, _native
 from meshwright._arrays import Array
 from meshwright._autograd import grad
 from meshwright._batches import Batch, Input, Signature, with_inputs
+from meshwright._captures import captured_numbers, number_text
 from meshwright._errors import Error, error, warn, with_source
 from meshwright._mesh import ProcessMesh
 from meshwright._naming import Names
@@ -31,6 +33,12 @@ if TYPE_CHECKING:
 Path: TypeAlias = str | os.PathLike[str]
 Model: TypeAlias = Layer | Mapping[str, Layer | Variable]
 LOSS = "loss"
+# Of one kind of batch. Each holds a program and its memory.
+_MOST_TRACES = 8
+_TRACED_OFTEN = (
+    "the step is compiled again and again, because a number or a layer that it uses keeps "
+    "changing; pass such a number as a float argument, and give the optimizer a schedule"
+)
 
 
 class Mode(enum.Enum):
@@ -73,6 +81,7 @@ class Step:
     program: Program | None = None
     own_state: list[str] = field(default_factory=list)
     checked_at: int = -1
+    settings: tuple[str | None, ...] = ()
 
     @property
     def trains(self) -> bool:
@@ -124,6 +133,7 @@ class Engine:
         self.before_loading: Callable[[Step], None] = lambda _step: None
         self._seed = current_seed() if options.seed is None else options.seed
         self._steps: dict[Hashable, list[Step]] = {}
+        self._captured: list[Callable[[], object]] = []
         self._plan = ("", "")
         if isinstance(options.plan, os.PathLike):
             with open(options.plan, encoding="utf-8") as file:
@@ -137,8 +147,17 @@ class Engine:
         with located():
             return _native.Graph(*self._plan, mesh, self._seed)
 
+    def _settings(self, mode: Mode) -> tuple[str | None, ...]:
+        """What a trace freezes, and a script may change without our knowing."""
+        trains = mode is Mode.TRAIN and self.optimizer is not None
+        numbers = (number_text(read()) for read in self._captured)
+        return (repr(self.optimizer) if trains else "", *numbers)
+
     def find(self, mode: Mode, batch: Batch) -> Step | None:
+        settings = self._settings(mode)
         for step in self._steps.get((mode, batch.key), ()):
+            if step.settings != settings:
+                continue
             if step.checked_at == _clock.now or step.trace.is_current():
                 step.checked_at = _clock.now
                 return step
@@ -146,8 +165,15 @@ class Engine:
 
     def step(self, mode: Mode, batch: Batch) -> Step:
         if (step := self.find(mode, batch)) is None:
+            if not self._steps:
+                self._captured = captured_numbers(self.function)
             step = self._trace(mode, batch)
-            self._steps.setdefault((mode, batch.key), []).insert(0, step)
+            step.settings = self._settings(mode)
+            kept = self._steps.setdefault((mode, batch.key), [])
+            kept.insert(0, step)
+            if len(kept) > _MOST_TRACES:
+                kept.pop()
+                warn([_TRACED_OFTEN])
         return step
 
     def _trace(self, mode: Mode, batch: Batch) -> Step:
@@ -179,6 +205,11 @@ class Engine:
             for variable, value in trace.assigned.items():
                 trace.graph.call(at.place(), "assign", (trace.sources[variable], value))
         warn(trace.graph.take_warnings())
+        warn(
+            f"{line}: nothing uses what shard_tensor returns, so its mark has no effect; write "
+            "x = shard_tensor(x, ...)"
+            for _, line in trace.unused_marks.values()
+        )
         return step
 
     def _is_trained(self, variable: Variable) -> bool:
@@ -292,7 +323,15 @@ class Engine:
         with located():
             text = step.trace.graph.explain(step.trains, pattern)
         step.trace.graph.take_warnings()
+        if not text and pattern != "*":
+            raise error(f'nothing matches {pattern!r}; explain("*") lists the names and places')
         return text
+
+    def report(self, step: Step) -> dict[str, Any]:
+        with located():
+            text = step.trace.graph.report(step.trains, self.options.target == "cuda")
+        step.trace.graph.take_warnings()
+        return dict(json.loads(text))
 
 
 def _check_rows(compiled: _native.Program, inputs: list[Input]) -> None:

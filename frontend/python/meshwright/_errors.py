@@ -27,6 +27,10 @@ class CompilerWarning(UserWarning):
     """The model compiles, but probably not as its author hopes."""
 
 
+class OperandError(Error, TypeError):
+    """Where PyTorch's operators meet a TypeError, they let the other operand have a try."""
+
+
 class Line(NamedTuple):
     file: str
     number: int
@@ -43,19 +47,20 @@ class HelperThread(threading.Thread):
         self.line = user_line()
 
 
-def _is_library(file: str) -> bool:
-    # A decorator's wrapper may lie in contextlib, and NumPy forwards some calls to our methods.
+def is_library(file: str) -> bool:
+    # A decorator's wrapper may lie in contextlib, and NumPy and PyTorch forward some calls to us.
     return (
         file.startswith(_PACKAGE)
         or os.path.dirname(file) == _STANDARD_LIBRARY
         or f"{os.sep}numpy{os.sep}" in file
+        or f"-packages{os.sep}torch{os.sep}" in file
     )
 
 
 def _user_frame() -> tuple[FrameType, int]:
     """The innermost frame of the user's, and how far it is above this function's caller."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back is not None and _is_library(frame.f_code.co_filename):
+    while frame.f_back is not None and is_library(frame.f_code.co_filename):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
@@ -78,13 +83,13 @@ def with_source(failure: Error) -> Error:
     return failure
 
 
-def error(message: str, line: Line | None = None) -> Error:
+def error(message: str, line: Line | None = None, kind: type[Error] = Error) -> Error:
     line = line or user_line()
-    failure = Error(f"{line}: {message}")
+    failure = kind(f"{line}: {message}")
     failure.filename, failure.lineno = line
     return failure
 
 
-def warn(messages: Iterable[str]) -> None:
+def warn(messages: Iterable[str], category: type[Warning] = CompilerWarning) -> None:
     for message in messages:
-        warnings.warn(message, CompilerWarning, stacklevel=_user_frame()[1] + 1)
+        warnings.warn(message, category, stacklevel=_user_frame()[1] + 1)

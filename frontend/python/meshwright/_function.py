@@ -35,6 +35,12 @@ class Function:
             raise error("there is nothing to explain before the first call")
         return self._engine.explain(self._last, pattern)
 
+    def report(self) -> dict[str, Any]:
+        """What `dist-compile --report` says of the last call: its memory and traffic."""
+        if self._last is None:
+            raise error("there is nothing to report before the first call")
+        return self._engine.report(self._last)
+
 
 @overload
 def function(traced: Callable[..., Any], /, **options: Any) -> Function: ...

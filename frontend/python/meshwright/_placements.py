@@ -6,7 +6,7 @@ import enum
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from meshwright import _native
 from meshwright._errors import error
@@ -66,8 +66,17 @@ class Partial(Placement):
         object.__setattr__(self, "reduce_type", str(self.reduce_type))
 
 
-# A string is a plan's spec, such as "dp, _".
-Placements: TypeAlias = Placement | Sequence[Placement] | str
+# A string is a plan's spec, such as "dp, _". So is a list of its entries, such as ("dp", None).
+Placements: TypeAlias = Placement | Sequence[Placement] | str | Sequence[str | Sequence[str] | None]
+
+
+def _is_spec_entry(entry: object) -> bool:
+    names = entry if isinstance(entry, tuple | list) else [entry]
+    return entry is None or all(isinstance(name, str) for name in names)
+
+
+def _spec_entry(entry: Any) -> str:
+    return entry if isinstance(entry, str) else "*".join(entry or "_")
 
 
 def _entry(cuts: list[tuple[str, Shard]], size: int) -> str:
@@ -84,7 +93,12 @@ def _entry(cuts: list[tuple[str, Shard]], size: int) -> str:
 
 
 def sharding_text(mesh: ProcessMesh, placements: Placements, shape: Sequence[int]) -> str:
+    if isinstance(placements, tuple | list) and placements and all(map(_is_spec_entry, placements)):
+        placements = ", ".join(map(_spec_entry, placements))
     if isinstance(placements, str):
+        if "None" in re.findall(r"\w+", placements) and "None" not in mesh.dim_names:
+            mended = placements.replace("None", "_")
+            raise error(f'a spec has _ for a dimension that is whole; write "{mended}"')
         if not re.fullmatch(r"[\w\s,*?(){}:]*", placements, re.ASCII):
             raise error(f'cannot read the spec "{placements}"; write it like "dp, _"')
         return f"#dist.sharding<{mesh._text()}, [{placements}]>"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple
 from meshwright._arguments import Dims, dim_of, either, integers, needed
 from meshwright._elementwise import maximum, minimum
 from meshwright._errors import error
-from meshwright._tracing import TensorLike, Traced, as_tensor, call, call_all
+from meshwright._tracing import TensorLike, Traced, View, as_tensor, call, call_all
 
 if TYPE_CHECKING:
     from meshwright._tensor import Tensor
@@ -204,10 +204,13 @@ def outer(x: TensorLike, y: TensorLike) -> Tensor:
 
 def diagonal(x: TensorLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal becomes the last dimension."""
-    planes = as_tensor(x).movedim((dim1, dim2), (-2, -1))
+    x = as_tensor(x)
+    planes = x.movedim((dim1, dim2), (-2, -1))
     planes = planes[..., builtins.max(-offset, 0) :, builtins.max(offset, 0) :]
     size = builtins.min(planes.shape[-2:])
-    return einsum("...ii->...i", planes[..., :size, :size])
+    found = einsum("...ii->...i", planes[..., :size, :size])
+    found._view = View(x, "diagonal", (offset, dim1, dim2), 0)
+    return found
 
 
 def trace(x: TensorLike) -> Tensor:

@@ -137,7 +137,9 @@ def shard_tensor(
     _outside_regions("shard_tensor")
     x = as_tensor(data)
     marked = call("shard", x, sharding_text(mesh, placements, x.shape))
-    return marked.detach() if stop_gradient else marked
+    marked = marked.detach() if stop_gradient else marked
+    cursor().trace.unused_marks[id(marked)] = marked, user_line()
+    return marked
 
 
 def reshard(x: TensorLike, mesh: ProcessMesh | None, placements: Placements) -> Tensor:

@@ -9,10 +9,19 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from meshwright import _creation, _elementwise, _indexing, _reductions, _shapes, _sharding
+from meshwright import (
+    _composites,
+    _creation,
+    _elementwise,
+    _indexing,
+    _reductions,
+    _shapes,
+    _sharding,
+    _views,
+)
 from meshwright._arguments import dim_of
 from meshwright._arrays import Array, DType
-from meshwright._errors import error
+from meshwright._errors import OperandError, error
 from meshwright._tracing import TensorLike, Traced, call, call_all, cast
 
 if TYPE_CHECKING:
@@ -135,8 +144,8 @@ class Tensor(Traced):
     def clone(self) -> Tensor:
         return call("identity", self)
 
-    def contiguous(self) -> Self:
-        return self
+    def contiguous(self) -> Tensor:
+        return self if _views.is_in_order(self) else self.clone()
 
     _requires_grad = True
 
@@ -170,6 +179,14 @@ class Tensor(Traced):
         if function is None or method != "__call__" or options:
             raise error(f"numpy.{name} cannot be traced in this form; use meshwright's functions")
         return function(*inputs)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *_call: Any, **_keywords: Any) -> NoReturn:
+        raise error(
+            f"PyTorch's {getattr(function, '__name__', function)} cannot take a traced tensor; use "
+            "meshwright's own function, or wrap the PyTorch module in from_torch()",
+            kind=OperandError,
+        )
 
     __add__ = _elementwise.add
     __sub__ = _elementwise.sub
@@ -235,8 +252,8 @@ class Tensor(Traced):
         return self
 
     def __setitem__(self, index: Any, value: TensorLike) -> None:
-        """Changes this tensor alone: slices and reshapes are copies, not views."""
-        self._become(_indexing.with_items(self, index, value))
+        """Also changes the tensor of which this is a slice, a transpose or a reshape."""
+        _views.write(self, lambda now: _indexing.with_items(now, index, value))
 
     @property
     def T(self) -> Tensor:  # noqa: N802
@@ -367,6 +384,8 @@ class Tensor(Traced):
     std = _reductions.std
     norm = _reductions.norm
     cumsum = _reductions.cumsum
+    cumprod = _composites.cumprod
+    cross = _composites.cross
     topk = _reductions.topk
     sort = _reductions.sort
     argsort = _reductions.argsort

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import io
-import logging
 import os
+import re
+import shutil
 import tempfile
-import warnings
-from collections.abc import Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from meshwright._arrays import as_array, is_array
-from meshwright._errors import error, warn
+from meshwright._errors import Error, error, is_library, user_line, warn, with_source
 from meshwright._state import Buffer, Parameter
 from meshwright._tensor import Tensor
-from meshwright._tracing import as_tensor, cursor, located
+from meshwright._tracing import as_tensor, cursor
 from meshwright._trees import leaves, map_with_paths, rebuilt
 from meshwright.nn.module import Layer
 
-# The first with Attention and RMSNormalization, which then arrive whole.
-_OPSET = 23
 # The name of the module inside the wrapper that is exported.
 _INNER = "m"
 
@@ -67,17 +63,13 @@ def _mirror(module: Any, layer: Layer, made: dict[int, Any]) -> None:
             layer._members[name] = made[id(child)]
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logger.setLevel(level)
+def _reworded(message: str, path: str) -> str:
+    """An import's message, without the temporary file and the wrapper around the module."""
+    message = re.sub(rf"(?<= in ){_INNER}\.| in {_INNER}(?=[ :])|(?<='){_INNER}\.", "", message)
+    found = re.search(r" at (\S+\.py):(\d+)", message)
+    if found is None or is_library(found[1]):
+        return message.replace(path, str(user_line()))
+    return message.replace(found[0], "", 1).replace(path, f"{found[1]}:{found[2]}")
 
 
 class TorchLayer(TorchPart):
@@ -85,6 +77,9 @@ class TorchLayer(TorchPart):
 
     def __init__(self, module: Any) -> None:
         super().__init__()
+        from meshwright._torch_gradients import check_hooks
+
+        check_hooks(module)
         _mirror(module, self, {})
         # The weights live on in this layer, so the copy may share them with the original.
         shared = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
@@ -94,6 +89,9 @@ class TorchLayer(TorchPart):
 
     def _export(self, call: tuple[Any, Any], modes: dict[str, bool]) -> _Export:
         import torch
+
+        from meshwright._torch_export import write_onnx
+        from meshwright._torch_gradients import GradientKeeper
 
         given = leaves(call)
         fixed = map_with_paths(
@@ -106,12 +104,14 @@ class TorchLayer(TorchPart):
 
         class Flat(torch.nn.Module):
             def forward(self, *inputs: Any) -> tuple[Any, ...]:
-                remaining = iter(inputs)
+                # A copy, which the module may change in place.
+                remaining = (x.clone() for x in inputs)
                 arguments, keywords = rebuilt(
                     call, (next(remaining) if _is_input(x) else x for x in given)
                 )
-                result = getattr(self, _INNER)(*arguments, **keywords)
-                found = leaves(result)
+                with GradientKeeper() as keeper:
+                    result = getattr(self, _INNER)(*arguments, **keywords)
+                found = keeper.checked(leaves(result))
                 returned[:] = [
                     rebuilt(result, (Tensor if torch.is_tensor(x) else x for x in found))
                 ]
@@ -124,8 +124,10 @@ class TorchLayer(TorchPart):
         inputs = [
             torch.zeros(x.shape, dtype=getattr(torch, x.dtype.name)) for x in given if _is_input(x)
         ]
+        # As they may get gradients, PyTorch is to keep track of what depends on them.
+        inputs = [x.requires_grad_(x.is_floating_point()) for x in inputs]
         path = os.path.join(self._folder.name, f"{len(os.listdir(self._folder.name))}.onnx")
-        _write_onnx(flat, tuple(inputs), path)
+        write_onnx(flat, tuple(inputs), path)
         self._exports[key] = _Export(path, returned[0])
         return self._exports[key]
 
@@ -141,17 +143,23 @@ class TorchLayer(TorchPart):
         state: dict[str, Tensor] = {**dict(self._named_state(_INNER))}
         inputs = {f"input {n}": x for n, x in enumerate(filter(_is_input, leaves(call)))}
         bound = {name: tensor._resolve(at) for name, tensor in (state | inputs).items()}
-        with located():
+        try:
             outputs = at.trace.graph.splice(at.place(), export.path, bound)
-        warn(at.trace.graph.take_warnings())
+        except Error as failure:
+            raise with_source(Error(_reworded(str(failure), export.path))) from None
+        warn(_reworded(text, export.path) for text in at.trace.graph.take_warnings())
         results = iter(at.results([outputs[f"output {n}"] for n in range(len(outputs))]))
         return rebuilt(
             export.result, (next(results) if x is Tensor else x for x in leaves(export.result))
         )
 
 
-class _Folder(tempfile.TemporaryDirectory[str]):
+class _Folder:
     """Copies of a layer share their exports."""
+
+    def __init__(self) -> None:
+        self.name = tempfile.mkdtemp(prefix="meshwright-")
+        weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> _Folder:
         return self
@@ -159,40 +167,6 @@ class _Folder(tempfile.TemporaryDirectory[str]):
 
 def _is_input(value: object) -> bool:
     return isinstance(value, Tensor) or is_array(value)
-
-
-def _name_boundary(graph: Any) -> None:
-    """Each output gets a node of its own, since it may also be an input or another output."""
-    import onnx_ir
-
-    for number, value in enumerate(graph.inputs):
-        value.name = f"input {number}"
-    for number, value in enumerate(list(graph.outputs)):
-        node = onnx_ir.node("Identity", [value], name=f"output {number}")
-        node.outputs[0].name = f"output {number}"
-        node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
-        graph.append(node)
-        graph.outputs[number] = node.outputs[0]
-
-
-def _write_onnx(module: Any, inputs: tuple[Any, ...], path: str) -> None:
-    import torch
-
-    def export() -> Any:
-        return torch.onnx.export(
-            module, inputs, opset_version=_OPSET, optimize=False, verbose=False
-        )
-
-    # The exporter records the whole stack, in which the import would take our callers' `forward`
-    # for part of the module. A thread has a stack of its own.
-    with _quietly(), ThreadPoolExecutor(1) as thread:
-        try:
-            program = thread.submit(export).result()
-        except torch.onnx.OnnxExporterError as failure:
-            cause = failure.__cause__ or failure
-            raise error(f"PyTorch cannot export this call: {cause}") from failure
-    _name_boundary(program.model.graph)
-    program.save(path)
 
 
 def from_torch(module: Any, example_inputs: Any = None) -> TorchLayer:

@@ -6,12 +6,12 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from meshwright import _native
-from meshwright._arrays import Array, DType, as_data, as_dtype
+from meshwright._arrays import Array, DType, as_data, as_dtype, is_trained_by_torch
 from meshwright._errors import Error, Line, error, user_line, with_source
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
 
 _thread = threading.local()
+# The native functions whose results share memory with their first argument in PyTorch and NumPy.
+_VIEWING = frozenset({"permute", "reshape", "slice", "split", "squeeze", "unsqueeze"})
 
 
 class Trace:
@@ -38,6 +40,8 @@ class Trace:
         self.labels: dict[str, Variable] = {}
         self.assigned: dict[Variable, _native.Value] = {}
         self.marked_at: dict[Variable, Line] = {}
+        # What shard_tensor has returned and nothing has used yet, by id.
+        self.unused_marks: dict[int, tuple[Tensor, Line]] = {}
         # The trace stands for its function only while each of these gives what it gave.
         self.assumptions: list[tuple[Callable[[], object], object]] = []
         # Whether evaluation needs a trace of its own, rather than just having dropout off.
@@ -79,11 +83,21 @@ class Cursor:
         return [self.wrap(value) for value in values]
 
 
+class View(NamedTuple):
+    """The result at `position` of a native function of `base` and `settings`."""
+
+    base: Tensor
+    function: str
+    settings: tuple[Any, ...]
+    position: int
+
+
 class Traced:
     """The part of a Tensor that refers to the graph."""
 
     _shape: tuple[int, ...]
     _dtype: DType
+    _view: View | None = None
 
     def _bind(self, at: Cursor, value: _native.Value) -> None:
         self._trace, self._body, self._value = at.trace, at.body, value
@@ -97,6 +111,7 @@ class Traced:
             )
         if self._body is not at.body and self._body is not at.trace.main:
             raise error("this tensor is a rank's piece in a local_map; return it from there")
+        at.trace.unused_marks.pop(id(self), None)
         return self._value
 
     def _become(self, other: Tensor) -> None:
@@ -105,6 +120,7 @@ class Traced:
         if self._body is not at.body:
             raise error("a local_map cannot change a tensor from outside; change a clone() of it")
         self._bind(at, other._resolve(at))
+        self._view = None
 
 
 def active() -> Cursor | None:
@@ -154,7 +170,11 @@ def call_all(name: str, *arguments: Any) -> list[Tensor]:
     at = cursor()
     lowered = _lower(arguments, at)
     with located():
-        return at.results(at.trace.graph.call(at.place(), name, lowered))
+        results = at.results(at.trace.graph.call(at.place(), name, lowered))
+    if name in _VIEWING:
+        for position, result in enumerate(results):
+            result._view = View(arguments[0], name, arguments[1:], position)
+    return results
 
 
 def call(name: str, *arguments: Any) -> Tensor:
@@ -167,6 +187,11 @@ def as_tensor(value: TensorLike, dtype: Any = None) -> Tensor:
         return value if dtype is None else cast(value, dtype)
     if isinstance(value, tuple | list) and _holds_tensor(value):
         return as_tensor(call("stack", operands(*value), 0), dtype)
+    if is_trained_by_torch(value):
+        raise error(
+            "this PyTorch tensor would be a constant, and nothing would train it; wrap its module "
+            "in from_torch(), make it a meshwright.Parameter, or detach() it if it is to stay fixed"
+        )
     return call("constant", as_data(value, dtype))
 
 

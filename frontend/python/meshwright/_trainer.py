@@ -180,6 +180,10 @@ class Trainer:
         """Why the values that match `pattern` lie as they do, and why they are communicated."""
         return self._engine.explain(self._latest_step("explain"), pattern)
 
+    def report(self) -> dict[str, Any]:
+        """What `dist-compile --report` says of the training step: its memory and traffic."""
+        return self._engine.report(self._latest_step("report"))
+
 
 def _match(
     saved: Saved, variables: dict[str, Variable]

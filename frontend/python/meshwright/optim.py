@@ -6,6 +6,7 @@ import dataclasses
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from meshwright._arguments import either
 from meshwright._errors import error
@@ -91,11 +92,12 @@ class Optimizer:
     """Trains `params`, or else every parameter that the loss depends on and that is not frozen.
 
     `clip_norm` c scales all gradients by c / max(norm, c). Paddle calls `params` `parameters`.
+    The settings are attributes. A change holds from the next step on, and keeps the state.
     """
 
     def __init__(
         self,
-        method: str,
+        settings: dict[str, Any],
         params: Iterable[Parameter] | None,
         *,
         parameters: Iterable[Parameter] | None = None,
@@ -106,26 +108,59 @@ class Optimizer:
         self._chosen = None
         if chosen is not None:
             listed = list(chosen) if isinstance(chosen, Iterable) else [chosen]
+            if any(hasattr(item, "grad_fn") for item in listed):
+                raise error(
+                    "these are PyTorch's parameters; give those of the layer that "
+                    "from_torch(module) returns, or none to train them all"
+                )
             if not listed or not all(isinstance(item, Parameter) for item in listed):
                 raise error(
                     "an optimizer's first argument is some parameters, such as "
                     "model.parameters(); give the rate as lr="
                 )
             self._chosen = {id(parameter): parameter for parameter in listed}
+        self._settings = {**settings, "clip_norm": clip_norm}
+        self._follow(schedule)
+        self._text()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "schedule":
+            return self._schedule
+        if name in self.__dict__.get("_settings", ()):
+            return self._settings[name]
+        raise AttributeError(f"{type(self).__name__} has no attribute '{name}'")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            object.__setattr__(self, name, value)
+        elif name == "schedule":
+            self._follow(value)
+        elif name in self._settings:
+            self._settings[name] = value
+        else:
+            raise error(
+                f"there is no setting '{name}'; use {', '.join(self._settings)} or schedule"
+            )
+
+    def _follow(self, schedule: Schedule | None) -> None:
         if schedule is not None and not isinstance(schedule, Schedule):
             raise error(f"{schedule!r} is not one of meshwright.optim's schedules")
-        clipping = "" if clip_norm is None else f" clip_norm: {float(clip_norm)}"
-        self._description = f"{method}{clipping} {schedule._text() if schedule else ''}".strip()
+        self._schedule = schedule
 
     def _trains(self, variable: Variable) -> bool:
         return self._chosen is None or id(variable) in self._chosen
 
     def _text(self) -> str:
         """As a plan's `optimizer` has it."""
-        return self._description
+        clipping = "" if self.clip_norm is None else f" clip_norm: {float(self.clip_norm)}"
+        schedule = self._schedule._text() if self._schedule else ""
+        return f"{self._update()}{clipping} {schedule}".strip()
+
+    def _update(self) -> str:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"optimizer {{ {self._description} }}"
+        return f"optimizer {{ {self._text()} }}"
 
 
 class SGD(Optimizer):
@@ -142,15 +177,23 @@ class SGD(Optimizer):
         schedule: Schedule | None = None,
         clip_norm: float | None = None,
     ) -> None:
-        method = _message(
-            "sgd",
-            lr=float(either(lr, learning_rate)),
-            momentum=float(momentum),
-            weight_decay=float(weight_decay),
-            nesterov=str(bool(nesterov)).lower(),
-        )
+        settings = {
+            "lr": either(lr, learning_rate),
+            "momentum": momentum,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+        }
         super().__init__(
-            method, params, parameters=parameters, schedule=schedule, clip_norm=clip_norm
+            settings, params, parameters=parameters, schedule=schedule, clip_norm=clip_norm
+        )
+
+    def _update(self) -> str:
+        return _message(
+            "sgd",
+            lr=float(self.lr),
+            momentum=float(self.momentum),
+            weight_decay=float(self.weight_decay),
+            nesterov=str(bool(self.nesterov)).lower(),
         )
 
 
@@ -172,16 +215,24 @@ class Adam(Optimizer):
         schedule: Schedule | None = None,
         clip_norm: float | None = None,
     ) -> None:
-        method = _message(
-            self._method,
-            lr=float(either(lr, learning_rate)),
-            beta1=float(betas[0]),
-            beta2=float(betas[1]),
-            eps=float(eps),
-            weight_decay=float(either(self._weight_decay, weight_decay)),
-        )
+        settings = {
+            "lr": either(lr, learning_rate),
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": either(self._weight_decay, weight_decay),
+        }
         super().__init__(
-            method, params, parameters=parameters, schedule=schedule, clip_norm=clip_norm
+            settings, params, parameters=parameters, schedule=schedule, clip_norm=clip_norm
+        )
+
+    def _update(self) -> str:
+        return _message(
+            self._method,
+            lr=float(self.lr),
+            beta1=float(self.betas[0]),
+            beta2=float(self.betas[1]),
+            eps=float(self.eps),
+            weight_decay=float(self.weight_decay),
         )
 
 

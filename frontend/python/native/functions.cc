@@ -4,6 +4,7 @@
 #include "dialects/nn/random.h"
 #include "frontend/functions/broadcasting.h"
 #include "frontend/python/native/function_table.h"
+#include "frontend/python/native/samples.h"
 #include "mlir/IR/Verifier.h"
 
 namespace meshwright::python {
@@ -61,7 +62,8 @@ Tensor identity(Tensor x) { return x; }
 
 Tensor stopGradient(Tensor x) { return fn::isFloat(x) ? nn::apply<nn::StopGradientOp>(x) : x; }
 
-/// Adds the check that each request among the new ops has something to differentiate.
+/// Adds the check that each request among the new ops has something to differentiate, and
+/// that its samples are independent.
 Function checkingDependence(Function build) {
   return [build = std::move(build)](nn::Builder& builder, const nb::tuple& arguments) -> Values {
     Block& block = *builder.getBlock();
@@ -70,7 +72,8 @@ Function checkingDependence(Function build) {
     for (Operation& op :
          llvm::make_range(last ? std::next(last->getIterator()) : block.begin(), block.end())) {
       auto request = dyn_cast<nn::Derivative>(op);
-      if (request && (failed(verify(&op)) || failed(nn::verifyDependence(request)))) {
+      if (request && (failed(verify(&op)) || failed(nn::verifyDependence(request)) ||
+                      failed(verifySamplesStayApart(request)))) {
         return failure();
       }
     }

@@ -4,6 +4,7 @@
 #include "frontend/compile.h"
 #include "frontend/functions/checks.h"
 #include "frontend/plan/apply.h"
+#include "frontend/report.h"
 #include "llvm/ADT/StringExtras.h"
 #include "mlir/IR/Verifier.h"
 #include "passes/locations.h"
@@ -15,7 +16,11 @@ namespace {
 
 void describe(const Diagnostic& diagnostic, StringRef prefix, std::string& text) {
   const std::string place = describeLocation(diagnostic.getLocation());
-  text += (text.empty() ? "" : "\n") + place + (place.empty() ? "" : ": ");
+  if (!text.empty()) text += "\n";
+  // The path of a Sequential's child may be a bare number.
+  const StringRef path = StringRef(place).split(" (").first;
+  if (!path.empty() && llvm::all_of(path, llvm::isDigit)) text += "layer ";
+  text += place + (place.empty() ? "" : ": ");
   text += prefix.str() + diagnostic.str();
   for (const Diagnostic& note : diagnostic.getNotes()) describe(note, "note: ", text);
 }
@@ -55,6 +60,7 @@ Location splicedLocation(Location own, Location caller) {
   llvm::erase(path, "");
   auto file = own->findInstanceOf<FileLineColLoc>();
   const bool isUsers = file && !file.getFilename().getValue().contains("-packages/torch/") &&
+                       !file.getFilename().getValue().starts_with("<eval_with_key>") &&
                        !file.getFilename().getValue().contains("/meshwright/_torch.py");
   return NameLoc::get(StringAttr::get(own.getContext(), llvm::join(path, ".")),
                       isUsers ? named.getChildLoc() : caller);
@@ -112,6 +118,14 @@ std::string explain(Graph& graph, bool trains, const std::string& pattern) {
   ImportedModel model = graph.finished();
   return graph.require(compileModel(model, planFor(graph, trains), {.explain = true}))
       .explanation.about(pattern);
+}
+
+std::string report(Graph& graph, bool trains, bool forCuda) {
+  const nb::gil_scoped_release release;
+  ImportedModel model = graph.finished();
+  const PlanFile plan = planFor(graph, trains);
+  const CompiledModel compiled = graph.require(compileModel(model, plan, {.forCuda = forCuda}));
+  return jsonReport(*model.module, compiled.program, plan);
 }
 
 void save(Graph& graph, bool trains, const std::string& path, const nb::dict& weights) {
@@ -261,6 +275,7 @@ void bindGraph(nb::module_& module) {
       .def("take_warnings", &Graph::takeWarnings)
       .def("compile", compile)
       .def("explain", explain)
+      .def("report", report)
       .def("save", save);
   bindShardings(module, graph);
 }

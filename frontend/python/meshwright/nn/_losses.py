@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from meshwright._errors import error
+from meshwright._errors import error, warn
 from meshwright._tensor import Tensor
 from meshwright._tracing import TensorLike, as_tensor, call, operands, optional
 
@@ -16,24 +16,35 @@ def _reduction(name: str) -> int:
     return _REDUCTIONS.index(name)
 
 
+def _compared(input: TensorLike, target: TensorLike) -> list[Tensor]:
+    pair = operands(input, target)
+    if pair[0].shape != pair[1].shape and pair[1].ndim > 0:
+        message = (
+            f"the input's shape is {list(pair[0].shape)} and the target's {list(pair[1].shape)}, "
+            "so they are broadcast, which is seldom meant; give them the same shape"
+        )
+        warn([message], UserWarning)
+    return pair
+
+
 def mse_loss(input: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
-    return call("mse_loss", *operands(input, target), _reduction(reduction))
+    return call("mse_loss", *_compared(input, target), _reduction(reduction))
 
 
 def l1_loss(input: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
-    return call("l1_loss", *operands(input, target), _reduction(reduction))
+    return call("l1_loss", *_compared(input, target), _reduction(reduction))
 
 
 def smooth_l1_loss(
     input: TensorLike, target: TensorLike, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
-    return call("smooth_l1_loss", *operands(input, target), beta, _reduction(reduction))
+    return call("smooth_l1_loss", *_compared(input, target), beta, _reduction(reduction))
 
 
 def huber_loss(
     input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
-    return call("huber_loss", *operands(input, target), delta, _reduction(reduction))
+    return call("huber_loss", *_compared(input, target), delta, _reduction(reduction))
 
 
 def kl_div(

@@ -8,6 +8,8 @@ from meshwright._arguments import Dims, either, integers
 from meshwright._elementwise import apply, relu, sigmoid, tanh, unary
 from meshwright._errors import error
 from meshwright._reductions import log_softmax, softmax
+from meshwright._shapes import broadcast_tensors
+from meshwright._state import Buffer
 from meshwright._tensor import Tensor
 from meshwright._tracing import TensorLike, as_tensor, call, optional
 from meshwright.nn._losses import (
@@ -50,15 +52,16 @@ from meshwright.nn._windows import (
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
     "adaptive_max_pool2d", "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "celu", "conv1d", "conv2d",
-    "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cross_entropy",
-    "dropout", "elu", "embedding", "gelu", "glu", "group_norm", "hardshrink", "hardsigmoid",
-    "hardswish", "hardtanh", "huber_loss", "kl_div", "l1_loss", "layer_norm", "leaky_relu",
-    "linear", "log_sigmoid", "log_softmax", "logsigmoid", "lp_pool1d", "lp_pool2d", "lp_pool3d",
-    "max_pool1d", "max_pool2d", "max_pool3d", "mish", "mse_loss", "nll_loss", "normalize",
-    "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm", "scaled_dot_product_attention", "selu",
-    "sigmoid", "silu", "smooth_l1_loss", "softmax", "softplus", "softshrink", "softsign", "swish",
-    "tanh", "tanhshrink", "threshold",
+    "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "celu", "conv1d",
+    "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
+    "cosine_similarity", "cross_entropy", "dropout", "elu", "embedding", "gelu", "glu",
+    "group_norm", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "huber_loss",
+    "instance_norm", "kl_div", "l1_loss", "layer_norm", "leaky_relu", "linear", "log_sigmoid",
+    "log_softmax", "logsigmoid", "lp_pool1d", "lp_pool2d", "lp_pool3d", "max_pool1d", "max_pool2d",
+    "max_pool3d", "mish", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu",
+    "relu6", "rms_norm", "scaled_dot_product_attention", "selu", "sigmoid", "silu",
+    "smooth_l1_loss", "softmax", "softplus", "softshrink", "softsign", "swish", "tanh",
+    "tanhshrink", "threshold",
 ]
 # fmt: on
 
@@ -184,6 +187,51 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     return call("group_norm", as_tensor(input), num_groups, optional(weight), optional(bias), eps)
+
+
+def batch_norm(
+    input: TensorLike,
+    running_mean: TensorLike | None,
+    running_var: TensorLike | None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """In training it takes the batch's statistics, and updates the running ones, if given."""
+    x, mean, variance = as_tensor(input), optional(running_mean), optional(running_var)
+    if training:
+        dims = [0, *range(2, x.ndim)]
+        mean, variance = x.mean(dims), x.var(dims, unbiased=False)
+        if isinstance(running_mean, Buffer) and isinstance(running_var, Buffer):
+            running_mean.assign(running_mean.lerp(mean, momentum))
+            running_var.assign(running_var.lerp(x.var(dims), momentum))
+        elif running_mean is not None or running_var is not None:
+            raise error("training updates the running statistics; give two buffers, or None twice")
+    elif mean is None or variance is None:
+        raise error("batch_norm needs running statistics, unless training is true")
+    return call("batch_norm", x, mean, variance, optional(weight), optional(bias), eps)
+
+
+def instance_norm(
+    input: TensorLike,
+    *,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """It keeps no running statistics."""
+    x = as_tensor(input)
+    return group_norm(x, x.size(1), weight, bias, eps)
+
+
+def cosine_similarity(
+    x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8, *, axis: int | None = None
+) -> Tensor:
+    dim = either(dim, axis)
+    left, right = (normalize(x, 2.0, dim, eps) for x in broadcast_tensors(x1, x2))
+    return (left * right).sum(dim)
 
 
 def normalize(

@@ -10,7 +10,7 @@ from meshwright._arguments import Dims, integers
 from meshwright._errors import error
 from meshwright._state import Buffer, Parameter
 from meshwright._tensor import Tensor
-from meshwright._tracing import TensorLike, as_tensor, call
+from meshwright._tracing import TensorLike
 from meshwright.nn import functional, init
 from meshwright.nn.module import Layer
 
@@ -133,16 +133,10 @@ class BatchNorm(Layer):
         self.num_batches_tracked = Buffer.zeros((), "int64")
 
     def forward(self, x: TensorLike) -> Tensor:
-        x = as_tensor(x)
-        mean: Tensor = self.running_mean
-        variance: Tensor = self.running_var
         if self.training:
-            dims = [0, *range(2, x.ndim)]
-            mean, variance = x.mean(dims), x.var(dims, unbiased=False)
-            self.running_mean.assign(self.running_mean.lerp(mean, self.momentum))
-            self.running_var.assign(self.running_var.lerp(x.var(dims), self.momentum))
             self.num_batches_tracked.assign(self.num_batches_tracked + 1)
-        return call("batch_norm", x, mean, variance, self.weight, self.bias, self.eps)
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        return functional.batch_norm(x, *state, self.training, self.momentum, self.eps)
 
 
 class PReLU(Layer):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from meshwright import _clock
 from meshwright._arrays import Array, as_dtype
+from meshwright._captures import number_text
 from meshwright._errors import error
 from meshwright._state import Buffer, Parameter, Variable
 from meshwright._tracing import active, cursor, moved_to
@@ -50,12 +51,14 @@ class Layer:
 
     def __new__(cls, *_arguments: Any, **_keywords: Any) -> Self:
         made = super().__new__(cls)
-        made.__dict__.update(_members={}, _unsaved=set(), _training=True)
+        made.__dict__.update(_members={}, _unsaved=set(), _training=True, _edits=0)
         return made
 
     _members: dict[str, Layer | Variable]
     _unsaved: set[str]
     _training: bool
+    # How often a number among its attributes has changed between steps.
+    _edits: int
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward()")
@@ -63,6 +66,7 @@ class Layer:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         at = cursor()
         at.trace.assume(lambda: [(name, id(member)) for name, member in self._members.items()])
+        at.trace.assume(lambda: self._edits)
         if path := at.trace.names.path(self):
             kind = f"{type(self).__module__}.{type(self).__qualname__}"
             at = dataclasses.replace(at, scopes=(*at.scopes, path), classes=(*at.classes, kind))
@@ -83,6 +87,9 @@ class Layer:
         if name in self._members and value is not None:
             raise error(f"'{name}' is a layer or a parameter; replace it by another, or by None")
         if self._members.pop(name, None) is not None:
+            _clock.tick()
+        if active() is None and name != "_training" and name in self.__dict__:
+            self.__dict__["_edits"] += number_text(value) != number_text(self.__dict__[name])
             _clock.tick()
         object.__setattr__(self, name, value)
 

@@ -1,0 +1,148 @@
+"""from_torch gives PyTorch's own gradients and digits, or says why it cannot."""
+
+import gc
+import math
+import os
+
+import pytest
+import torch
+import torch.nn.functional as F  # noqa: N812
+
+import meshwright as mw
+from support import assert_all_close, marked_lines, normal
+
+
+class Calls(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.weight = torch.nn.Parameter(torch.tensor(normal(4)))
+
+    def forward(self, x):
+        return self.function(x, self.weight)
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(_context, x):
+        return x
+
+    @staticmethod  # here
+    def backward(_context, gradient):
+        return -gradient
+
+
+def _stops_and_numbers(x, weight):
+    h = x * weight
+    with torch.no_grad():
+        square, same, view = h * h, h.contiguous(), h[:2]
+        filled = torch.zeros(4)
+        filled[1:] = h[1:]
+        filled += x
+        with torch.enable_grad():
+            inner = h.sin()
+    cut, scratch = h.cos(), h.exp().detach()
+    cut.detach_()
+    scratch[0] = 2
+    stops = [square, same, view.repeat(2), filled, inner, h.data, cut, scratch, x.detach()]
+    numbers = [
+        (30 * math.pi * h).sin() / 0.3 + 0.1,
+        h.abs() ** 0.3,
+        F.softplus(h, beta=0.3),
+        F.leaky_relu(h) + F.elu(h, 1 / 3),
+        F.layer_norm(h, (4,)),
+        torch.linspace(0.1, 2, 4) + torch.full((4,), 0.7),
+    ]
+    return torch.stack([h * each for each in stops + numbers])
+
+
+@pytest.mark.filterwarnings("error::meshwright.CompilerWarning")
+def test_what_stops_a_gradient_is_kept_and_float64_has_all_its_digits():
+    def results(grad, module, x):
+        y = module(x)
+        rows = {
+            f"row {n}": grad(row.sum(), [x, module.weight], None, True) for n, row in enumerate(y)
+        }
+        return {"y": y} | {f"{name}.{n}": pair[n] for name, pair in rows.items() for n in (0, 1)}
+
+    x, module = normal(4, seed=1), Calls(_stops_and_numbers)
+    torch.set_default_dtype(torch.float64)
+    try:
+        expected = results(torch.autograd.grad, module, torch.tensor(x, requires_grad=True))
+        layer = mw.from_torch(module)
+        assert_all_close(mw.run(lambda x: results(mw.grad, layer, x), x), expected, 1e-12)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def _hooked(x, _weight):
+    if x.requires_grad:
+        x.register_hook(torch.neg)  # here
+    return x
+
+
+def _shifted(x, weight):
+    h = x * weight
+    with torch.no_grad():
+        h += 1  # here
+    return h
+
+
+def _clamped_data(x, weight):
+    h = x * weight
+    h.data.clamp_(0, 1)  # here
+    return h * h
+
+
+def _assigned_data(x, weight):
+    h = x * weight
+    h.data = h.sign()  # here
+    return h
+
+
+def _hook(*_arguments):  # here
+    return None
+
+
+def _with_hook(register):
+    module = Calls(torch.mul)
+    register(module)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("module", "culprit"),
+    [
+        (Calls(_hooked), _hooked),
+        (Calls(_shifted), _shifted),
+        (Calls(_clamped_data), _clamped_data),
+        (Calls(_assigned_data), _assigned_data),
+        (Calls(lambda x, _weight: Reverse.apply(x)), Reverse),
+        (_with_hook(lambda module: module.register_full_backward_hook(_hook)), _hook),
+        (_with_hook(lambda module: module.weight.register_hook(_hook)), _hook),
+    ],
+)
+def test_a_gradient_that_an_export_would_lose_is_refused(module, culprit):
+    with pytest.raises(mw.Error, match=r"detach\(\)") as caught:
+        mw.from_torch(module, normal(4))
+    assert str(caught.value).startswith(marked_lines(culprit)[0])
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("error")
+def test_the_imports_errors_start_with_the_users_line():
+    class Picks(torch.nn.Module):
+        def forward(self, x):
+            return x.nonzero().sum()  # here
+
+    layer = mw.from_torch(torch.nn.Sequential(Picks()))
+    folder = layer._folder.name
+    with pytest.raises(mw.Error, match="NonZero") as caught:
+        mw.run(layer, normal(4))
+    message = str(caught.value)
+    assert message.startswith(marked_lines(Picks)[0])
+    assert folder not in message
+    assert " m." not in message
+    del layer, caught
+    gc.collect()
+    assert not os.path.exists(folder)
