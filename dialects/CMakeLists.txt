@@ -47,6 +47,7 @@ meshwright_mlir_library(meshwright_dist
   dist/layout.cc
   dist/local_map.cc
   dist/mesh.cc
+  dist/micro_batch.cc
   dist/ops.cc
   dist/sharding.cc
   dist/spec.cc

@@ -6,6 +6,7 @@
 #include "frontend/plan/apply.h"
 #include "llvm/Support/JSON.h"
 #include "passes/model.h"
+#include "passes/pipeline/options.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/layout.h"
 
@@ -29,6 +30,15 @@ void spellOutDefaults(plan::Optimizer& optimizer) {
   adamw.set_beta2(adamw.beta2());
   adamw.set_eps(adamw.eps());
   adamw.set_weight_decay(adamw.weight_decay());
+}
+
+/// The module's has the cuts that were chosen.
+plan::Pipeline completePipeline(ModuleOp lowered) {
+  plan::Pipeline options = pipelineOf(lowered).value_or(plan::Pipeline());
+  options.set_micro_batches(options.micro_batches());
+  options.set_schedule(std::string(options.schedule()));
+  options.set_loss(std::string(options.loss()));
+  return options;
 }
 
 /// Has a rule for each input, parameter and buffer, in place of the patterns that matched them.
@@ -55,6 +65,7 @@ plan::Plan completePlan(ModuleOp lowered, plan::Plan plan) {
     plan.set_mesh(mesh.getText());
     *plan.mutable_shard() = rules;
   }
+  if (lowered->hasAttr(kPipelineAttr)) *plan.mutable_pipeline() = completePipeline(lowered);
   if (plan.has_optimizer()) {
     spellOutDefaults(*plan.mutable_optimizer());
     const std::optional<std::string> loss = defaultLoss(scalarOutputs, /*trains=*/true);
@@ -150,9 +161,10 @@ std::string jsonReport(ModuleOp lowered, const program::Program& program, const 
   for (const program::RankClass& ranks : program.rank_classes()) {
     classes.push_back(describeClass(lowered, program, ranks));
   }
+  auto bubbles = lowered->getAttrOfType<FloatAttr>(exec::kBubbleRateAttr);
   const json::Value report =
       json::Object{{"plan", json::fixUTF8(planText(completePlan(lowered, plan.message())))},
-                   {"bubble_rate", 0},
+                   {"bubble_rate", bubbles ? bubbles.getValueAsDouble() : 0},
                    {"predicted_step_ms", nullptr},
                    {"rank_classes", std::move(classes)}};
   return llvm::formatv("{0:2}\n", report);

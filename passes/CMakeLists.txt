@@ -1,6 +1,8 @@
+add_subdirectory(pipeline/scheduler)
 add_subdirectory(recognize)
 
 meshwright_proto(meshwright_optimizer_schema training/optimizer.proto)
+meshwright_proto(meshwright_pipeline_schema pipeline/pipeline.proto)
 
 meshwright_mlir_library(meshwright_passes
   autodiff/decompose.cc
@@ -9,6 +11,7 @@ meshwright_mlir_library(meshwright_passes
   autodiff/sweep.cc
   codegen/aliases.cc
   codegen/arena.cc
+  codegen/buffers.cc
   codegen/cpu/generate.cc
   codegen/cpu/link.cc
   codegen/cpu/lower_to_llvm.cc
@@ -57,7 +60,18 @@ meshwright_mlir_library(meshwright_passes
   partition/redistribute.cc
   partition/routed_ops.cc
   partition/routing.cc
+  pipeline/assign_stages.cc
+  pipeline/copy_per_stage.cc
+  pipeline/layers.cc
+  pipeline/options.cc
+  pipeline/segments.cc
+  pipeline/stages.cc
   random/expand.cc
+  pipeline/micro_batches.cc
+  pipeline/micro_layout.cc
+  pipeline/moments.cc
+  pipeline/task_cutter.cc
+  pipeline/task_plan.cc
   registry.cc
   sharding/annotations.cc
   sharding/explain.cc
@@ -78,5 +92,5 @@ meshwright_mlir_library(meshwright_passes
   training/evaluation.cc
   training/optimizer.cc
   training/optimizer_options.cc
-  DEPS meshwright_dist meshwright_recognize meshwright_optimizer_schema meshwright_schema lldELF
-       lldCommon)
+  DEPS meshwright_dist meshwright_recognize meshwright_optimizer_schema meshwright_pipeline_schema
+       meshwright_scheduler meshwright_schema lldELF lldCommon)

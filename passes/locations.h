@@ -16,6 +16,8 @@ inline constexpr StringLiteral kAnnotationFact = "annotation";
 inline constexpr StringLiteral kOriginsFact = "origins";
 /// Why the value is resharded.
 inline constexpr StringLiteral kReasonFact = "reason";
+/// The mesh on which the op runs, and those that are derived from it: its pipeline stage.
+inline constexpr StringLiteral kMeshFact = "mesh";
 /// The op is part of a derivative of the one that is written there.
 inline constexpr StringLiteral kDerivedFact = "derived";
 

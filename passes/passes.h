@@ -23,12 +23,18 @@ LogicalResult addEvaluation(ModuleOp module);
 // local_map/
 LogicalResult expandLocalMaps(ModuleOp module);
 
+// pipeline/
+LogicalResult assignStages(ModuleOp module);
+LogicalResult copyPerStage(ModuleOp module);
+
 // sharding/
 LogicalResult ringAttention(ModuleOp module);
 LogicalResult propagateShardings(ModuleOp module);
 LogicalResult insertReshards(ModuleOp module);
 LogicalResult lowerReshards(ModuleOp module);
 LogicalResult verifyShardings(ModuleOp module);
+
+LogicalResult splitMicroBatches(ModuleOp module);
 
 // partition/
 LogicalResult partitionRanks(ModuleOp module);

@@ -28,9 +28,12 @@ constexpr PassEntry kPasses[] = {
     {"expand-local-maps", expandLocalMaps,
      "Write each local_map in ordinary ops on global tensors"},
     {"ring-attention", ringAttention, "Turn attention over a split sequence into a ring"},
+    {"assign-stages", assignStages, "Give each forward op the mesh of its pipeline stage"},
     {"differentiate-loss", differentiateLoss, "Ask for the gradients that nn.minimize needs"},
     {"expand-gradients", expandGradients, "Expand requests for derivatives into ordinary ops"},
     {"decompose", decomposeComposites, "Replace composite ops by their definitions"},
+    {"copy-per-stage", copyPerStage, "Have each stage compute what needs no parameter itself"},
+    {"split-micro-batches", splitMicroBatches, "Rewrite the step as a loop over micro-batches"},
     {"propagate-shardings", propagateShardings, "Give every value a sharding"},
     {"attach-optimizer", attachOptimizer, "Append clipping, the schedule and the update"},
     {"insert-reshards", insertReshards, "Reshard operands so that each op follows its rule"},
@@ -96,11 +99,11 @@ void registerCompilerPasses() {
 SmallVector<StringRef> passOrder(bool forCuda) {
   SmallVector<StringRef> order;
   const auto add = [&](StringRef names) { names.split(order, ' '); };
-  add("expand-local-maps expand-random ring-attention");
+  add("expand-local-maps expand-random ring-attention assign-stages");
   add("expand-gradients differentiate-loss expand-gradients canonicalize cse");
-  add("decompose canonicalize cse canonicalize cse");
+  add("decompose canonicalize cse canonicalize cse copy-per-stage");
   // Canonicalization drops shardings, so it does not run again until after partitioning.
-  add("propagate-shardings attach-optimizer propagate-shardings");
+  add("split-micro-batches propagate-shardings attach-optimizer propagate-shardings");
   add("insert-reshards lower-reshards cse add-evaluation partition canonicalize cse");
   add(forCuda ? "target-cuda lower-convolutions lower-dots fuse-epilogues"
               : "lower-convolutions lower-dots");

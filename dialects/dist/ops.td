@@ -3,6 +3,7 @@
 
 include "dialects/dist/attrs.td"
 include "dialects/dist/local_map.td"
+include "dialects/dist/micro_batch.td"
 
 // Every op here returns its operand's value, laid out as `sharding` says.
 class Dist_Op<string mnemonic, list<OpInterface> interfaces = []> : Op<Dist_Dialect, mnemonic,

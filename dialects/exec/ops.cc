@@ -69,13 +69,16 @@ LogicalResult RankClassOp::verify() {
       std::ranges::adjacent_find(ranks, std::greater_equal()) != ranks.end()) {
     return emitOpError() << "needs increasing ranks, but has " << listText(ranks);
   }
-  if (!llvm::all_of(*getBody(), llvm::IsaPred<TaskOp>)) return emitOpError("holds only tasks");
+  if (!llvm::all_of(*getBody(), llvm::IsaPred<TaskOp, ScheduleOp>))
+    return emitOpError("holds only tasks and schedules");
   return success();
 }
 
 LogicalResult TaskOp::verify() {
-  if (getLabel() == kTrainTask || getLabel() == kEvalTask) return success();
-  return emitOpError() << R"(must be "train" or "eval", but is )" << getLabelAttr();
+  const bool isScheduled = !(*this)->getBlock()->getOps<ScheduleOp>().empty();
+  if (isScheduled || getLabel() == kTrainTask || getLabel() == kEvalTask) return success();
+  return emitOpError() << R"(must be "train" or "eval" if no schedule calls it, but is )"
+                       << getLabelAttr();
 }
 
 LogicalResult RankConstantOp::verify() {
@@ -126,8 +129,20 @@ nn::Lanes DynamicPadOp::emitElement(nn::ElementEmitter& emitter, ArrayRef<nn::In
                       (position >= 0) & (position < emitter.integer(size)));
 }
 
+LogicalResult ScheduleOp::verify() {
+  const int64_t count = llvm::range_size((*this)->getBlock()->getOps<TaskOp>());
+  const auto isBelow = [](int64_t bound) {
+    return [bound](int64_t index) { return index >= 0 && index < bound; };
+  };
+  if (getTasks().size() == getMicroBatches().size() && llvm::all_of(getTasks(), isBelow(count)) &&
+      llvm::all_of(getMicroBatches(), isBelow(dist::kMaxRanks))) {
+    return success();
+  }
+  return emitOpError() << "needs one of the " << count << " tasks and a micro-batch for each call";
+}
+
 LogicalResult StartOp::verify() {
-  if (!getResult().hasOneUse() || !isa<WaitOp>(*getResult().user_begin())) {
+  if (!getResult().hasOneUse() || !isa<WaitOp, StoreOp>(*getResult().user_begin())) {
     return emitOpError("needs one exec.wait as its only user");
   }
   if (getReduction() == nn::Reduction::Avg) return emitOpError("cannot average; sum, then divide");

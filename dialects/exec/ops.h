@@ -15,6 +15,17 @@ inline constexpr StringLiteral kKernelModule = "kernels";
 
 /// On an op of a task: where each result lies in the arena.
 inline constexpr StringLiteral kOffsetsAttr = "exec.offsets";
+/// On a task: the buffer of each of its slots. `kMicroBatchBuffer` stands for its micro-batch's
+/// number.
+inline constexpr StringLiteral kSlotsAttr = "exec.slots";
+inline constexpr int64_t kMicroBatchBuffer = -1;
+/// An offset of `k * kSlotStride + n` is n bytes into slot k, counted from 1.
+inline constexpr int64_t kSlotStride = int64_t{1} << 44;
+/// On a rank class: where the numbers of the micro-batches lie, `kNumberStride` bytes apart.
+inline constexpr StringLiteral kNumbersAttr = "exec.numbers";
+inline constexpr int64_t kNumberStride = 16;
+/// On a module: the share of a step that the scheduler expects ranks to be idle.
+inline constexpr StringLiteral kBubbleRateAttr = "exec.bubble_rate";
 /// On an op of a kernel: its result is computed once and kept, not recomputed at each use.
 inline constexpr StringLiteral kStageAttr = "exec.stage";
 /// On an op of a kernel: the position of the argument in which it records a bad index.

@@ -33,6 +33,55 @@ def Exec_TaskOp : Exec_Op<"task",
   let assemblyFormat = "$label attr-dict-with-keyword $region";
 }
 
+def Exec_ScheduleOp : Exec_Op<"schedule", [HasParent<"RankClassOp">]> {
+  let summary = "A step that is several calls of tasks, where a task of its `label` would be one";
+  let description = [{
+    `tasks` counts the class's tasks, and `micro_batches` has a number for each call. `slots` lists,
+    call after call, where the buffers lie that the task's `exec.slots` names.
+  }];
+  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$tasks, DenseI64ArrayAttr:$micro_batches,
+                       OptionalAttr<DenseI64ArrayAttr>:$slots);
+  let assemblyFormat = "$label $tasks `for` $micro_batches (`slots` $slots^)? attr-dict";
+}
+
+// Tasks hand values on in numbered buffers. One that is `each` exists once for each micro-batch, from
+// the first call that names it to the last.
+
+def Exec_LoadOp : Exec_Op<"load", [Pure, HasParent<"TaskOp">]> {
+  let summary = "What a buffer holds when the task begins";
+  let arguments = (ins I64Attr:$buffer, UnitAttr:$each);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = "$buffer (`each` $each^)? attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def Exec_StoreOp : Exec_Op<"store", [HasParent<"TaskOp">]> {
+  let summary = "What a buffer holds once the task has ended";
+  let description = [{
+    With `rows`, the buffer has that many values side by side, one for each micro-batch from
+    `first`. The result of an `exec.start` may be stored before it has arrived; an `exec.finish` in a
+    later task then waits for it.
+  }];
+  let arguments = (ins Nn_Tensor:$value, I64Attr:$buffer, UnitAttr:$each,
+                       OptionalAttr<I64Attr>:$rows, DefaultValuedAttr<I64Attr, "0">:$first);
+  let assemblyFormat = "$value `in` $buffer (`each` $each^)? attr-dict `:` type($value)";
+  let hasVerifier = 0;
+}
+
+def Exec_FinishOp : Exec_Op<"finish", [HasParent<"TaskOp">]> {
+  let summary = "Waits for the transfer that leads from one buffer to another";
+  let arguments = (ins I64Attr:$source, I64Attr:$buffer);
+  let assemblyFormat = "$source `to` $buffer attr-dict";
+  let hasVerifier = 0;
+}
+
+def Exec_MicroBatchOp : Exec_Op<"micro_batch", [Pure, HasParent<"TaskOp">]> {
+  let summary = "The number of the micro-batch for which the task is called";
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
 def Exec_RankConstantOp : Exec_Op<"rank_constant", [Pure, HasParent<"TaskOp">]> {
   let summary = "A number that differs between the ranks of a class, listed in their order";
   let arguments = (ins DenseI64ArrayAttr:$values);

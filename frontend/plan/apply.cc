@@ -6,6 +6,7 @@
 #include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/passes.h"
+#include "passes/pipeline/options.h"
 #include "passes/registry.h"
 #include "passes/sharding/annotations.h"
 
@@ -50,6 +51,24 @@ LogicalResult checkSettings(Block& body, const PlanFile& plan) {
          << "\"; remove `precision` to keep the model's own";
 }
 
+LogicalResult applyPipeline(ModuleOp module, const PlanFile& plan) {
+  const plan::Plan& message = plan.message();
+  if (!message.has_pipeline() && !module->hasAttr(kPipelineAttr)) return success();
+  FailureOr<plan::Pipeline> options = message.pipeline();
+  if (message.has_pipeline()) {
+    const auto locate = [&](StringRef field) { return plan.locateInPipeline(field); };
+    if (failed(verifyPipeline(*options, locate))) return failure();
+    module->setAttr(kPipelinePlaceAttr, LocationAttr(plan.locate("pipeline")));
+  } else if (options = pipelineOf(module); failed(options)) {
+    return failure();
+  }
+  if (message.has_memory_gib() && !options->has_memory_gib()) {
+    options->set_memory_gib(message.memory_gib());
+  }
+  setPipeline(module, *options);
+  return success();
+}
+
 class ApplyPlanPass final : public PassWrapper<ApplyPlanPass, OperationPass<ModuleOp>> {
  public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ApplyPlanPass)
@@ -78,10 +97,11 @@ class ApplyPlanPass final : public PassWrapper<ApplyPlanPass, OperationPass<Modu
 LogicalResult applyPlan(ModuleOp module, const PlanFile& plan) {
   if (failed(verifyModel(module))) return failure();
   Block& body = *modelBody(module);
-  if (failed(verifyAnnotations(body))) return failure();
+  if (failed(verifyAnnotations(body)) || failed(applyTies(body, plan))) return failure();
   // Training comes first, because a loss may add an input that a rule then matches.
   if (failed(checkSettings(body, plan)) || failed(applyTraining(body, plan)) ||
-      failed(checkInputs(body, plan)) || failed(applyShardings(module, body, plan))) {
+      failed(checkInputs(body, plan)) || failed(applyPipeline(module, plan)) ||
+      failed(applyShardings(module, body, plan))) {
     return failure();
   }
   if (plan.message().has_seed()) {

@@ -11,6 +11,7 @@ LogicalResult applyPlan(ModuleOp module, const PlanFile& plan);
 void registerApplyPlanPass();
 
 // Its parts.
+LogicalResult applyTies(Block& body, const PlanFile& plan);
 LogicalResult applyTraining(Block& body, const PlanFile& plan);
 LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan);
 /// For a model that is still being written: the mesh, and the rules that match its sources so far.

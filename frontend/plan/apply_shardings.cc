@@ -4,6 +4,7 @@
 #include "mlir/AsmParser/AsmParser.h"
 #include "passes/locations.h"
 #include "passes/model.h"
+#include "passes/pipeline/options.h"
 #include "passes/sharding/annotations.h"
 
 namespace meshwright {
@@ -83,6 +84,15 @@ void mark(Value value, dist::ShardingAttr sharding, Location place) {
   value.replaceAllUsesExcept(marked, marked);
 }
 
+/// The first axis whose ranks would all do the same work if nothing were split, if there is one.
+StringAttr idleAxis(ModuleOp module, dist::MeshAttr mesh) {
+  const std::string staged = pipelineOf(module).value_or(plan::Pipeline()).axis();
+  for (auto [name, size] : llvm::zip_equal(mesh.getNames(), mesh.getSizes())) {
+    if (name != staged && size > 1) return name;
+  }
+  return nullptr;
+}
+
 struct Mark {
   dist::ShardingAttr sharding;
   std::string name;
@@ -144,11 +154,12 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
       for (const Value value : scope.find(name)) marks[value] = {sharding, name, place};
     }
   }
-  if (marks.empty() && mesh.getRankCount() > 1 && body.getOps<dist::ShardOp>().empty() &&
+  const StringAttr idle = idleAxis(module, mesh);
+  if (marks.empty() && idle && body.getOps<dist::ShardOp>().empty() &&
       body.getOps<dist::ReshardOp>().empty() && body.getOps<dist::LocalMapOp>().empty()) {
-    emitWarning(plan.locate("mesh")) << "nothing is split, so every rank does all the work; add a "
-                                     << R"(rule such as shard { match: "x" spec: ")"
-                                     << mesh.getNames()[0].getValue() << R"(" })";
+    emitWarning(plan.locate("mesh"))
+        << "nothing is split, so every rank does all the work; add a "
+        << R"(rule such as shard { match: "x" spec: ")" << idle.getValue() << R"(" })";
   }
   for (const auto& [value, chosen] : marks) {
     const auto error = [&] {

@@ -31,7 +31,7 @@ ArrayRef<Value> NamedValues::find(const std::string& name) const {
 
 void NamedValues::addSource(nn::Source source) {
   add(source.getLabel(), source->getResult(0));
-  auto aliases = source->getAttrOfType<ArrayAttr>("nn.aliases");
+  auto aliases = source->getAttrOfType<ArrayAttr>(kAliasesAttr);
   for (const Attribute alias : aliases ? aliases.getValue() : ArrayRef<Attribute>()) {
     if (auto name = dyn_cast<StringAttr>(alias)) add(name, source->getResult(0));
   }

@@ -7,6 +7,9 @@
 
 namespace meshwright {
 
+/// On a parameter: its other names.
+inline constexpr StringLiteral kAliasesAttr = "nn.aliases";
+
 class NamedValues {
  public:
   /// Inputs, parameters and buffers.

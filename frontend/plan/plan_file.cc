@@ -13,7 +13,7 @@ namespace {
 
 namespace protobuf = google::protobuf;
 
-constexpr StringLiteral kUnsupportedFields[] = {"pipeline", "zero", "recompute", "auto"};
+constexpr StringLiteral kUnsupportedFields[] = {"zero", "recompute", "auto"};
 
 struct FirstError final : protobuf::io::ErrorCollector {
   void RecordError(int atLine, int atColumn, absl::string_view text) override {
@@ -119,6 +119,19 @@ Location PlanFile::locate(StringRef field, int index) const {
   const auto place =
       index < 0 ? places_->GetFieldLocation(known) : places_->GetFieldLocation(known, index);
   return place.ok() ? at(place->full.start.line + 1, place->full.start.column + 1) : at(0, 0);
+}
+
+Location PlanFile::locateInPipeline(StringRef field) const {
+  const protobuf::FieldDescriptor* known =
+      plan::Pipeline::descriptor()->FindFieldByName(field.str());
+  const protobuf::TextFormat::ParseInfoTree* inner =
+      places_ ? places_->GetTreeForNested(plan::Plan::descriptor()->FindFieldByName("pipeline"), -1)
+              : nullptr;
+  if (!inner) return locate("pipeline");
+  const auto place =
+      known->is_repeated() ? inner->GetFieldLocation(known, 0) : inner->GetFieldLocation(known);
+  return place.ok() ? at(place->full.start.line + 1, place->full.start.column + 1)
+                    : locate("pipeline");
 }
 
 std::vector<std::string> matchNames(const std::string& pattern, ArrayRef<std::string> names) {

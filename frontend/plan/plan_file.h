@@ -22,6 +22,7 @@ class PlanFile {
   const plan::Plan& message() const { return message_; }
   /// Where a top-level field is written; `index` picks an entry of a repeated one.
   Location locate(StringRef field, int index = -1) const;
+  Location locateInPipeline(StringRef field) const;
 
  private:
   PlanFile(MLIRContext& context, std::string path) : context_(&context), path_(std::move(path)) {}

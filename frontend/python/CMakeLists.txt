@@ -13,6 +13,7 @@ add_library(meshwright_python MODULE
   native/functions.cc
   native/graph.cc
   native/module.cc
+  native/pipeline.cc
   native/runner.cc
   native/samples.cc
   native/shardings.cc

@@ -13,6 +13,7 @@ class Arena {
   /// The smallest gap that fits, or else the end.
   int64_t allocate(int64_t bytes);
   void release(int64_t offset, int64_t bytes);
+  int64_t alignment() const { return alignment_; }
   /// The most that was ever in use, gaps included.
   int64_t size() const { return size_; }
 

@@ -2,6 +2,7 @@
 // which their producers write directly wherever that is safe; the rest share what follows.
 #include "dialects/exec/ops.h"
 #include "passes/codegen/arena.h"
+#include "passes/codegen/buffers.h"
 #include "passes/codegen/fusion/schedule.h"
 #include "passes/codegen/target.h"
 #include "passes/passes.h"
@@ -86,7 +87,8 @@ class ClassMemory {
   ClassMemory(Kernels& kernels, int64_t alignment) : kernels_(kernels), fixed_(alignment) {}
 
   void plan(exec::RankClassOp ranks) {
-    for (auto task : ranks.getOps<exec::TaskOp>()) placeFixedValues(*task.getBody());
+    placeBuffers(ranks, fixed_);
+    for (auto task : ranks.getOps<exec::TaskOp>()) placeFixedValues(task);
     int64_t size = fixed_.size();
     for (auto task : ranks.getOps<exec::TaskOp>()) {
       size = std::max(size, placeTemporaries(*task.getBody(), fixed_));
@@ -116,30 +118,51 @@ class ClassMemory {
     operand.set(OpBuilder(sink).create<exec::CopyOp>(sink->getLoc(), operand.get()));
   }
 
-  void placeFixedValues(Block& task) {
-    for (Operation& op : task) {
+  void placeResult(OpOperand& operand, int64_t offset, bool mustCopy = false) {
+    if (mustCopy || !isPlaceable(operand.get())) copyOperand(operand.getOwner(), operand);
+    offsets_[ownerOf(operand.get())] = offset;
+  }
+
+  void placeFixedValues(exec::TaskOp task) {
+    SmallVector<std::pair<OpOperand*, Value>> updates;  // A new value, and the old one.
+    DenseMap<int64_t, Value> loaded;
+    for (Operation& op : task.getOps()) {
       if (isa<nn::Source, nn::ConstantOp, exec::RankConstantOp, exec::IndexCheckOp>(op)) {
         offsets_[op.getResult(0)] = fixedPlace(&op, op.getResult(0));
+      } else if (isa<exec::MicroBatchOp>(op)) {
+        offsets_[op.getResult(0)] = slotOffset(task, exec::kMicroBatchBuffer);
+      } else if (auto load = dyn_cast<exec::LoadOp>(op)) {
+        offsets_[load] = slotOffset(task, load.getBufferAttr().getInt());
+        loaded[load.getBufferAttr().getInt()] = load;
       } else if (isa<nn::OutputOp, nn::MetricOp>(op)) {
-        if (!isPlaceable(op.getOperand(0))) copyOperand(&op, op.getOpOperand(0));
-        offsets_[ownerOf(op.getOperand(0))] = fixedPlace(&op, op.getOperand(0));
+        placeResult(op.getOpOperand(0), fixedPlace(&op, op.getOperand(0)));
+      } else if (auto assign = dyn_cast<nn::AssignOp>(op)) {
+        updates.emplace_back(&assign.getValueMutable(), assign.getState());
+      } else if (auto store = dyn_cast<exec::StoreOp>(op)) {
+        const int64_t buffer = store.getBufferAttr().getInt();
+        if (const Value before = loaded.lookup(buffer)) {
+          updates.emplace_back(&store.getValueMutable(), before);
+        } else {
+          // A row need not be aligned as kernels expect.
+          placeResult(store.getValueMutable(), slotOffset(task, buffer),
+                      store.getRows().has_value());
+        }
       }
     }
     // Old values are read before any late copy writes a new one, so states can swap.
-    const auto assigns = llvm::to_vector(task.getOps<nn::AssignOp>());
     DenseSet<Value> taken;
-    for (nn::AssignOp assign : assigns) {
-      if (!isPlaceable(assign.getValue()) || !taken.insert(ownerOf(assign.getValue())).second) {
-        copyOperand(assign, assign.getValueMutable());
+    for (OpOperand* next : llvm::make_first_range(updates)) {
+      if (!isPlaceable(next->get()) || !taken.insert(ownerOf(next->get())).second) {
+        copyOperand(next->getOwner(), *next);
       }
     }
-    for (nn::AssignOp assign : assigns) {
-      assign->moveBefore(&task, task.end());
-      if (!kernels_.canReplace(cast<OpResult>(ownerOf(assign.getValue())), assign.getState())) {
-        copyOperand(assign, assign.getValueMutable());
+    for (auto [next, before] : updates) {
+      next->getOwner()->moveBefore(task.getBody(), task.getBody()->end());
+      if (!kernels_.canReplace(cast<OpResult>(ownerOf(next->get())), before)) {
+        copyOperand(next->getOwner(), *next);
       }
-      const int64_t state = offsets_.at(assign.getState());
-      offsets_[ownerOf(assign.getValue())] = state;
+      const int64_t place = offsets_.at(before);
+      offsets_[ownerOf(next->get())] = place;
     }
   }
 

@@ -1,5 +1,7 @@
 #include "passes/codegen/task_writer.h"
 
+#include <cstring>
+
 #include "llvm/ADT/TypeSwitch.h"
 #include "passes/codegen/group_writer.h"
 #include "passes/codegen/program_writer.h"
@@ -14,15 +16,20 @@ int64_t offsetOf(Value value) {
       exec::kOffsetsAttr)[result.getResultNumber()];
 }
 
+void writeOperand(int64_t offset, int64_t bytes, program::Operand& out) {
+  out.set_slot(offset / exec::kSlotStride);
+  out.set_offset(offset % exec::kSlotStride);
+  out.set_bytes(bytes);
+}
+
 void writeOperand(Value value, program::Operand& out) {
-  out.set_offset(offsetOf(value));
-  out.set_bytes(bytesIn(value));
+  writeOperand(offsetOf(value), bytesIn(value), out);
 }
 
 void writeMatrix(Value tensor, const exec::MatrixAccess& access, program::Matmul::Matrix& out) {
   const int64_t width = byteWidthOf(typeOf(tensor).getElementType());
-  out.mutable_data()->set_offset(offsetOf(tensor) + (access.offset * width));
-  out.mutable_data()->set_bytes(access.span() * width);
+  writeOperand(offsetOf(tensor) + (access.offset * width), access.span() * width,
+               *out.mutable_data());
   out.set_row_stride(access.rowStride);
   out.set_column_stride(access.columnStride);
   out.mutable_batch_strides()->Assign(access.batchStrides.begin(), access.batchStrides.end());
@@ -63,11 +70,12 @@ class ClassWriter {
     if (!ranks.getArenaBytes()) return ranks.emitOpError("has no arena; run --plan-memory first");
     class_.mutable_ranks()->Assign(ranks.getRanks().begin(), ranks.getRanks().end());
     class_.set_arena_bytes(*ranks.getArenaBytes());
+    if (ranks.getArenaBytes() >= exec::kSlotStride) {
+      return emitError(ranks.getLoc()) << "a rank would need more than 16 TiB; shard more";
+    }
+    if (failed(writeSchedules(ranks))) return failure();
     for (auto task : ranks.getOps<exec::TaskOp>()) {
-      isEval_ = task.getLabel() == exec::kEvalTask;
-      (isEval_ ? class_.mutable_eval() : class_.mutable_train())
-          ->add_calls()
-          ->set_task(class_.tasks_size());
+      isEval_ = evalTasks_.contains(class_.tasks_size());
       task_ = class_.add_tasks();
       task_->set_name(task.getLabel().str());
       for (Operation& op : task.getOps()) {
@@ -78,6 +86,51 @@ class ClassWriter {
   }
 
  private:
+  program::TaskCall& addCall(StringRef label, int64_t task) {
+    if (label == exec::kEvalTask) evalTasks_.insert(task);
+    program::TaskCall& call = *scheduleNamed(label).add_calls();
+    call.set_task(static_cast<int32_t>(task));
+    return call;
+  }
+
+  program::Schedule& scheduleNamed(StringRef label) {
+    return label == exec::kEvalTask ? *class_.mutable_eval() : *class_.mutable_train();
+  }
+
+  LogicalResult writeSchedules(exec::RankClassOp ranks) {
+    auto tasks = llvm::to_vector(ranks.getOps<exec::TaskOp>());
+    for (auto [position, task] : llvm::enumerate(tasks)) {
+      const StringRef label = task.getLabel();
+      if (label == exec::kTrainTask || label == exec::kEvalTask)
+        addCall(label, static_cast<int64_t>(position));
+    }
+    for (exec::ScheduleOp schedule : ranks.getOps<exec::ScheduleOp>()) {
+      scheduleNamed(schedule.getLabel());
+      ArrayRef<int64_t> slots = schedule.getSlots().value_or(ArrayRef<int64_t>());
+      for (auto [task, microBatch] :
+           llvm::zip_equal(schedule.getTasks(), schedule.getMicroBatches())) {
+        auto buffers = tasks[task]->getAttrOfType<DenseI64ArrayAttr>(exec::kSlotsAttr);
+        if (!buffers || buffers.size() > std::ssize(slots)) {
+          return schedule.emitOpError("lacks slots; run --plan-memory first");
+        }
+        program::TaskCall& call = addCall(schedule.getLabel(), task);
+        call.set_micro_batch(static_cast<int32_t>(microBatch));
+        call.mutable_slots()->Assign(slots.begin(), slots.begin() + buffers.size());
+        slots = slots.drop_front(buffers.size());
+      }
+    }
+    if (auto numbers = ranks->getAttrOfType<DenseI64ArrayAttr>(exec::kNumbersAttr)) {
+      std::string table(numbers[1] * exec::kNumberStride, '\0');
+      for (const int64_t number : llvm::seq(numbers[1])) {
+        std::memcpy(&table[number * exec::kNumberStride], &number, sizeof(number));
+      }
+      program::RankClass::Constant& constant = *class_.add_constants();
+      constant.set_offset(numbers[0]);
+      constant.add_data(table);
+    }
+    return success();
+  }
+
   LogicalResult writeOp(Operation* op) {
     auto offsets = op->getAttrOfType<DenseI64ArrayAttr>(exec::kOffsetsAttr);
     if ((offsets ? offsets.size() : 0) != op->getNumResults()) {
@@ -87,12 +140,13 @@ class ClassWriter {
     const bool isKnown =
         llvm::TypeSwitch<Operation*, bool>(op)
             .Case<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::CopyOp, exec::StartOp,
-                  exec::WaitOp, exec::IndexCheckOp, exec::RankConstantOp, nn::ConstantOp>(
-                [&](auto known) {
-                  add(known);
-                  return true;
-                })
-            .Default(llvm::IsaPred<exec::ViewOp, nn::AssignOp>);
+                  exec::WaitOp, exec::FinishOp, exec::IndexCheckOp, exec::RankConstantOp,
+                  nn::ConstantOp>([&](auto known) {
+              add(known);
+              return true;
+            })
+            .Default(llvm::IsaPred<exec::ViewOp, nn::AssignOp, exec::LoadOp, exec::StoreOp,
+                                   exec::MicroBatchOp>);
     return isKnown ? success() : op->emitOpError("is no instruction; run --fuse-kernels first");
   }
 
@@ -184,7 +238,16 @@ class ClassWriter {
     start.mutable_counts()->Assign(counts.begin(), counts.end());
     writeOperand(op.getSource(), *start.mutable_source());
     writeOperand(op.getResult(), *start.mutable_destination());
-    start.set_transfer(transfers_.try_emplace(op, transfers_.size()).first->second);
+    auto store = dyn_cast<exec::StoreOp>(*op->user_begin());
+    start.set_transfer(store ? transferInto(store.getBuffer())
+                             : transfers_.try_emplace(op, 2 * transfers_.size()).first->second);
+  }
+
+  /// Transfers within a task have even numbers.
+  static int transferInto(uint64_t buffer) { return static_cast<int>((2 * buffer) + 1); }
+
+  void add(exec::FinishOp op) {
+    instruction(op).mutable_wait()->set_transfer(transferInto(op.getBuffer()));
   }
 
   void add(exec::WaitOp op) {
@@ -221,6 +284,7 @@ class ClassWriter {
   program::RankClass& class_;
   program::Task* task_ = nullptr;
   bool isEval_ = false;
+  DenseSet<int64_t> evalTasks_;
   DenseMap<int, program::RankClass::Placement*> placements_;
   DenseMap<Value, int> transfers_;
   DenseSet<int64_t> constants_;  // Their offsets.

@@ -43,19 +43,25 @@ Span narrowSpan(const Window& window, const Window::Side& narrow, Span span, int
 
 }  // namespace
 
-bool Halos::Fetch::movesData() const {
+int64_t Halos::Fetch::traffic() const {
+  const dist::DimLayout& layout = exchange.sharding.dims[exchange.dim];
   const int64_t size = exchange.sharding.shape[exchange.dim];
-  const SmallVector<Span> held = spansOf(exchange.sharding.dims[exchange.dim][0]);
-  return llvm::any_of(llvm::zip_equal(held, exchange.wanted), [&](auto spans) {
-    const auto [own, wanted] = spans;
-    const int64_t length = wanted.end - wanted.begin;
-    const int64_t begin = length == 0 ? own.begin : llvm::mod(wanted.begin, size);
-    return begin < own.begin || begin + length > own.end;
-  });
+  int64_t most = 0;
+  for (auto [own, wanted] : llvm::zip_equal(spansOf(layout[0]), exchange.wanted)) {
+    int64_t lacking = wanted.end - wanted.begin;
+    for (const int64_t turn : {-size, int64_t{0}, size}) {
+      lacking -= std::max<int64_t>(
+          0, std::min(own.end + turn, wanted.end) - std::max(own.begin + turn, wanted.begin));
+    }
+    most = std::max(most, lacking);
+  }
+  return most * (exchange.sharding.largestLocalElements() / dist::largestLocalSize(layout, size));
 }
 
-Halos::Halos(Operation* op, const nn::FactorRule& rule) {
-  auto shardings = llvm::map_to_vector(tensorsOf(op), dist::shardingOf);
+Halos::Halos(Operation* op, const nn::FactorRule& rule)
+    : Halos(llvm::map_to_vector(tensorsOf(op), dist::shardingOf), rule) {}
+
+Halos::Halos(SmallVector<dist::Sharding> shardings, const nn::FactorRule& rule) {
   mesh_ = shardings.back().mesh;
   for (const nn::FactorRule::Window& window : rule.windows)
     plan(windows_.emplace_back(Window{window}), shardings);

@@ -11,12 +11,14 @@ class Halos {
     unsigned operand;
     HaloExchange exchange;
 
-    /// Whether any rank needs more than it holds.
-    bool movesData() const;
+    /// How many elements the rank that lacks the most has to get.
+    int64_t traffic() const;
   };
 
   /// The op follows its rule.
   Halos(Operation* op, const nn::FactorRule& rule);
+  /// `shardings` are those of an op's tensors.
+  Halos(SmallVector<dist::Sharding> shardings, const nn::FactorRule& rule);
 
   /// In order: each takes the operand as the one before has left it.
   ArrayRef<Fetch> fetches() const { return fetches_; }

@@ -4,6 +4,10 @@
 #include "passes/partition/rank_classes.h"
 #include "passes/partition/rank_piece.h"
 #include "passes/passes.h"
+#include "passes/pipeline/moments.h"
+#include "passes/pipeline/options.h"
+#include "passes/pipeline/task_cutter.h"
+#include "passes/sharding/factor_split.h"
 
 namespace meshwright {
 namespace {
@@ -24,8 +28,21 @@ void declareTensors(Block& body, OpBuilder& builder) {
 
 class TaskBuilder {
  public:
-  TaskBuilder(nn::Builder& builder, ArrayRef<int64_t> ranks) : builder_(builder), ranks_(ranks) {}
+  /// Without a plan, the step is the one task that `builder` inserts into.
+  TaskBuilder(nn::Builder& builder, ArrayRef<int64_t> ranks, const std::optional<TaskPlan>& plan)
+      : builder_(builder), ranks_(ranks), plan_(plan) {
+    if (plan) cutter_.emplace(*plan, builder, ranks[0]);
+  }
 
+  void build(func::FuncOp step, exec::TaskOp task) {
+    for (Operation& op : step.front().without_terminator()) {
+      build(op);
+      if (cutter_) cutter_->assign(&op);
+    }
+    if (cutter_) cutter_->cut(task->getParentOfType<exec::RankClassOp>(), task.getLabel());
+  }
+
+ private:
   void build(Operation& op) {
     builder_.setLoc(op.getLoc());
     const Value subject = op.getNumResults() > 0 ? op.getResult(0) : op.getOperand(0);
@@ -40,12 +57,18 @@ class TaskBuilder {
     }
     const ArrayRef<Shape> coordinates = coordinatesOn(sharding.mesh);
     if (coordinates.empty()) return;
+    const auto operands = llvm::map_to_vector(
+        op.getOperands(), [&](Value each) { return builder_(locals_.lookup(each)); });
+    if (OpMoments::isLoopEdge(&op)) {
+      const RankedTensorType type = typeOf(subject).clone(sharding.localShape(coordinates[0]));
+      locals_.map(
+          subject,
+          cutter_->buildLoopEdge(&op, operands.empty() ? nn::Tensor() : operands[0], type).value());
+      return;
+    }
     if (auto positional = dyn_cast<nn::Positional>(op)) {
-      RankPiece piece(
-          builder_, &op,
-          llvm::map_to_vector(op.getOperands(),
-                              [&](Value each) { return builder_(locals_.lookup(each)); }),
-          coordinates, fetched_);
+      RankPiece piece(builder_, &op, llvm::map_to_vector(tensorsOf(&op), dist::shardingOf),
+                      operands, coordinates, fetched_[plan_ ? plan_->unitOf.at(&op) : 0]);
       const bool isEmpty = piece.type().getNumElements() == 0;
       locals_.map(
           subject,
@@ -60,7 +83,6 @@ class TaskBuilder {
     }
   }
 
- private:
   /// None if the ranks are outside the mesh.
   ArrayRef<Shape> coordinatesOn(dist::MeshAttr mesh) {
     auto [entry, isNew] = coordinates_.try_emplace(mesh);
@@ -72,10 +94,29 @@ class TaskBuilder {
 
   nn::Builder& builder_;
   ArrayRef<int64_t> ranks_;
+  const std::optional<TaskPlan>& plan_;
+  std::optional<TaskCutter> cutter_;
   IRMapping locals_;
-  FetchedParts fetched_;
+  std::map<int, FetchedParts> fetched_;  // By task.
   DenseMap<dist::MeshAttr, SmallVector<Shape>> coordinates_;
 };
+
+/// Nothing for a step without micro-batches.
+FailureOr<std::vector<std::optional<TaskPlan>>> planTasks(ModuleOp module,
+                                                          ArrayRef<func::FuncOp> steps) {
+  const FailureOr<plan::Pipeline> options = pipelineOf(module);
+  if (failed(options)) return failure();
+  std::vector<std::optional<TaskPlan>> plans(steps.size());
+  for (auto [step, plan] : llvm::zip_equal(steps, plans)) {
+    if (!TaskPlan::hasMicroBatches(step)) continue;
+    FailureOr<TaskPlan> made = TaskPlan::of(step, *options);
+    if (failed(made)) return failure();
+    plan = std::move(*made);
+  }
+  if (plans[0])
+    module->setAttr(exec::kBubbleRateAttr, Builder(module).getF64FloatAttr(plans[0]->bubbleRate));
+  return plans;
+}
 
 }  // namespace
 
@@ -88,6 +129,8 @@ LogicalResult partitionRanks(ModuleOp module) {
     }
   }
   const auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
+  const auto plans = planTasks(module, functions);
+  if (failed(plans)) return failure();
   nn::Builder builder(module.getLoc(), module.getContext());
   builder.setInsertionPointToEnd(module.getBody());
   declareTensors(body, builder);
@@ -97,14 +140,14 @@ LogicalResult partitionRanks(ModuleOp module) {
     builder.setLoc(module.getLoc());
     auto ranks = builder.create<exec::RankClassOp>(members, IntegerAttr());
     ranks.getRegion().emplaceBlock();
-    for (func::FuncOp function : functions) {
+    for (auto [step, plan] : llvm::zip_equal(functions, *plans)) {
+      func::FuncOp function = step;
       builder.setInsertionPointToEnd(ranks.getBody());
       builder.setLoc(function.getLoc());
       const bool trains = !function.getOps<nn::AssignOp>().empty();
       auto task = builder.create<exec::TaskOp>(trains ? exec::kTrainTask : exec::kEvalTask);
       builder.setInsertionPointToEnd(&task.getRegion().emplaceBlock());
-      TaskBuilder local(builder, members);
-      for (Operation& op : function.front().without_terminator()) local.build(op);
+      TaskBuilder(builder, members, plan).build(function, task);
     }
   }
   for (func::FuncOp function : functions) function.erase();

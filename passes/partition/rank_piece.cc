@@ -2,21 +2,20 @@
 
 #include <numeric>
 
-#include "passes/sharding/factor_split.h"
-
 namespace meshwright {
 
 using nn::Tensor;
 
-RankPiece::RankPiece(nn::Builder& builder, Operation* op, SmallVector<Tensor> operands,
-                     ArrayRef<Shape> coordinates, FetchedParts& fetched)
+RankPiece::RankPiece(nn::Builder& builder, Operation* op, SmallVector<dist::Sharding> shardings,
+                     SmallVector<Tensor> operands, ArrayRef<Shape> coordinates,
+                     FetchedParts& fetched)
     : builder_(builder),
       op_(op),
       rule_(cast<nn::Shardable>(op).getFactorRule()),
-      shardings_(llvm::map_to_vector(tensorsOf(op), dist::shardingOf)),
+      shardings_(std::move(shardings)),
       operands_(std::move(operands)),
       coordinates_(coordinates) {
-  const Halos halos(op, rule_);
+  const Halos halos(shardings_, rule_);
   SmallVector<Shape> histories(operands_.size());
   for (const auto& [operand, exchange] : halos.fetches()) {
     Shape& history = histories[operand];
@@ -55,12 +54,17 @@ int64_t RankPiece::lengthOf(const dist::Factor& factor) const {
 Tensor RankPiece::startOf(const dist::Factor& factor, ArrayRef<int64_t> shape) {
   const auto type = RankedTensorType::get({}, builder_.getI64Type());
   if (factor.axes.empty()) return builder_.fill(type.clone(shape), 0);
+  return broadcastTo(startOfBlock(factor), shape);
+}
+
+Tensor RankPiece::startOfBlock(const dist::Factor& factor) {
   Shape before(factor.blocks.size());
   std::exclusive_scan(factor.blocks.begin(), factor.blocks.end(), before.begin(), int64_t{0});
   const Shape starts = llvm::map_to_vector(coordinates_, [&](const Shape& each) {
     return before[dist::blockIndex(mesh(), factor, each)];
   });
-  return broadcastTo(builder_.make<exec::RankConstantOp>(type, starts), shape);
+  return builder_.make<exec::RankConstantOp>(RankedTensorType::get({}, builder_.getI64Type()),
+                                             starts);
 }
 
 Tensor RankPiece::localIndices(unsigned tensor, int64_t dim, Tensor indices) {

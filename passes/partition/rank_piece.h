@@ -11,11 +11,12 @@ namespace meshwright {
 /// A weight's gradient finds here what the convolution has fetched.
 using FetchedParts = std::map<std::pair<void*, Shape>, Value>;
 
-class RankPiece final : public nn::Piece {
+class RankPiece : public nn::Piece {
  public:
-  /// Fetches the halos of `operands`, which are the ranks' own parts.
-  RankPiece(nn::Builder& builder, Operation* op, SmallVector<nn::Tensor> operands,
-            ArrayRef<Shape> coordinates, FetchedParts& fetched);
+  /// Fetches the halos of `operands`, which are the ranks' own parts. `shardings` are those of the
+  /// op's tensors.
+  RankPiece(nn::Builder& builder, Operation* op, SmallVector<dist::Sharding> shardings,
+            SmallVector<nn::Tensor> operands, ArrayRef<Shape> coordinates, FetchedParts& fetched);
 
   nn::Tensor operand(unsigned position) override { return operands_[position]; }
   RankedTensorType type() const override;
@@ -32,7 +33,9 @@ class RankPiece final : public nn::Piece {
  private:
   ArrayRef<int64_t> mesh() const { return shardings_.back().mesh.getSizes(); }
   int64_t lengthOf(const dist::Factor& factor) const;
-  /// Where each rank's block of `factor` starts, in a tensor of `shape`.
+  /// Where each rank's block of a split factor starts.
+  virtual nn::Tensor startOfBlock(const dist::Factor& factor);
+  /// Likewise for any factor, in a tensor of `shape`.
   nn::Tensor startOf(const dist::Factor& factor, ArrayRef<int64_t> shape);
 
   nn::Builder& builder_;

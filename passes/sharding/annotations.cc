@@ -24,17 +24,16 @@ bool disagree(ShardingAttr first, ShardingAttr second, ArrayRef<int64_t> shape) 
   return std::ranges::adjacent_find(axes) != axes.end();
 }
 
-/// State stays where it is, and otherwise the most data does.
-dist::MeshAttr meshOfOperands(Operation& op, const DenseMap<Value, dist::MeshAttr>& meshes) {
-  dist::MeshAttr mesh;
-  std::pair<bool, int64_t> best;
-  for (const Value operand : op.getOperands()) {
-    const std::pair weight(comesFromState(operand), elementsIn(operand));
-    if (!meshes.contains(operand) || (mesh && weight <= best)) continue;
-    mesh = meshes.at(operand);
-    best = weight;
+/// What is said of the op itself. A fill or a broadcast is made where it is used.
+dist::MeshAttr statedMesh(Operation& op, dist::MeshAttr main) {
+  if (const ShardingAttr own = dist::shardingAttrOf(op.getResult(0))) return own.getMesh();
+  if (isa<nn::OptimizerStateOp>(op) && rankOf(op.getResult(0)) == 0) return main;
+  Operation* follows = &op;
+  while (isa<nn::FillOp, nn::BroadcastOp>(follows)) {
+    if (!follows->hasOneUse()) return nullptr;
+    follows = *follows->user_begin();
   }
-  return mesh;
+  return stageOf(follows);
 }
 
 }  // namespace
@@ -73,22 +72,43 @@ LogicalResult verifyAnnotations(Block& body) {
   return success();
 }
 
+dist::MeshAttr stageOf(Operation* op) {
+  return dyn_cast_if_present<dist::MeshAttr>(factOf(op->getLoc(), kMeshFact));
+}
+
+void setStage(Operation* op, dist::MeshAttr mesh) {
+  op->setLoc(withFact(op->getLoc(), kMeshFact, mesh));
+}
+
+dist::MeshAttr meshOfOperands(Operation& op, function_ref<dist::MeshAttr(Value)> meshOfValue) {
+  dist::MeshAttr mesh;
+  std::pair<bool, int64_t> best;
+  for (const Value operand : op.getOperands()) {
+    const std::pair weight(comesFromState(operand), elementsIn(operand));
+    if (!meshOfValue(operand) || (mesh && weight <= best)) continue;
+    mesh = meshOfValue(operand);
+    best = weight;
+  }
+  return mesh;
+}
+
 DenseMap<Value, dist::MeshAttr> assignMeshes(Block& body, ArrayRef<dist::MeshAttr> meshes) {
   DenseMap<Value, dist::MeshAttr> assigned;
+  const auto known = [&](Value value) { return assigned.lookup(value); };
   const auto forward = [&] {
     for (Operation& op : body) {
       if (op.getNumResults() != 1 || assigned.contains(op.getResult(0))) continue;
-      const ShardingAttr own = dist::shardingAttrOf(op.getResult(0));
-      const dist::MeshAttr mesh = own ? own.getMesh() : meshOfOperands(op, assigned);
+      dist::MeshAttr mesh = statedMesh(op, meshes[0]);
+      if (!mesh) mesh = meshOfOperands(op, known);
       if (mesh) assigned[op.getResult(0)] = mesh;
     }
   };
-  if (meshes.size() > 1) {
+  if (meshes.size() > 1 || llvm::any_of(llvm::make_pointer_range(body), stageOf)) {
     forward();
     // In program order, so that what is left goes to its first user.
     for (Operation& op : body) {
       const dist::MeshAttr mesh =
-          op.getNumResults() == 1 ? assigned.lookup(op.getResult(0)) : meshOfOperands(op, assigned);
+          op.getNumResults() == 1 ? assigned.lookup(op.getResult(0)) : meshOfOperands(op, known);
       SmallVector<Value> pending(op.getOperands());
       while (mesh && !pending.empty()) {
         const Value value = pending.pop_back_val();

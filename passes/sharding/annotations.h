@@ -14,7 +14,16 @@ bool comesFromState(Value value);
 /// Fails, showing both, if two annotations on one value disagree.
 LogicalResult verifyAnnotations(Block& body);
 
-/// Gives each value one of `meshes`: its own, that of an operand, or that of a user.
+/// The mesh of the op's pipeline stage, which its location records. Null if it has none.
+dist::MeshAttr stageOf(Operation* op);
+void setStage(Operation* op, dist::MeshAttr mesh);
+
+/// Where `op` should run, given the meshes of those operands that have one: state stays where it
+/// is, and otherwise the most data does.
+dist::MeshAttr meshOfOperands(Operation& op, function_ref<dist::MeshAttr(Value)> meshOfValue);
+
+/// Gives each value a mesh: its own, its stage's, that of an operand, or that of a user. The first
+/// of `meshes` is the main one.
 DenseMap<Value, dist::MeshAttr> assignMeshes(Block& body, ArrayRef<dist::MeshAttr> meshes);
 
 }  // namespace meshwright

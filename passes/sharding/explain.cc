@@ -98,7 +98,7 @@ Explanation::Explanation(ModuleOp module) {
     if (!isa<nn::Positional>(op)) continue;
     const Halos halos(&op, cast<nn::Shardable>(op).getFactorRule());
     for (const Halos::Fetch& fetch : halos.fetches()) {
-      if (fetch.movesData()) entries_.push_back({name, place, haloText(&op, fetch), true});
+      if (fetch.traffic() > 0) entries_.push_back({name, place, haloText(&op, fetch), true});
     }
   }
 }

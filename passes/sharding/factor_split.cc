@@ -4,6 +4,8 @@ namespace meshwright {
 
 using Kind = nn::FactorRule::Kind;
 
+constexpr StringLiteral kMicroBatchAxis = "micro batch";
+
 SmallVector<Value> tensorsOf(Operation* op) {
   SmallVector<Value> tensors(op->getOperands());
   llvm::append_range(tensors, op->getResults());
@@ -27,6 +29,24 @@ dist::Sharding onMesh(const dist::Sharding& sharding, dist::MeshAttr mesh) {
     if (!isShared) layout.clear();
   }
   return moved;
+}
+
+dist::DimLayout withoutAxes(dist::MeshAttr mesh, dist::DimLayout layout, int64_t size,
+                            function_ref<bool(int)> isTaken) {
+  while (!layout.empty() && isTaken(dist::minorAxis(layout))) {
+    layout = dist::withoutMinorAxis(mesh.getSizes(), layout);
+  }
+  dist::Axes axes = dist::axesOf(layout);
+  return std::erase_if(axes, isTaken) == 0 ? layout
+                                           : dist::defaultLayout(mesh.getSizes(), size, axes);
+}
+
+dist::MeshAttr microBatchMesh(MLIRContext* context, int64_t count) {
+  return dist::MeshAttr::get(context, StringAttr::get(context, kMicroBatchAxis), count, {});
+}
+
+bool isMicroBatchMesh(dist::MeshAttr mesh) {
+  return mesh.getNames().size() == 1 && mesh.getNames()[0] == kMicroBatchAxis;
 }
 
 Shape FactorSplit::sizesOf(const nn::FactorRule::Dim& dim) const {
@@ -73,6 +93,8 @@ void FactorSplit::split(int factor, const dist::DimLayout& layout) {
     isGuess_[factor] = false;
   }
   const SmallVector<int> tied = tiedTo(factor);
+  // A micro-batch cannot fetch a halo from one that has yet to run.
+  if (!tied.empty() && isMicroBatchMesh(mesh_)) return;
   if (!layouts_[factor].empty() || llvm::any_of(axes, [&](int axis) { return uses(axis); }) ||
       llvm::any_of(tied, [&](int each) { return rule_->factors[each].size == 0; })) {
     return;
@@ -93,7 +115,26 @@ void FactorSplit::adopt(size_t position, const dist::Sharding& sharding) {
   for (auto [dim, layout] : llvm::zip_equal(rule_->tensors[position], sharding.dims)) {
     if (dim.empty() || layout.empty()) continue;
     for (auto [factor, part] : llvm::zip_equal(dim, project(dim, layout))) {
-      if (!part.empty() && rule_->factors[factor].kind != Kind::Whole) split(factor, part);
+      const auto& [size, kind] = rule_->factors[factor];
+      const dist::DimLayout free =
+          isGuess_[factor] ? part
+                           : withoutAxes(mesh_, part, size, [&](int axis) { return uses(axis); });
+      if (!free.empty() && kind != Kind::Whole) split(factor, free);
+    }
+  }
+}
+
+void FactorSplit::refine(size_t position, const dist::Sharding& sharding) {
+  if (sharding.mesh != mesh_) return;
+  for (auto [dim, layout] : llvm::zip_equal(rule_->tensors[position], sharding.dims)) {
+    if (dim.empty() || dist::axesOf(layout).size() < 2) continue;
+    for (auto [factor, part] : llvm::zip_equal(dim, project(dim, layout))) {
+      if (layouts_[factor].empty() || !tiedTo(factor).empty()) continue;
+      const std::optional<dist::Axes> more =
+          dist::axesBeyond(mesh_.getSizes(), part, layouts_[factor]);
+      if (!more || llvm::any_of(*more, [&](int axis) { return uses(axis); })) continue;
+      layouts_[factor] = part;
+      llvm::append_range(used_, *more);
     }
   }
 }

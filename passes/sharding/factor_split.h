@@ -12,15 +12,26 @@ SmallVector<Value> tensorsOf(Operation* op);
 /// through the axes that both have. It is not partial.
 dist::Sharding onMesh(const dist::Sharding& sharding, dist::MeshAttr mesh);
 
+/// The nearest layout of a dimension of `size` that uses no axis which `isTaken`.
+dist::DimLayout withoutAxes(dist::MeshAttr mesh, dist::DimLayout layout, int64_t size,
+                            function_ref<bool(int)> isTaken);
+
+/// The mesh whose one axis counts micro-batches. No model can name that axis.
+dist::MeshAttr microBatchMesh(MLIRContext* context, int64_t count);
+bool isMicroBatchMesh(dist::MeshAttr mesh);
+
 class FactorSplit {
  public:
   /// Starts with every factor whole.
   FactorSplit(const nn::FactorRule& rule, dist::MeshAttr mesh)
       : rule_(&rule), mesh_(mesh), layouts_(rule.factors.size()), isGuess_(rule.factors.size()) {}
 
-  /// Splits the factors of tensor `position` as `sharding` does, except those that are split
-  /// already, that must stay whole, or that would use an axis twice.
+  /// Splits the factors of tensor `position` as `sharding` does, over the axes that are
+  /// still free, except those that are split already or must stay whole.
   void adopt(size_t position, const dist::Sharding& sharding);
+
+  /// Then splits those factors further that `sharding` splits over more axes, if these are free.
+  void refine(size_t position, const dist::Sharding& sharding);
 
   /// Not partial.
   dist::Sharding shardingOf(size_t position, ArrayRef<int64_t> shape) const;

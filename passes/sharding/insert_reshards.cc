@@ -41,13 +41,19 @@ bool isSurprisingGather(Operation* op, Value operand, const Sharding& needed) {
   const auto isSplitWeight = [](Value value) {
     return comesFromState(value) && !dist::shardingOf(value).splitAxes().empty();
   };
-  return bytesIn(operand) >= kLargeBytes && needed.splitAxes().empty() &&
-         needed.mesh.getRankCount() > 1 && !isCheapToRemake(operand) &&
-         !dist::shardingOf(operand).splitAxes().empty() &&
+  const auto isGatheredAlready = [&](Operation* user) {
+    return isa<dist::ReshardOp>(user) && user->isBeforeInBlock(op) &&
+           dist::shardingOf(user->getResult(0)) == needed;
+  };
+  return bytesIn(operand) >= kLargeBytes && llvm::none_of(operand.getUsers(), isGatheredAlready) &&
+         needed.splitAxes().empty() && needed.mesh.getRankCount() > 1 &&
+         !isCheapToRemake(operand) && !dist::shardingOf(operand).splitAxes().empty() &&
          llvm::none_of(op->getOperands(), isSplitWeight);
 }
 
 void warnOfGathers(Operation* op, const OpSharding& choice, llvm::StringSet<>& warned) {
+  // The op that it is derived from has had its warning.
+  if (factOf(op->getLoc(), kDerivedFact)) return;
   for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
     if (!isSurprisingGather(op, operand, needed) ||
         !warned.insert(describeLocation(op->getLoc())).second) {
@@ -99,7 +105,7 @@ void require(OpOperand& use, const Sharding& needed) {
   use.set(builder.create<dist::ReshardOp>(place, value, needed.attr()));
 }
 
-void conform(Operation* op, llvm::StringSet<>& warned) {
+void conform(Operation* op, Gotten& gotten, llvm::StringSet<>& warned) {
   Value result = op->getResult(0);
   const Sharding wanted = dist::shardingOf(result);
   if (isa<dist::ShardOp>(op)) {
@@ -109,7 +115,7 @@ void conform(Operation* op, llvm::StringSet<>& warned) {
     return;
   }
   if (followsRule(op)) return;
-  const OpSharding choice = chooseOpSharding(op, wanted);
+  const OpSharding choice = chooseOpSharding(op, wanted, &gotten);
   warnOfGathers(op, choice, warned);
   for (auto [use, needed] : llvm::zip_equal(op->getOpOperands(), choice.operands)) {
     require(use, needed);
@@ -129,6 +135,7 @@ void conform(Operation* op, llvm::StringSet<>& warned) {
 LogicalResult insertReshards(ModuleOp module) {
   Block* body = modelBody(module);
   if (!body) return failure();
+  Gotten gotten;
   llvm::StringSet<> warned;
   for (Operation* op : opsOf(*body)) {
     if (op->getNumResults() > 0 && !dist::shardingAttrOf(op->getResult(0))) {
@@ -139,7 +146,7 @@ LogicalResult insertReshards(ModuleOp module) {
     } else if (isa<nn::OutputOp, nn::MetricOp>(op)) {
       require(op->getOpOperand(0), dist::shardingOf(op->getOperand(0)).reduced());
     } else if (isa<nn::Shardable>(op) && op->getNumResults() == 1) {
-      conform(op, warned);
+      conform(op, gotten, warned);
     }
   }
   eraseDeadOps(*body);

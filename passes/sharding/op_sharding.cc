@@ -1,5 +1,9 @@
 #include "passes/sharding/op_sharding.h"
 
+#include "passes/locations.h"
+#include "passes/model.h"
+#include "passes/partition/halo.h"
+#include "passes/sharding/annotations.h"
 #include "passes/sharding/factor_split.h"
 #include "passes/sharding/reshard_plan.h"
 
@@ -25,6 +29,11 @@ bool isWorthPassing(Operation* op, const OperandSet& set, dist::MeshAttr mesh, i
     const Value operand = op->getOperand(position);
     if (!isPartialSum(operand, mesh, axis)) return false;
     if (nn::isFilledWith(operand, 0)) continue;
+    // A stage adds up its micro-batches before anything is sent.
+    if (factOf(operand.getLoc(), kMeshFact) != factOf(op->getLoc(), kMeshFact) &&
+        isMicroBatchMesh(mesh)) {
+      return false;
+    }
     // Another user would have it reduced anyway.
     if (!llvm::all_equal(operand.getUsers())) return false;
     elements += elementsIn(operand);
@@ -88,16 +97,74 @@ bool fitsRule(Operation* op, const nn::FactorRule& rule, const OpSharding& choic
   return fitsRule(op, rule, shardings);
 }
 
-/// All the traffic, and then that of the operands: at equal cost it is better to scatter a result
-/// as it is reduced than to move what goes into it.
-using Cost = std::pair<int64_t, int64_t>;
+/// Each tensor has its way in turn, the result first, and the others fill in what it leaves. With a
+/// few operands, each also gets a turn to come second. It stops, and is true, once `visit` is.
+bool forEachSplit(const nn::FactorRule& rule, ArrayRef<Sharding> shardings, bool isResultFree,
+                  function_ref<bool(const FactorSplit&)> visit) {
+  const size_t count = shardings.size();
+  const size_t rounds = count > 3 && count <= kMostPairedTensors ? count : 1;
+  return llvm::any_of(llvm::seq(count * rounds), [&](size_t turn) {
+    const size_t lead = (turn + count - 1) % count;
+    const size_t second = ((turn / count) + count - 1) % count;
+    FactorSplit split(rule, shardings.back().mesh);
+    split.adopt(lead, shardings[lead]);
+    if (!isResultFree || second < count - 1) split.adopt(second, shardings[second]);
+    for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
+    return visit(split);
+  });
+}
 
-Cost costOf(const OpSharding& choice, Operation* op, const Sharding& wanted) {
-  int64_t cost = 0;
-  for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
-    cost += costOfGetting(operand, needed);
+/// The same, but whole in the dimensions along which the op shifts positions.
+SmallVector<Sharding> withoutShiftedDims(const nn::FactorRule& rule,
+                                         SmallVector<Sharding> shardings) {
+  for (const nn::FactorRule::Window& window : rule.windows) {
+    shardings[window.wide.tensor].dims[window.wide.dim].clear();
+    for (const auto& side : window.narrow) shardings[side.tensor].dims[side.dim].clear();
   }
-  return {cost + reshardCost(choice.result, wanted), choice.result.partial.empty() ? cost : 0};
+  const auto isWhole = [&](int factor) {
+    return rule.factors[factor].kind == nn::FactorRule::Kind::Whole;
+  };
+  for (const auto& dims : rule.tensors) {
+    for (auto [dim, factors] : llvm::enumerate(dims)) {
+      if (llvm::none_of(factors, isWhole)) continue;
+      for (Sharding& sharding : shardings) sharding.dims[dim].clear();
+    }
+  }
+  return shardings;
+}
+
+struct Cost {
+  /// A split weight is gathered, and yet the data moves as well. That may be cheaper for the one
+  /// op, but undoes the layout that its neighbours have.
+  bool movesBoth = false;
+  int64_t traffic = 0;
+  /// At equal traffic, it is better to scatter a result as it is reduced than to move the operands.
+  int64_t ofOperands = 0;
+
+  auto operator<=>(const Cost&) const = default;
+};
+
+Cost costOf(const OpSharding& choice, Operation* op, const nn::FactorRule& rule,
+            const Sharding& wanted, const Gotten* gotten) {
+  int64_t weights = 0;
+  int64_t data = 0;
+  bool movesData = choice.result.dims != wanted.dims && choice.result.partial.empty();
+  for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
+    const int64_t cost = costOfGetting(operand, needed);
+    const bool isWeight = !isa<nn::Elementwise>(op) && comesFromState(operand);
+    movesData |= !isWeight && cost > 0 && dist::shardingOf(operand).partial.empty();
+    if (isWeight) weights += cost;
+    if (!isWeight && cost > 0 && !(gotten && gotten->contains({operand, needed.attr()})))
+      data += cost;
+  }
+  if (!rule.windows.empty()) {
+    SmallVector<Sharding> shardings = choice.operands;
+    shardings.push_back(choice.result);
+    for (const Halos halos(shardings, rule); const Halos::Fetch& fetch : halos.fetches())
+      data += fetch.traffic();
+  }
+  return {weights > 0 && movesData, weights + data + reshardCost(choice.result, wanted),
+          choice.result.partial.empty() ? weights + data : 0};
 }
 
 }  // namespace
@@ -106,45 +173,83 @@ bool isCheapToRemake(Value value) {
   return isa_and_present<nn::FillOp, nn::BroadcastOp>(value.getDefiningOp());
 }
 
+void copyCheapValuesPerUse(Block& body) {
+  SmallVector<Operation*> users = opsOf(body);
+  while (!users.empty()) {
+    Operation* user = users.pop_back_val();
+    for (OpOperand& operand : user->getOpOperands()) {
+      if (!isCheapToRemake(operand.get()) || dist::shardingAttrOf(operand.get())) continue;
+      Operation* copy = OpBuilder(user).clone(*operand.get().getDefiningOp());
+      operand.set(copy->getResult(0));
+      users.push_back(copy);
+    }
+  }
+  eraseDeadOps(body);
+}
+
 int64_t costOfGetting(Value value, const Sharding& needed) {
   if (!isCheapToRemake(value)) return reshardCost(dist::shardingOf(value), needed);
   auto repeat = value.getDefiningOp<nn::BroadcastOp>();
-  if (!repeat) return 0;
-  Sharding source = Sharding::replicated(needed.mesh, shapeOf(repeat.getInput()));
-  for (auto [layout, dim] : llvm::zip_equal(source.dims, repeat.getDims()))
-    layout = needed.dims[dim];
-  return costOfGetting(repeat.getInput(), source);
+  return repeat ? costOfGetting(repeat.getInput(), sourceOfBroadcast(repeat, needed)) : 0;
 }
 
-OpSharding chooseOpSharding(Operation* op, const Sharding& wanted, bool isResultFree) {
+Sharding sourceOfBroadcast(nn::BroadcastOp op, const Sharding& result) {
+  Sharding source = Sharding::replicated(result.mesh, shapeOf(op.getInput()));
+  for (auto [layout, dim] : llvm::zip_equal(source.dims, op.getDims())) layout = result.dims[dim];
+  return source;
+}
+
+OpSharding chooseOpSharding(Operation* op, const Sharding& wanted, Gotten* gotten,
+                            bool isResultFree) {
   const nn::FactorRule rule = cast<nn::Shardable>(op).getFactorRule();
   SmallVector<Sharding> shardings = llvm::map_to_vector(op->getOperands(), dist::shardingOf);
   shardings.push_back(wanted);
 
-  // Each tensor has its way in turn, the result first, and the others fill in what it leaves. With
-  // a few operands, each also gets a turn to come second.
-  const size_t count = shardings.size();
-  const size_t rounds = count > 3 && count <= kMostPairedTensors ? count : 1;
   std::optional<OpSharding> best;
   Cost lowest;
-  for (const size_t turn : llvm::seq(count * rounds)) {
-    const size_t lead = (turn + count - 1) % count;
-    const size_t second = ((turn / count) + count - 1) % count;
-    FactorSplit split(rule, wanted.mesh);
-    split.adopt(lead, shardings[lead]);
-    if (!isResultFree || second < count - 1) split.adopt(second, shardings[second]);
-    for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
+  const auto consider = [&](const FactorSplit& split) {
     OpSharding choice = withPartialSums(split, rule, op, [&](const OperandSet& set, int axis) {
       return isWorthPassing(op, set, wanted.mesh, axis);
     });
-    const Cost cost = costOf(choice, op, isResultFree ? choice.result.reduced() : wanted);
+    const Cost cost =
+        costOf(choice, op, rule, isResultFree ? choice.result.reduced() : wanted, gotten);
     if ((!best || cost < lowest) && fitsRule(op, rule, choice)) {
       best = std::move(choice);
       lowest = cost;
     }
-    if (best && lowest.first == 0) break;
+    return best && lowest == Cost();
+  };
+  bool isFree = forEachSplit(rule, shardings, isResultFree, consider);
+  if (!isFree && isa<nn::Positional>(op)) {
+    isFree = forEachSplit(rule, withoutShiftedDims(rule, shardings), isResultFree, consider);
   }
-  return best ? *best : shardingsUnder(FactorSplit(rule, wanted.mesh), rule, op);
+  // Partial sums can pass only over axes that the result leaves free.
+  const auto isPartial = [](const Sharding& each) { return !each.partial.empty(); };
+  if (!isFree && llvm::any_of(ArrayRef(shardings).drop_back(), isPartial)) {
+    for (auto [layout, size] : llvm::zip_equal(shardings.back().dims, wanted.shape)) {
+      layout = withoutAxes(wanted.mesh, layout, size, [&](int axis) {
+        return llvm::any_of(shardings, [&](const Sharding& each) {
+          return each.mesh == wanted.mesh && each.isPartialOver(axis);
+        });
+      });
+    }
+    forEachSplit(rule, shardings, isResultFree, consider);
+  }
+  if (!best) best = shardingsUnder(FactorSplit(rule, wanted.mesh), rule, op);
+  for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), best->operands)) {
+    if (gotten && lowest != Cost()) gotten->insert({operand, needed.attr()});
+  }
+  return *best;
+}
+
+LogicalResult verifyShardable(Block& body) {
+  for (Operation& op : body) {
+    const bool hasRule = isa<nn::Shardable, nn::Source, dist::ReshardOp>(op) || dist::isStep(&op);
+    if (op.getNumResults() > 0 && !hasRule) {
+      return op.emitOpError("has no sharding rule; run --expand-gradients and --decompose first");
+    }
+  }
+  return success();
 }
 
 bool followsRule(Operation* op) {

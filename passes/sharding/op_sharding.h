@@ -10,16 +10,29 @@ struct OpSharding {
   dist::Sharding result;
 };
 
+/// Values, each with a sharding in which an earlier op has had it.
+using Gotten = DenseSet<std::pair<Value, Attribute>>;
+
 /// Whether making `value` anew in another sharding is better than resharding it.
 bool isCheapToRemake(Value value);
+
+/// Gives each use of such a value its own. A shared one would tie the shardings of users that have
+/// nothing else in common.
+void copyCheapValuesPerUse(Block& body);
+dist::Sharding sourceOfBroadcast(nn::BroadcastOp op, const dist::Sharding& result);
+
+/// Fails, at the op, if one has no rule.
+LogicalResult verifyShardable(Block& body);
 
 /// How many elements move to have `value` as `needed`, by a reshard or by making it anew.
 int64_t costOfGetting(Value value, const dist::Sharding& needed);
 
 /// The choice that needs the least communication to get the operands from their shardings, and the
 /// result to `wanted`. The op is Shardable with one result, and its operands have shardings.
-/// With `isResultFree`, the result need only end up reduced.
-OpSharding chooseOpSharding(Operation* op, const dist::Sharding& wanted, bool isResultFree = false);
+/// What is in `gotten` costs nothing, and the choice is added to it. With `isResultFree`, the
+/// result need only end up reduced.
+OpSharding chooseOpSharding(Operation* op, const dist::Sharding& wanted, Gotten* gotten = nullptr,
+                            bool isResultFree = false);
 
 /// Whether the shardings that the op's tensors have are such a choice.
 bool followsRule(Operation* op);

@@ -9,21 +9,6 @@
 namespace meshwright {
 namespace {
 
-/// A shared constant would tie the shardings of users that have nothing else in common.
-void copyCheapValuesPerUse(Block& body) {
-  SmallVector<Operation*> users = opsOf(body);
-  while (!users.empty()) {
-    Operation* user = users.pop_back_val();
-    for (OpOperand& operand : user->getOpOperands()) {
-      if (!isCheapToRemake(operand.get()) || dist::shardingAttrOf(operand.get())) continue;
-      Operation* copy = OpBuilder(user).clone(*operand.get().getDefiningOp());
-      operand.set(copy->getResult(0));
-      users.push_back(copy);
-    }
-  }
-  eraseDeadOps(body);
-}
-
 /// The names of the axes over which annotations split each kind of value.
 struct AnnotatedAxes {
   SetVector<StringAttr> weights;
@@ -81,12 +66,7 @@ void propagate(Block& body, ArrayRef<dist::MeshAttr> meshes) {
 }  // namespace
 
 LogicalResult propagateOver(Block& body, ArrayRef<dist::MeshAttr> meshes) {
-  for (Operation& op : body) {
-    const bool hasRule = isa<nn::Shardable, nn::Source, dist::ReshardOp>(op) || dist::isStep(&op);
-    if (op.getNumResults() > 0 && !hasRule) {
-      return op.emitOpError("has no sharding rule; run --expand-gradients and --decompose first");
-    }
-  }
+  if (failed(verifyShardable(body))) return failure();
   copyCheapValuesPerUse(body);
   propagate(body, meshes);
   return success();

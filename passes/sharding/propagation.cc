@@ -18,15 +18,24 @@ bool usesAxis(const Sharding& sharding, int axis) {
   return sharding.splitsOver(axis) || sharding.isPartialOver(axis);
 }
 
-bool extend(Sharding& sharding, ArrayRef<bool> open, const Sharding& offered) {
+/// Splits open dimensions as `offered` does, or further, except over the axes that are `barred`.
+bool extend(Sharding& sharding, ArrayRef<bool> open, const Sharding& offered,
+            const DenseSet<StringAttr>& barred) {
+  const auto isTaken = [&](int axis) {
+    return usesAxis(sharding, axis) || barred.contains(sharding.mesh.getNames()[axis]);
+  };
   bool changed = false;
-  for (auto [layout, isOpen, offer] : llvm::zip_equal(sharding.dims, open, offered.dims)) {
-    if (!isOpen || !layout.empty() || offer.empty() ||
-        llvm::any_of(dist::axesOf(offer), [&](int axis) { return usesAxis(sharding, axis); })) {
-      continue;
+  for (auto [layout, isOpen, offer, size] :
+       llvm::zip_equal(sharding.dims, open, offered.dims, sharding.shape)) {
+    if (!isOpen || offer.empty() || offer == layout) continue;
+    if (layout.empty()) {
+      layout = withoutAxes(sharding.mesh, offer, size, isTaken);
+      changed |= !layout.empty();
+    } else if (const auto more = dist::axesBeyond(sharding.mesh.getSizes(), offer, layout);
+               more && llvm::none_of(*more, isTaken)) {
+      layout = offer;
+      changed = true;
     }
-    layout = offer;
-    changed = true;
   }
   return changed;
 }
@@ -40,12 +49,13 @@ bool countsProducts(Operation* op, size_t position, size_t dim) {
 }  // namespace
 
 Propagation::Propagation(Block& body, ArrayRef<dist::MeshAttr> meshes) : ops_(opsOf(body)) {
-  const DenseMap<Value, dist::MeshAttr> meshOfValue = assignMeshes(body, meshes);
+  const DenseMap<Value, dist::MeshAttr> meshOfValue =
+      isMicroBatchMesh(meshes[0]) ? DenseMap<Value, dist::MeshAttr>() : assignMeshes(body, meshes);
   for (Operation* op : ops_) {
     if (auto shardable = dyn_cast<nn::Shardable>(op)) rules_[op] = shardable.getFactorRule();
     if (op->getNumResults() == 0) continue;
     const Value value = op->getResult(0);
-    const dist::MeshAttr mesh = meshOfValue.at(value);
+    const dist::MeshAttr mesh = meshOfValue.lookup_or(value, meshes[0]);
     const dist::ShardingAttr attr = dist::shardingAttrOf(value);
     State state{attr ? dist::shardingOf(value) : Sharding::replicated(mesh, shapeOf(value)),
                 SmallVector<bool>(rankOf(value), !attr), attr};
@@ -61,45 +71,55 @@ Propagation::Propagation(Block& body, ArrayRef<dist::MeshAttr> meshes) : ops_(op
 
 void Propagation::run(const DenseSet<StringAttr>& weightsFirst) {
   states_ = initial_;
+  weightsFirst_ = weightsFirst;
   for (Operation* op : llvm::make_filter_range(ops_, llvm::IsaPred<dist::ShardOp>)) {
     spreadThrough(op, [&](size_t /*position*/, Value tensor) { return states_[tensor].sharding; });
   }
-  for (Operation* op : ops_) claimForWeights(op, weightsFirst);
-  spread(/*fromState=*/false);
-  spread(/*fromState=*/true);
+  for (Operation* op : ops_) claimForExperts(op);
+  if (!weightsFirst.empty()) {
+    spread([&](size_t /*position*/, Value tensor) { return givenByWeights(tensor); });
+  }
+  spread([&](size_t /*position*/, Value tensor) {
+    const Sharding& sharding = states_[tensor].sharding;
+    const bool waits = comesFromState(tensor) && !tensor.getDefiningOp<nn::BroadcastOp>();
+    return waits ? Sharding::replicated(sharding.mesh, sharding.shape) : sharding;
+  });
+  spread([&](size_t /*position*/, Value tensor) { return states_[tensor].sharding; });
+  gotten_.clear();
   for (Operation* op : ops_) {
     if (op->getNumResults() == 1) settle(op);
   }
 }
 
-/// Splits only the ops that read a weight. What lies between two of them follows later.
-void Propagation::claimForWeights(Operation* op, const DenseSet<StringAttr>& weightsFirst) {
-  if (llvm::none_of(op->getOperands(), comesFromState)) return;
+/// Splits only the products with a stack of weights. What lies between two of them follows later.
+void Propagation::claimForExperts(Operation* op) {
+  if (llvm::none_of(op->getOperands(), comesFromState) || isa<nn::BroadcastOp>(op)) return;
   const bool isStillState = op->getNumResults() == 1 && comesFromState(op->getResult(0));
-  // A view of a weight takes the weight's split only for the op that reads the view.
-  if (isStillState && isa<nn::BroadcastOp>(op) && weightsFirst.empty()) return;
   spreadThrough(op, [&](size_t position, Value tensor) {
     Sharding claimed = states_[tensor].sharding;
-    const auto goesFirst = [&](int axis) {
-      return weightsFirst.contains(claimed.mesh.getNames()[axis]);
-    };
     const bool isWeight = position < op->getNumOperands() && comesFromState(tensor);
     for (auto [dim, layout] : llvm::enumerate(claimed.dims)) {
-      const bool claims = isStillState || countsProducts(op, position, dim) ||
-                          llvm::all_of(dist::axesOf(layout), goesFirst);
-      if (!isWeight || !claims) layout.clear();
+      if (!isWeight || !(isStillState || countsProducts(op, position, dim))) layout.clear();
     }
     return claimed;
   });
 }
 
-void Propagation::spread(bool fromState) {
-  const auto offer = [&](size_t /*position*/, Value tensor) {
-    const Sharding& sharding = states_[tensor].sharding;
-    const bool waits =
-        !fromState && comesFromState(tensor) && !tensor.getDefiningOp<nn::BroadcastOp>();
-    return waits ? Sharding::replicated(sharding.mesh, sharding.shape) : sharding;
+Sharding Propagation::givenByWeights(Value value) const {
+  const State& state = states_.at(value);
+  Sharding given = state.sharding;
+  const auto isOthers = [&](int axis) {
+    Operation* origin = state.origins[axis];
+    return !weightsFirst_.contains(given.mesh.getNames()[axis]) || !origin ||
+           !comesFromState(origin->getResult(0));
   };
+  for (dist::DimLayout& layout : given.dims) {
+    if (llvm::any_of(dist::axesOf(layout), isOthers)) layout.clear();
+  }
+  return given;
+}
+
+void Propagation::spread(Filter offer) {
   std::deque<Operation*> worklist(ops_.begin(), ops_.end());
   DenseSet<Operation*> listed(ops_.begin(), ops_.end());
   for (; !worklist.empty(); worklist.pop_front()) {
@@ -127,26 +147,39 @@ SmallVector<Value> Propagation::spreadThrough(Operation* op, Filter offer) {
     split.adopt(position, offer(position, tensors[position]));
   }
 
+  for (auto [position, tensor] : llvm::enumerate(tensors))
+    split.refine(position, offer(position, tensor));
+
   SmallVector<Value> changed;
+  const DenseSet<StringAttr> none;
   for (auto [position, tensor] : llvm::enumerate(tensors)) {
     State& state = states_[tensor];
+    // What a split weight needs whole, every rank can read for itself.
+    const bool staysWhole =
+        tensor.getDefiningOp<nn::InputOp>() && !isa<FloatType>(typeOf(tensor).getElementType());
     if (extend(state.sharding, state.open,
-               onMesh(split.shardingOf(position, shapeOf(tensor)), state.sharding.mesh))) {
-      inheritOrigins(tensor, op);
+               onMesh(split.shardingOf(position, shapeOf(tensor)), state.sharding.mesh),
+               staysWhole ? weightsFirst_ : none)) {
+      inheritOrigins(tensor, op, offer);
       changed.push_back(tensor);
     }
   }
   return changed;
 }
 
-void Propagation::inheritOrigins(Value value, Operation* op) {
+void Propagation::inheritOrigins(Value value, Operation* op, Filter offer) {
   State& state = states_[value];
   for (const int axis : llvm::seq(static_cast<int>(state.origins.size()))) {
     if (state.origins[axis] || !usesAxis(state.sharding, axis)) continue;
-    for (const Value tensor : tensorsOf(op)) {
+    const StringAttr name = state.sharding.mesh.getNames()[axis];
+    for (auto [position, tensor] : llvm::enumerate(tensorsOf(op))) {
       const State& other = states_[tensor];
-      if (other.sharding.mesh.getSizes() != state.sharding.mesh.getSizes()) continue;
-      if (!state.origins[axis]) state.origins[axis] = other.origins[axis];
+      const ArrayRef<StringAttr> names = other.sharding.mesh.getNames();
+      const auto same = static_cast<int>(llvm::find(names, name) - names.begin());
+      if (state.origins[axis] || same == std::ssize(names) ||
+          !usesAxis(offer(position, tensor), same))
+        continue;
+      state.origins[axis] = other.origins[same];
     }
   }
 }
@@ -156,17 +189,25 @@ void Propagation::settle(Operation* op) {
   State& state = states_[result];
   if (isa<nn::Shardable>(op) && !state.annotation) {
     const bool isResultFree = llvm::all_of(result.getUsers(), llvm::IsaPred<nn::OutputOp>);
-    state.sharding = chooseOpSharding(op, state.sharding, isResultFree).result;
-    inheritOrigins(result, op);
+    const OpSharding choice = chooseOpSharding(op, state.sharding, &gotten_, isResultFree);
+    // One user may let a partial sum pass. Several had better share one reduce-scatter.
+    const bool isScattered =
+        !llvm::all_equal(result.getUsers()) && llvm::any_of(choice.result.partial, [&](int axis) {
+          return state.sharding.splitsOver(axis);
+        });
+    if (!isScattered) state.sharding = choice.result;
+    inheritOrigins(result, op,
+                   [&](size_t /*position*/, Value tensor) { return states_[tensor].sharding; });
   }
   dist::setSharding(result, state.sharding.attr());
 }
 
 int64_t Propagation::traffic() const {
-  DenseSet<std::pair<Value, Attribute>> resharded;
+  Gotten gotten;
+  Gotten seen;
   int64_t total = 0;
   const auto require = [&](Value value, const Sharding& needed) {
-    if (resharded.insert({value, needed.attr()}).second) total += costOfGetting(value, needed);
+    if (gotten.insert({value, needed.attr()}).second) total += costOfGetting(value, needed);
   };
   for (Operation* op : ops_) {
     if (auto gradient = dyn_cast<nn::GradientOp>(op)) {
@@ -177,7 +218,7 @@ int64_t Propagation::traffic() const {
       require(op->getOperand(0), states_.at(op->getOperand(0)).sharding.reduced());
     } else if (rules_.contains(op)) {
       const Sharding& wanted = states_.at(op->getResult(0)).sharding;
-      const OpSharding choice = chooseOpSharding(op, wanted);
+      const OpSharding choice = chooseOpSharding(op, wanted, &seen);
       for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
         require(operand, needed);
       }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dialects/dist/ops.h"
+#include "passes/sharding/op_sharding.h"
 
 namespace meshwright {
 
@@ -28,17 +29,21 @@ class Propagation {
   };
   using Filter = function_ref<dist::Sharding(size_t position, Value tensor)>;
 
-  void claimForWeights(Operation* op, const DenseSet<StringAttr>& weightsFirst);
-  void spread(bool fromState);
+  void claimForExperts(Operation* op);
+  /// The part of a value's sharding that it has from weights, over the axes where those go first.
+  dist::Sharding givenByWeights(Value value) const;
+  void spread(Filter offer);
   /// Extends the op's tensors by what `offer` says of each. Returns those that it changed.
   SmallVector<Value> spreadThrough(Operation* op, Filter offer);
-  void inheritOrigins(Value value, Operation* op);
+  void inheritOrigins(Value value, Operation* op, Filter offer);
   void settle(Operation* op);
 
   SmallVector<Operation*> ops_;
   DenseMap<Operation*, nn::FactorRule> rules_;
   DenseMap<Value, State> initial_;
   DenseMap<Value, State> states_;
+  DenseSet<StringAttr> weightsFirst_;
+  Gotten gotten_;
 };
 
 }  // namespace meshwright

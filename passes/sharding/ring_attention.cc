@@ -13,6 +13,32 @@ using nn::Tensor;
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
+/// Whether `value` is its operand with only the dimensions before the last two changed.
+bool changesOnlyHeads(Value value) {
+  Operation* op = value.getDefiningOp();
+  if (!isa<nn::ReshapeOp, nn::BroadcastOp>(op) || rankOf(op->getOperand(0)) < 2) return false;
+  auto repeat = dyn_cast<nn::BroadcastOp>(op);
+  return repeat ? repeat.getDims().drop_back().back() == rankOf(value) - 2
+                : shapeOf(op->getOperand(0)).take_back(2) == shapeOf(value).take_back(2);
+}
+
+/// Grouped heads travel before they are repeated.
+Value withoutRepeatedHeads(Value value) {
+  while (changesOnlyHeads(value)) value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+/// Does to `blocks` what was done to make `like`.
+Tensor repeatHeads(Tensor blocks, Value like) {
+  if (!changesOnlyHeads(like)) return blocks;
+  blocks = repeatHeads(blocks, like.getDefiningOp()->getOperand(0));
+  const Shape shape = nn::joined(nn::joined(blocks.shape()[0], shapeOf(like).drop_back(2)),
+                                 blocks.shape().take_back(2));
+  auto repeat = like.getDefiningOp<nn::BroadcastOp>();
+  return repeat ? broadcast(blocks, shape, nn::joined(int64_t{0}, nn::shifted(repeat.getDims(), 1)))
+                : reshape(blocks, shape);
+}
+
 // Tensors here are [blocks, batch..., positions in a block, features], with a block on each rank.
 class Ring {
  public:
@@ -27,8 +53,8 @@ class Ring {
 
   Value build() {
     const Tensor query = inBlocks(builder_(op_.getQuery()));
-    Tensor key = inBlocks(builder_(op_.getKey()));
-    Tensor value = inBlocks(builder_(op_.getValue()));
+    Tensor key = inBlocks(builder_(withoutRepeatedHeads(op_.getKey())));
+    Tensor value = inBlocks(builder_(withoutRepeatedHeads(op_.getValue())));
     const int64_t last = query.rank() - 1;
     Tensor highest;
     Tensor total;
@@ -39,13 +65,15 @@ class Ring {
       const Tensor nextKey = goesOn ? roll(key, 1, 0) : Tensor();
       const Tensor nextValue = goesOn ? roll(value, 1, 0) : Tensor();
       const Tensor scores =
-          masked(product("wy", "xy", "wx", query, key) * op_.getScale().convertToDouble(), turn);
+          masked(product("wy", "xy", "wx", query, repeatHeads(key, op_.getKey())) *
+                     op_.getScale().convertToDouble(),
+                 turn);
       // The result does not depend on what is subtracted, so no gradient need pass through it.
       Tensor higher = nn::apply<nn::StopGradientOp>(reduce(Reduction::Max, scores, last));
       if (highest) higher = nn::apply<nn::MaximumOp>(highest, higher);
       const Tensor shift = select(equal(higher, kHidden), 0, higher);
       const Tensor weights = nn::apply<nn::ExpOp>(scores - spread(shift, scores.shape(), last));
-      const Tensor share = product("wx", "xz", "wz", weights, value);
+      const Tensor share = product("wx", "xz", "wz", weights, repeatHeads(value, op_.getValue()));
       const Tensor kept = highest ? nn::apply<nn::ExpOp>(highest - shift) : Tensor();
       total = kept ? (total * kept) + sum(weights, last) : sum(weights, last);
       weighted = kept ? (weighted * spread(kept, share.shape(), last)) + share : share;
@@ -83,9 +111,9 @@ class Ring {
   }
 
   Tensor inBlocks(Tensor x) {
-    x = cut(x, sequenceDim_);
-    return onePerRank(
-        transpose(x, nn::joined(sequenceDim_, nn::otherDims(x.rank(), sequenceDim_))));
+    const int64_t dim = x.rank() - 2;
+    x = cut(x, dim);
+    return onePerRank(transpose(x, nn::joined(dim, nn::otherDims(x.rank(), dim))));
   }
 
   Tensor fromBlocks(Tensor x) {
@@ -150,11 +178,15 @@ LogicalResult ringAttention(ModuleOp module) {
     const dist::Sharding& query = own[0];
     const size_t dim = query.dims.size() - 2;
     const dist::Axes axes = dist::axesOf(query.dims[dim]);
-    if (axes.empty() || llvm::any_of(own, [&](const dist::Sharding& each) {
-          return each.mesh != query.mesh || dist::axesOf(each.dims[dim]) != axes;
-        })) {
+    const auto isSplitAlike = [&](const dist::Sharding& each) {
+      return each.mesh == query.mesh && dist::axesOf(each.dims[dim]) == axes;
+    };
+    const auto usesAxes = [&](const dist::Sharding& each) {
+      return each.mesh != query.mesh ||
+             llvm::any_of(axes, [&](int axis) { return each.splitsOver(axis); });
+    };
+    if (axes.empty() || !isSplitAlike(own[1]) || (usesAxes(own[2]) && !isSplitAlike(own[2])))
       continue;
-    }
     op.replaceAllUsesWith(Ring(op, query.mesh, axes).build());
     op.erase();
   }

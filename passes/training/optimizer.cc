@@ -26,12 +26,17 @@ Tensor spreadOver(Tensor scalar, Tensor tensor) {
 
 Tensor globalNorm(nn::Builder& builder, ArrayRef<Trained> trained) {
   // Sums that are partial over the same axes are added before they are reduced, all at once.
-  std::map<std::pair<dist::Axes, unsigned>, Tensor> totals;
+  std::map<std::tuple<size_t, dist::Axes, unsigned>, Tensor> totals;
+  DenseMap<dist::MeshAttr, size_t> meshNumbers;
   for (auto [parameter, gradient] : trained) {
     dist::Axes axes;
-    if (dist::shardingAttrOf(parameter)) axes = dist::shardingOf(parameter).splitAxes();
+    size_t mesh = 0;
+    if (const dist::ShardingAttr sharding = dist::shardingAttrOf(parameter)) {
+      axes = dist::shardingOf(parameter).splitAxes();
+      mesh = meshNumbers.try_emplace(sharding.getMesh(), meshNumbers.size()).first->second;
+    }
     const Tensor squares = sum(gradient * gradient, range(0, gradient.rank()));
-    Tensor& total = totals[{axes, gradient.elementType().getIntOrFloatBitWidth()}];
+    Tensor& total = totals[{mesh, axes, gradient.elementType().getIntOrFloatBitWidth()}];
     total = total ? total + squares : squares;
   }
   Tensor all;

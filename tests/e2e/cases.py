@@ -71,6 +71,15 @@ def gpt(layers, width, heads, vocabulary, batch, length):
     return Case(module, batches, models.GPT_TENSOR_PARALLEL)
 
 
+def ragged_gpt():
+    """Its samples have different numbers of labels, and two of them have none."""
+    case = gpt(layers=2, width=16, heads=2, vocabulary=23, batch=8, length=6)
+    for batch in case.batches:
+        for labels, count in zip(batch["y"], (1, 6, 3, 4, 0, 0, 5, 2), strict=True):
+            labels[count:] = -100
+    return case
+
+
 def wide(width, hidden, outputs, batch):
     batches = random_batches(x=(batch, width), y=(batch, outputs))
     return Case(models.Wide(width, hidden, outputs), batches, models.WIDE_TENSOR_PARALLEL)
@@ -118,6 +127,7 @@ BUILDERS = {
     "gpt-uneven": lambda: gpt(layers=2, width=33, heads=3, vocabulary=101, batch=3, length=13),
     # Some ranks get no sample, and some no head.
     "gpt-sparse": lambda: gpt(layers=1, width=20, heads=1, vocabulary=37, batch=1, length=40),
+    "gpt-ragged": ragged_gpt,
     "gpt-real": lambda: gpt(layers=4, width=384, heads=6, vocabulary=4096, batch=8, length=128),
     "wide": lambda: wide(width=24, hidden=301, outputs=10, batch=6),
     "wide-real": lambda: wide(width=256, hidden=102400, outputs=10, batch=32),

@@ -6,6 +6,7 @@ layout. The run on one rank must match PyTorch, and every layout must match that
 """
 
 import os
+import random
 import re
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from generator.layouts import Unsharded
 from random_program import sampled
 
 LAYOUTS = 5
+SCHEDULES = ["fthenb", "1f1b", "zb-h1", "zb-h2", "auto"]
 # Among them are one that trains and one in float32.
 QUICK_SEEDS = (1, 2, 4, 5, 6)
 # 5,200 cases.
@@ -33,28 +35,29 @@ def seeds():
     ]
 
 
-def run(workspace, program, text, expected):
-    compiled = workspace.compile(workspace.write("model", ".mlir", text))
+def run(workspace, program, text, expected, plan):
+    compiled = workspace.compile(workspace.write("model", ".mlir", text), plan)
     outputs = workspace.run(compiled, program.inputs, steps=program.steps).outputs
     present = {name: value for name, value in expected.items() if f'"{name}"' in text}
     oracle.assert_outputs_match(outputs, present, program.element)
     return outputs
 
 
-def check(workspace, program, layout, expected):
+def check(workspace, program, layout, expected, plan=None):
     """Returns the outputs. A failure shows the first part that fails alone, or else the whole."""
     whole, *parts = program.graph.texts(layout)
     try:
-        return run(workspace, program, whole, expected)
+        return run(workspace, program, whole, expected, plan)
     except AssertionError as error:
         report = f"{error}\n{whole}"
     for part in parts:
         try:
-            run(workspace, program, part, expected)
+            run(workspace, program, part, expected, plan)
         except AssertionError as error:
             report = f"{error}\n{part}"
             break
     data = workspace.write_tensors(program.inputs)
+    report += f"\n// Compile it with the plan {plan}" if plan else ""
     pytest.fail(f"{report}\n// Run it with --data {data} --steps {program.steps}", pytrace=False)
 
 
@@ -66,6 +69,16 @@ def test_every_layout_gives_the_unsharded_result(workspace, seed):
         check(workspace, program, program.layout(number), unsharded)
 
 
+@pytest.mark.parametrize("seed", seeds())
+def test_micro_batches_give_the_whole_batchs_result(workspace, seed):
+    """Layouts with several meshes have stages too."""
+    program, draw = sampled(seed), random.Random(seed)
+    rows = max(len(array) for array in program.inputs.values() if array.ndim > 0)
+    count, schedule = draw.randint(min(2, rows), min(5, rows)), draw.choice(SCHEDULES)
+    plan = f'pipeline {{ micro_batches: {count} schedule: "{schedule}" virtual_stages: 1 }}'
+    check(workspace, program, program.layout(LAYOUTS), program.outputs, plan)
+
+
 def without_annotations(text):
     text = re.sub(r"\{dist\.sharding = .*>\}|dist\.mesh = #\w+,?", "", text)
     return re.sub(r"dist\.(?:re)?shard (%\w+) : (\S+) to .*", r"nn.reshape \1 : \2 -> \2", text)
@@ -73,11 +86,9 @@ def without_annotations(text):
 
 @pytest.mark.parametrize("path", REGRESSIONS, ids=lambda path: path.stem)
 def test_a_layout_that_once_failed(workspace, path):
-    text, random, inputs = path.read_text(), np.random.default_rng(0), {}
+    text, draw, inputs = path.read_text(), np.random.default_rng(0), {}
     for name, sizes, element in re.findall(r'nn.input "(\w+)".*tensor<([\dx]*)(\w+)>', text):
         shape = [int(size) for size in sizes.split("x")[:-1]]
-        inputs[name] = (
-            random.integers(2, size=shape) if element == "i64" else random.normal(size=shape)
-        )
+        inputs[name] = draw.integers(2, size=shape) if element == "i64" else draw.normal(size=shape)
     expected = workspace.run_mlir(without_annotations(text), inputs)
     oracle.assert_outputs_match(workspace.run_mlir(text, inputs), expected, "f64")

@@ -48,8 +48,59 @@ def local_losses(data):
         yield losses.numpy()
 
 
+def tied_chain(data, method):
+    """Each step's summed loss, and then the weights. The last layer has the first one's weight."""
+    weights = [_parameter(weight) for weight in data["weights"]]
+    make = paddle.optimizer.AdamW if method == "adamw" else paddle.optimizer.SGD
+    optimizer = make(float(data["lr"]), parameters=weights)
+    for batch, targets in zip(data["x"], data["y"], strict=True):
+        total = 0
+        for sample, target in zip(batch, targets, strict=True):
+            hidden = paddle.to_tensor(sample[None])
+            for weight in [*weights, weights[0]]:
+                hidden = paddle.matmul(hidden, weight, transpose_y=True)
+            loss = paddle.nn.functional.mse_loss(hidden, paddle.to_tensor(target[None]))
+            loss.backward()
+            total += float(loss)
+        optimizer.step()
+        optimizer.clear_grad()
+        yield np.array([total])
+    yield from (weight.numpy().ravel() for weight in weights)
+
+
+def convolutions(data):
+    """Each step's losses by micro-batch, and then the state. In float64, as an oracle."""
+    functional = paddle.nn.functional
+    names = [f"{layer}.{kind}" for layer in (0, 3, 6, 8, 10, 14) for kind in ("weight", "bias")]
+    state = [_parameter(data[name].astype(np.float64)) for name in names]
+    optimizer = paddle.optimizer.AdamW(1e-3, parameters=state, weight_decay=1e-5)
+    for rate in data["rates"]:
+        optimizer.set_lr(float(rate))
+        for images, labels in zip(data["x"], data["labels"], strict=True):
+            hidden = paddle.to_tensor(images, "float64")
+            for layer, (stride, padding) in enumerate([(4, 5), (1, 2), (1, 1), (1, 1), (1, 1)]):
+                weight, bias = state[2 * layer : 2 * layer + 2]
+                hidden = functional.relu(functional.conv2d(hidden, weight, bias, stride, padding))
+                if layer in (0, 1, 4):
+                    hidden = functional.max_pool2d(hidden, 2, 2)
+            weight, bias = state[-2:]
+            logits = hidden.reshape([-1, weight.shape[1]]) @ weight.T + bias
+            loss = functional.cross_entropy(logits, paddle.to_tensor(labels))
+            (loss / len(data["x"])).backward()
+            yield np.array([float(loss)])
+        optimizer.step()
+        optimizer.clear_grad()
+    yield from (value.numpy().ravel() for value in state)
+
+
 if __name__ == "__main__":
     case, source, destination = sys.argv[1:]
     given = np.load(source)
-    steps = local_losses(given) if case == "local" else derivative_sums(given, case == "norm")
-    np.save(destination, np.stack(list(steps)))
+    if case == "convolutions":
+        results = np.concatenate(list(convolutions(given)))
+    elif case in ("adamw", "sgd"):
+        results = np.concatenate(list(tied_chain(given, case)))
+    else:
+        steps = local_losses(given) if case == "local" else derivative_sums(given, case == "norm")
+        results = np.stack(list(steps))
+    np.save(destination, results)

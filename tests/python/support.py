@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,3 +80,18 @@ def run_script(workspace, text, *arguments, processes=None):
         timeout=TIMEOUT_SECONDS,
         check=False,
     )
+
+
+def paddles(folder, case, arrays):
+    """The results of that case of paddle_peer.py."""
+    packages = Path(sys.prefix) / "apart" / "paddle"
+    assert packages.exists(), "PaddlePaddle is not installed; run `tools/dev test --full`"
+    np.savez(folder / "given.npz", **arrays)
+    script = Path(__file__).with_name("paddle_peer.py")
+    subprocess.run(
+        [sys.executable, script, case, folder / "given.npz", folder / "results.npy"],
+        env={**os.environ, "PYTHONPATH": str(packages), "HOME": str(folder)},
+        timeout=TIMEOUT_SECONDS,
+        check=True,
+    )
+    return np.load(folder / "results.npy")

@@ -122,6 +122,40 @@ def test_training_matches_pytorch(name, layout, target):
     oracle.assert_matches(trained(trainer, batches), reference)
 
 
+PIPELINES = [
+    ("pinn", 2, "1f1b"),
+    full("pinn", 4, "zb-h1"),
+    full("penalty", 2, "zb-h2"),
+    full("transformer", 2, "1f1b"),
+]
+
+
+@pytest.mark.parametrize(("name", "stages", "schedule"), PIPELINES)
+def test_derivatives_cross_stages(name, stages, schedule):
+    net, first_weights, batches, reference = _reference(name)
+    net.load_state_dict(first_weights)
+    plan = f'mesh: "pp={stages}" pipeline {{ axis: "pp" micro_batches: 3 schedule: "{schedule}" }}'
+    _, loss, _, _ = CASES[name]
+    trainer = mw.Trainer(
+        lambda x: loss(net, mw.grad, x), mw.optim.SGD(lr=SGD.lr), model={"net": net}, plan=plan
+    )
+    oracle.assert_matches(trained(trainer, batches), reference)
+
+
+def test_batch_norm_sees_the_whole_batch_in_micro_batches():
+    def weights_after(plan):
+        mw.manual_seed(0)
+        net = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5), nn.Dropout(0.3), nn.Linear(5, 2))
+        trainer = mw.Trainer(
+            lambda x: net(x).sin().mean().exp(), mw.optim.SGD(lr=0.5), model=net, plan=plan
+        )
+        trainer.train_steps(normal(7, 3, dtype=np.float32), steps=2)
+        return trainer.state_dict()
+
+    staged = weights_after('mesh: "pp=2" pipeline { axis: "pp" micro_batches: 3 }')
+    assert_all_close(staged, weights_after(None), 1e-5)
+
+
 class Tied(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -1,34 +1,13 @@
 """Two programs in the manner of Paddle's own tests, against formulas and against Paddle."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 
 import meshwright as mw
 import oracle
-from harness import TIMEOUT_SECONDS
 from meshwright import nn
-from support import PAIR, full
-
-
-def paddles(folder, case, arrays):
-    packages = Path(sys.prefix) / "apart" / "paddle"
-    assert packages.exists(), "PaddlePaddle is not installed; run `tools/dev test --full`"
-    np.savez(folder / "given.npz", **arrays)
-    script = Path(__file__).with_name("paddle_peer.py")
-    subprocess.run(
-        [sys.executable, script, case, folder / "given.npz", folder / "results.npy"],
-        env={**os.environ, "PYTHONPATH": str(packages), "HOME": str(folder)},
-        timeout=TIMEOUT_SECONDS,
-        check=True,
-    )
-    return np.load(folder / "results.npy")
-
+from support import PAIR, full, paddles
 
 # A function, plus its first derivative, plus its second as a constant.
 

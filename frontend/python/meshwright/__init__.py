@@ -138,6 +138,8 @@ from meshwright._indexing import (
 from meshwright._local_map import local_map
 from meshwright._mesh import ProcessMesh, get_mesh, set_mesh
 from meshwright._native import version as __version__
+from meshwright._pipeline import Pipeline
+from meshwright._pipeline_trainer import PipelineTrainer
 from meshwright._placements import Partial, Placement, ReduceType, Replicate, Shard
 from meshwright._reductions import (
     all,
@@ -226,7 +228,7 @@ detach = stop_gradient
 # fmt: off
 __all__ = [  # noqa: RUF022
     "Buffer", "CompilerWarning", "DataLoader", "Error", "Function", "Parameter", "Partial",
-    "Placement", "ProcessMesh", "ReduceType", "Replicate", "Shard",
+    "Pipeline", "PipelineTrainer", "Placement", "ProcessMesh", "ReduceType", "Replicate", "Shard",
     "Tensor", "TensorDataset", "Trainer", "__version__", "abs", "acos", "acosh", "add", "all",
     "all_gather", "all_reduce", "all_to_all", "amax", "amin", "any", "arange", "argmax", "argmin",
     "argsort", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "axis_index", "axis_size",

@@ -19,12 +19,13 @@ from meshwright._captures import captured_numbers, number_text
 from meshwright._errors import Error, error, warn, with_source
 from meshwright._mesh import ProcessMesh
 from meshwright._naming import Names
+from meshwright._pipeline import Pipeline, check_rows, per_micro_batch
 from meshwright._programs import Program, release_unused
 from meshwright._starts import current_seed
 from meshwright._state import Buffer, Parameter, Variable
 from meshwright._tensor import Tensor
 from meshwright._tracing import Cursor, Trace, active, call_all, located, moved_to
-from meshwright._trees import named_leaves, rebuilt
+from meshwright._trees import leaves, named_leaves, rebuilt
 from meshwright.nn.module import Layer
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Mode(enum.Enum):
     CALL = enum.auto()
     TRAIN = enum.auto()
     EVALUATE = enum.auto()
+    PREDICT = enum.auto()  # Evaluation with no loss.
     DIFFERENTIATE = enum.auto()
 
 
@@ -55,6 +57,7 @@ class Options:
     model: Model | None = None
     mesh: ProcessMesh | None = None
     plan: Path | None = None
+    pipeline: Pipeline | None = None
     target: str = "cpu"
     seed: int | None = None
     threads: int = 0
@@ -66,6 +69,8 @@ class Options:
             raise error(f"the target is 'cpu' or 'cuda', not {self.target!r}")
         if not 0 <= self.threads <= 4096 or not self.timeout > 0:
             raise error("threads is from 0 to 4096, and timeout is a number of seconds above 0")
+        if self.pipeline is not None and not isinstance(self.pipeline, Pipeline):
+            raise error(f"pipeline= takes a meshwright.Pipeline, and not {self.pipeline!r}")
 
 
 @dataclass
@@ -116,6 +121,12 @@ def _loss_of(result: Any) -> Tensor:
     return loss
 
 
+def _with_loss(result: Any, loss: Tensor) -> Any:
+    if isinstance(result, Mapping):
+        return {**result, LOSS: loss}
+    return rebuilt(result, [loss, *leaves(result)[1:]])
+
+
 class Engine:
     def __init__(
         self, function: Callable[..., Any], options: Options, optimizer: Optimizer | None = None
@@ -140,12 +151,19 @@ class Engine:
                 self._plan = (file.read(), os.fspath(options.plan))
         elif options.plan:
             self._plan = (options.plan, "plan")
-        self.plan_trains = self._new_graph().plan_trains() if options.plan else False
+        is_planned = options.plan or options.pipeline
+        self.plan_trains = self._new_graph().plan_trains() if is_planned else False
+        # Where the last compilation has cut the pipeline.
+        self.segment = ""
 
     def _new_graph(self) -> _native.Graph:
         mesh = "" if self.options.mesh is None else self.options.mesh._text()
         with located():
-            return _native.Graph(*self._plan, mesh, self._seed)
+            graph = _native.Graph(*self._plan, mesh, self._seed)
+            if (pipeline := self.options.pipeline) is not None:
+                place = graph.place(graph.main(), *pipeline._line, [], [])
+                graph.declare_pipeline(place, pipeline._text())
+        return graph
 
     def _settings(self, mode: Mode) -> tuple[str | None, ...]:
         """What a trace freezes, and a script may change without our knowing."""
@@ -180,7 +198,8 @@ class Engine:
         if active() is not None:
             raise error("cannot run a step inside a traced function; call the function itself")
         self.names.refresh()
-        trace = Trace(self._new_graph(), self.names, evaluates=mode is Mode.EVALUATE)
+        evaluates = mode in (Mode.EVALUATE, Mode.PREDICT)
+        trace = Trace(self._new_graph(), self.names, evaluates)
         at = Cursor(trace, trace.main)
         inputs: list[Input] = []
 
@@ -195,7 +214,7 @@ class Engine:
 
         with moved_to(at), located():
             arguments, keywords = with_inputs(batch, declare)
-            result = self.function(*arguments, **keywords)
+            result = self._call(mode, inputs, arguments, keywords)
             # A checkpoint holds the whole model, even what this function does not use.
             for variable in self.names.all().values():
                 variable._source(at)
@@ -212,6 +231,19 @@ class Engine:
         )
         return step
 
+    def _call(self, mode: Mode, inputs: list[Input], arguments: Any, keywords: Any) -> Any:
+        pipeline = self.options.pipeline
+        if pipeline is None or pipeline.loss == "exact":
+            return self.function(*arguments, **keywords)
+        count = pipeline.micro_batches
+        for entry in inputs:
+            check_rows(entry.name, entry.shape, count)
+        result = per_micro_batch(self.function, count, arguments, keywords)
+        if mode in (Mode.CALL, Mode.PREDICT):
+            return result
+        total = _loss_of(result).sum()
+        return _with_loss(result, total / count if pipeline.loss == "mean" else total)
+
     def _is_trained(self, variable: Variable) -> bool:
         chosen = self.optimizer is None or self.optimizer._trains(variable)
         return isinstance(variable, Parameter) and variable.requires_grad and chosen
@@ -223,17 +255,17 @@ class Engine:
 
     def _add_results(self, mode: Mode, result: Any, trace: Trace) -> list[tuple[str, str, Any]]:
         loss = _loss_of(result) if mode in (Mode.TRAIN, Mode.EVALUATE) else None
-        leaves: list[tuple[str, str, Any]] = []
+        found: list[tuple[str, str, Any]] = []
         for path, leaf in named_leaves(result):
             name = f"output_{path}" if path[:1].isdigit() else path or "output"
             if loss is not None and leaf is loss and not loss.shape:
-                leaves.append(("metric", name, leaf))
+                found.append(("metric", name, leaf))
             elif isinstance(leaf, Tensor):
                 call_all("output", leaf, name)
-                leaves.append(("output", name, leaf))
+                found.append(("output", name, leaf))
             else:
-                leaves.append(("fixed", name, leaf))
-        if all(kind == "fixed" for kind, _, _ in leaves) and not trace.assigned:
+                found.append(("fixed", name, leaf))
+        if all(kind == "fixed" for kind, _, _ in found) and not trace.assigned:
             raise error(f"the function returned {result!r}; return at least one tensor")
         if loss is not None:
             total = loss.sum() if loss.shape else loss
@@ -243,7 +275,7 @@ class Engine:
                     if isinstance(variable, Parameter) and not self._is_trained(variable):
                         trace.graph.freeze(source)
                 call_all("minimize", total, self.optimizer._text())
-        return leaves
+        return found
 
     def program(self, step: Step) -> Program:
         """Compiled, loaded, and holding the present value of all its state."""
@@ -259,6 +291,7 @@ class Engine:
         trace, options = step.trace, self.options
         compiled = trace.graph.compile(step.trains, options.target == "cuda")
         warn(trace.graph.take_warnings())
+        self.segment = trace.graph.segment()
         _check_rows(compiled, step.inputs)
         variables = dict(trace.labels)
         starts = {name: variable._native_start() for name, variable in variables.items()}

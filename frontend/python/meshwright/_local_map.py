@@ -184,6 +184,7 @@ def local_map(
         at = cursor()
         if at.local is not None:
             raise error("a local_map cannot be inside another; use one over all the mesh's axes")
+        at.require_whole_batch("a local_map")
         given = leaves(arguments)
         entries = _per_value(
             [None] * len(given) if in_placements is None else in_placements, given, "in_placements"

@@ -156,6 +156,7 @@ def layout_of(x: Tensor) -> Layout:
         return Layout.from_native(_describe(x._mark, x.shape))
     _outside_regions("a placement")
     at = cursor()
+    at.require_whole_batch("a placement")
     value = x._resolve(at)
     with located():
         return Layout.from_native(at.trace.graph.infer(value))

@@ -193,6 +193,7 @@ class Buffer(Variable):
         at = cursor()
         if at.local is not None:
             raise error("a local_map cannot assign to a buffer; return the value, and assign that")
+        at.require_whole_batch("a buffer's update, as in batch normalization,")
         self._source(at)
         updated = as_tensor(value, self.dtype).expand(self.shape).detach()
         at.trace.assigned[self] = updated._resolve(at)

@@ -64,6 +64,14 @@ class Cursor:
     scopes: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     records_gradients: bool = True
+    in_micro_batch: bool = False
+
+    def require_whole_batch(self, subject: str) -> None:
+        if self.in_micro_batch:
+            raise error(
+                f"{subject} needs the whole batch, and this function sees one micro-batch; give "
+                'the pipeline loss="exact"'
+            )
 
     def place(self, line: Line | None = None) -> _native.Place:
         file, number = line or user_line()
@@ -117,7 +125,7 @@ class Traced:
     def _become(self, other: Tensor) -> None:
         at = cursor()
         self._resolve(at)
-        if self._body is not at.body:
+        if self._body is not at.body and at.local is not None:
             raise error("a local_map cannot change a tensor from outside; change a clone() of it")
         self._bind(at, other._resolve(at))
         self._view = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,7 +18,7 @@ from meshwright._programs import Saved
 from meshwright._state import Buffer, Variable
 from meshwright._tracing import located
 from meshwright.nn.module import Mismatch, load_variables, read_variables
-from meshwright.optim import Optimizer
+from meshwright.optim import Optimizer, Schedule
 
 # How long a run of many steps goes on before it looks for Ctrl-C.
 _SECONDS_PER_TURN = 0.1
@@ -50,6 +51,22 @@ class Trainer:
     def steps(self) -> int:
         """How many steps led to the present state."""
         return self._progress[0]
+
+    @property
+    def lr_schedule(self) -> Schedule | None:
+        """Can be changed between steps. A schedule counts from the first step of all, and the
+        optimizer's state carries over."""
+        optimizer = self._engine.optimizer
+        return None if optimizer is None else optimizer._schedule
+
+    @lr_schedule.setter
+    def lr_schedule(self, schedule: Schedule | None) -> None:
+        if self._engine.optimizer is None:
+            raise error("only an optimizer that was given to the trainer can change its schedule")
+        if schedule != self.lr_schedule:
+            changed = copy.copy(self._engine.optimizer)
+            changed._follow(schedule)
+            self._engine.optimizer = changed
 
     def _training_step(self, batch: Batch) -> Step:
         if self._engine.optimizer is None and not self._engine.plan_trains:

@@ -25,9 +25,9 @@ def map_with_paths(function: Callable[[str, Any], Any], tree: Any, path: str = "
     return items if isinstance(tree, list) else tuple(items)
 
 
-def named_leaves(tree: Any) -> list[tuple[str, Any]]:
+def named_leaves(tree: Any, root: str = "") -> list[tuple[str, Any]]:
     found: list[tuple[str, Any]] = []
-    map_with_paths(lambda path, leaf: found.append((path, leaf)), tree)
+    map_with_paths(lambda path, leaf: found.append((path, leaf)), tree, root)
     return found
 
 

@@ -9,6 +9,7 @@
 #include "mlir/IR/Verifier.h"
 #include "passes/locations.h"
 #include "passes/model.h"
+#include "passes/pipeline/options.h"
 #include "passes/registry.h"
 
 namespace meshwright::python {
@@ -35,16 +36,29 @@ LogicalResult verifyNewOp(Operation& op) {
 }
 
 /// In the form that the ONNX import gives its ops.
+Location inLayers(Location location, ArrayRef<std::string> scopes, ArrayRef<std::string> classes) {
+  mlir::Builder builder(location.getContext());
+  for (const auto& [key, list] : {std::pair("scopes", scopes), std::pair("classes", classes)}) {
+    location =
+        withFact(location, key, builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(list)));
+  }
+  return NameLoc::get(builder.getStringAttr(scopes.empty() ? "" : scopes.back()), location);
+}
+
 Place placeAt(Graph& graph, const Body& body, const std::string& file, unsigned line,
               const std::vector<std::string>& scopes, const std::vector<std::string>& classes) {
-  mlir::Builder builder(&graph.context());
-  Location location = FileLineColLoc::get(&graph.context(), file, line, 0);
-  if (scopes.empty()) return {body.block, location};
-  NamedAttrList facts;
-  facts.set("scopes", builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(scopes)));
-  facts.set("classes", builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(classes)));
-  location = builder.getFusedLoc(location, facts.getDictionary(&graph.context()));
-  return {body.block, NameLoc::get(builder.getStringAttr(scopes.back()), location)};
+  const Location location = FileLineColLoc::get(&graph.context(), file, line, 0);
+  return {body.block, scopes.empty() ? location : inLayers(location, scopes, classes)};
+}
+
+/// The strings that the import or `placeAt` has put under `key`.
+std::vector<std::string> listIn(Location location, StringRef key) {
+  auto named = dyn_cast<NameLoc>(location);
+  auto list = named ? cast_if_present<ArrayAttr>(factOf(named.getChildLoc(), key)) : nullptr;
+  std::vector<std::string> items;
+  if (!list) return items;
+  for (const StringRef item : list.getAsValueRange<StringAttr>()) items.push_back(item.str());
+  return items;
 }
 
 /// An exported op's path starts with its wrapper's name for the module, for which the caller's path
@@ -52,18 +66,21 @@ Place placeAt(Graph& graph, const Body& body, const std::string& file, unsigned 
 Location splicedLocation(Location own, Location caller) {
   auto named = dyn_cast<NameLoc>(own);
   if (!named) return caller;
-  SmallVector<StringRef> path{named.getName().getValue().split('.').second};
-  if (auto outer = dyn_cast<NameLoc>(caller)) {
-    path.insert(path.begin(), outer.getName());
-    caller = outer.getChildLoc();
+  std::vector<std::string> scopes = listIn(caller, "scopes");
+  std::vector<std::string> classes = listIn(caller, "classes");
+  const std::string prefix = scopes.empty() ? "" : scopes.back() + ".";
+  for (auto [scope, kind] : llvm::zip(listIn(own, "scopes"), listIn(own, "classes"))) {
+    const StringRef inner = StringRef(scope).split('.').second;
+    if (inner.empty()) continue;
+    scopes.push_back(prefix + inner.str());
+    classes.push_back(kind);
   }
-  llvm::erase(path, "");
+  if (auto outer = dyn_cast<NameLoc>(caller)) caller = outer.getChildLoc();
   auto file = own->findInstanceOf<FileLineColLoc>();
   const bool isUsers = file && !file.getFilename().getValue().contains("-packages/torch/") &&
                        !file.getFilename().getValue().starts_with("<eval_with_key>") &&
                        !file.getFilename().getValue().contains("/meshwright/_torch.py");
-  return NameLoc::get(StringAttr::get(own.getContext(), llvm::join(path, ".")),
-                      isUsers ? named.getChildLoc() : caller);
+  return inLayers(isUsers ? named.getChildLoc() : caller, scopes, classes);
 }
 
 /// Copies an ONNX model's ops to `place`, with `bound` for its inputs and its state by name.
@@ -110,6 +127,7 @@ ProgramFile compile(Graph& graph, bool trains, bool forCuda) {
   ImportedModel model = graph.finished();
   CompiledModel compiled =
       graph.require(compileModel(model, planFor(graph, trains), {.forCuda = forCuda}));
+  graph.setSegment(graph.require(pipelineOf(*model.module)).segment());
   return {std::move(compiled.program), std::move(compiled.weights)};
 }
 
@@ -146,6 +164,12 @@ Graph::Graph(const std::string& planText, const std::string& planName, const std
   context_.getDiagEngine().registerHandler([this](Diagnostic& diagnostic) { record(diagnostic); });
   plan_ = require(planName.empty() ? PlanFile::read(context_, "")
                                    : PlanFile::parse(context_, planText, planName));
+  // The second layer would keep a parameter of its own, which nothing trains.
+  if (plan().message().tie_size() > 0) {
+    require(emitError(plan().locate("tie", 0),
+                      "`tie` is for models in files; in Python, assign one parameter to the other, "
+                      "as in head.weight = embedding.weight"));
+  }
   OpBuilder builder(&context_);
   const Location nowhere = builder.getUnknownLoc();
   module_ = ModuleOp::create(nowhere);
@@ -277,6 +301,7 @@ void bindGraph(nb::module_& module) {
       .def("explain", explain)
       .def("report", report)
       .def("save", save);
+  bindPipeline(module, graph);
   bindShardings(module, graph);
 }
 

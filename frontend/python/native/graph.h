@@ -48,6 +48,10 @@ class Graph {
   /// A copy that is a whole model.
   ImportedModel finished();
 
+  /// The pipeline's `segment`, as the last compilation settled it.
+  const std::string& segment() const { return segment_; }
+  void setSegment(std::string segment) { segment_ = std::move(segment); }
+
  private:
   void record(const Diagnostic& diagnostic);
 
@@ -56,6 +60,7 @@ class Graph {
   Block* main_ = nullptr;
   Operation* lastSource_ = nullptr;
   std::optional<PlanFile> plan_;
+  std::string segment_;
   std::string errors_;
   std::vector<std::string> warnings_;
 };
@@ -73,6 +78,7 @@ dist::MeshAttr parseMesh(Location place, const std::string& text);
 /// Builds the function of that name.
 std::vector<Value> callFunction(Graph& graph, const Place& place, const std::string& name,
                                 const nb::tuple& arguments);
+void bindPipeline(nb::module_& module, nb::class_<Graph>& graph);
 void bindShardings(nb::module_& module, nb::class_<Graph>& graph);
 
 }  // namespace meshwright::python

@@ -15,8 +15,13 @@ constexpr int64_t kWindow = 8;
 constexpr size_t kMostStages = 16;
 
 /// Needs no instruction: it is in the arena before the step.
-bool isResident(Operation* op) { return isa<nn::Source, nn::ConstantOp, exec::RankConstantOp>(op); }
-bool isSink(Operation* op) { return isa<nn::OutputOp, nn::MetricOp, nn::AssignOp>(op); }
+bool isResident(Operation* op) {
+  return isa<nn::Source, nn::ConstantOp, exec::RankConstantOp, exec::LoadOp, exec::MicroBatchOp>(
+      op);
+}
+bool isSink(Operation* op) {
+  return isa<nn::OutputOp, nn::MetricOp, nn::AssignOp, exec::StoreOp, exec::FinishOp>(op);
+}
 
 /// A kernel's stages, or another op.
 struct Unit {

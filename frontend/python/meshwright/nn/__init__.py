@@ -21,6 +21,7 @@ from meshwright.nn.parallel import (
     RowSequenceParallelLinear,
     VocabParallelEmbedding,
 )
+from meshwright.nn.pipeline import LayerDesc, PipelineLayer
 from meshwright.nn.stateless import (
     CELU,
     ELU,
@@ -90,11 +91,12 @@ __all__ = [  # noqa: RUF022
     "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "CrossEntropyLoss", "Dropout", "ELU",
     "Embedding", "Flatten", "GELU", "GLU", "GroupNorm", "Hardshrink", "Hardsigmoid", "Hardswish",
     "Hardtanh", "HuberLoss", "Identity", "KLDivLoss", "L1Loss", "LPPool1d", "LPPool2d", "LPPool3d",
-    "Layer", "LayerDict", "LayerList", "LayerNorm", "LeakyReLU", "Linear", "LogSigmoid",
-    "LogSoftmax", "MSELoss", "MaxPool1d", "MaxPool2d", "MaxPool3d", "Mish", "Module", "ModuleDict",
-    "ModuleList", "MultiheadAttention", "NLLLoss", "PReLU", "Parameter", "ParameterList", "RMSNorm",
-    "ReLU", "ReLU6", "RowParallelLinear", "RowSequenceParallelLinear", "SELU", "Sequential", "SiLU",
-    "Sigmoid", "SmoothL1Loss", "Softmax", "Softplus", "Softshrink", "Softsign", "Tanh",
-    "Tanhshrink", "Threshold", "Unflatten", "VocabParallelEmbedding", "functional", "init",
+    "Layer", "LayerDesc", "LayerDict", "LayerList", "LayerNorm", "LeakyReLU", "Linear",
+    "LogSigmoid", "LogSoftmax", "MSELoss", "MaxPool1d", "MaxPool2d", "MaxPool3d", "Mish", "Module",
+    "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss", "PReLU", "Parameter",
+    "ParameterList", "PipelineLayer", "RMSNorm", "ReLU", "ReLU6", "RowParallelLinear",
+    "RowSequenceParallelLinear", "SELU", "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss", "Softmax",
+    "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold", "Unflatten",
+    "VocabParallelEmbedding", "functional", "init",
 ]
 # fmt: on

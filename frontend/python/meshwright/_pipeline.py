@@ -1,0 +1,99 @@
+"""A pipeline's settings, and functions that see one micro-batch at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from meshwright._errors import Line, error, user_line
+from meshwright._state import Variable
+from meshwright._tensor import Tensor
+from meshwright._tracing import cursor, located, moved_to
+from meshwright._trees import leaves, rebuilt
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The fields of a plan's `pipeline`, which docs/pipelines.md describes."""
+
+    axis: str | None = None
+    micro_batches: int = 1
+    schedule: str = "1f1b"
+    virtual_stages: int | None = None
+    segment: str | Sequence[int] = "balanced"
+    loss: str = "exact"
+    table: Sequence[str] = ()
+    memory_gib: float | None = None
+    _line: Line = field(init=False, repr=False, compare=False)
+
+    def __new__(cls, *_arguments: Any, **_keywords: Any) -> Self:
+        # Here, because the generated __init__ would pass for the user's code.
+        made = super().__new__(cls)
+        object.__setattr__(made, "_line", user_line())
+        return made
+
+    def __post_init__(self) -> None:
+        if self.loss not in ("exact", "mean", "sum"):
+            message = f"the pipeline's loss is {self.loss!r}; choose from exact, mean, sum"
+            raise error(message, self._line)
+
+    def _text(self) -> str:
+        """Has no `loss`: a micro-batch's own loss is part of the traced function."""
+        virtual, memory = self.virtual_stages, self.memory_gib
+        fields = [
+            ("axis", self.axis),
+            ("micro_batches", operator.index(self.micro_batches)),
+            ("schedule", self.schedule),
+            ("virtual_stages", None if virtual is None else operator.index(virtual)),
+            ("segment", segment_text(self.segment)),
+            *(("table", row) for row in self.table),
+            ("memory_gib", None if memory is None else float(memory)),
+        ]
+        return " ".join(
+            f"{name}: {json.dumps(value, ensure_ascii=False)}"
+            for name, value in fields
+            if value is not None
+        )
+
+
+def segment_text(segment: str | Sequence[int]) -> str:
+    return segment if isinstance(segment, str) else ",".join(map(str, segment))
+
+
+def check_rows(name: str, shape: Sequence[int], count: int) -> None:
+    if shape and (shape[0] % count or not shape[0]):
+        raise error(
+            f"'{name}' has {shape[0]} rows, which do not make {count} equal micro-batches; cut or "
+            "pad it"
+        )
+
+
+def per_micro_batch(
+    function: Callable[..., Any], count: int, arguments: Any, keywords: dict[str, Any]
+) -> Any:
+    """Traces `function` on one of `count` equal parts of the inputs' rows. Each tensor that it
+    returns gets a first dimension, which counts the parts."""
+
+    def is_cut(leaf: object) -> bool:
+        return isinstance(leaf, Tensor) and not isinstance(leaf, Variable) and leaf.ndim > 0
+
+    at, given = cursor(), leaves((arguments, keywords))
+    graph = at.trace.graph
+    stacks = [x.reshape(count, len(x) // count, *x.shape[1:]) for x in filter(is_cut, given)]
+    traced = graph.open_micro_batch(at.place(), [x._resolve(at) for x in stacks], count)
+    try:
+        inside = dataclasses.replace(at, body=traced.body(), in_micro_batch=True)
+        with moved_to(inside):
+            parts = map(inside.wrap, inside.body.arguments())
+            own = rebuilt((arguments, keywords), (next(parts) if is_cut(x) else x for x in given))
+            result = function(*own[0], **own[1])
+            values = [x._resolve(inside) for x in leaves(result) if isinstance(x, Tensor)]
+        with located():
+            stacked = map(at.wrap, graph.close_micro_batch(at.place(), traced, values))
+    finally:
+        traced.discard()
+    return rebuilt(result, (next(stacked) if isinstance(x, Tensor) else x for x in leaves(result)))

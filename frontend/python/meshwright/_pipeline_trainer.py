@@ -1,0 +1,178 @@
+"""Trains a PipelineLayer, in the same way on one stage as on many."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from meshwright import _native
+from meshwright._engine import Mode
+from meshwright._errors import error
+from meshwright._mesh import ProcessMesh, get_mesh
+from meshwright._micro_batches import whole_batch
+from meshwright._pipeline import Pipeline, check_rows
+from meshwright._state import Parameter
+from meshwright._trainer import Trainer
+from meshwright._trees import map_with_paths
+from meshwright.nn.pipeline import PipelineLayer
+from meshwright.optim import Optimizer, Schedule
+
+
+class PipelineTrainer:
+    """Runs `model` on `micro_batches` parts of each batch, with a stage on each slice of `mesh`
+    along `axis`. By default the mesh is that of `set_mesh`, or else has a rank for each stage.
+
+    With `loss` "mean" or "sum" the layers and the loss function see one micro-batch at a time. With
+    "exact" they see the whole batch. Other options are those of Trainer.
+    """
+
+    def __init__(
+        self,
+        model: PipelineLayer,
+        optimizer: Optimizer | None = None,
+        micro_batches: int = 1,
+        *,
+        schedule: str = "1f1b",
+        table: Sequence[str] = (),
+        loss: str = "mean",
+        mesh: ProcessMesh | None = None,
+        axis: str = "pp",
+        **options: Any,
+    ) -> None:
+        if not isinstance(model, PipelineLayer):
+            raise error(
+                f"a {type(model).__qualname__} is no PipelineLayer; for any other model, give "
+                "Trainer the option pipeline="
+            )
+        self.model = model
+        self._mesh = mesh or get_mesh() or ProcessMesh(range(model.num_stages), [axis])
+        has_axis = axis in self._mesh.dim_names
+        if (self._mesh.get_dim_size(axis) if has_axis else 1) != model.num_stages:
+            raise error(
+                f"the model has {model.num_stages} stages, so the mesh needs an axis '{axis}' of "
+                f"that size; it is a {self._mesh!r}"
+            )
+        cuts = model.cuts
+        self._pipeline = Pipeline(
+            axis if has_axis else None,
+            micro_batches,
+            schedule,
+            model.virtual_stages,
+            model.segment if cuts is None else cuts[:-1],
+            loss,
+            table,
+        )
+        #: For checkpoints, weights, metrics and explanations.
+        self.trainer = Trainer(
+            self._results,
+            optimizer,
+            model=model,
+            mesh=self._mesh,
+            pipeline=self._pipeline,
+            **options,
+        )
+
+    def _results(self, inputs: Any, labels: Any, loss_index: int | None) -> Any:
+        outputs = self.model(inputs)
+        if loss_index is None:
+            return outputs
+        loss = self.model.loss(outputs, labels, loss_index)
+        return loss if self._pipeline.loss == "exact" else {"loss": loss, "parts": loss.sum()}
+
+    def _loss(self, results: Any, per_micro_batch: bool) -> Any:
+        if self._pipeline.loss == "exact":
+            return results.sum()
+        return results["parts" if per_micro_batch else "loss"]
+
+    def _batch(self, data: Any, per_micro_batch: bool) -> tuple[Any, Any]:
+        if per_micro_batch and self._pipeline.loss == "exact":
+            raise error(
+                'with loss="exact" a micro-batch has no loss of its own; use "mean" or "sum"'
+            )
+        return whole_batch(data, self._pipeline.micro_batches)
+
+    def train_batch(
+        self,
+        data: Any,
+        lr_schedule: Schedule | None = None,
+        *,
+        loss_fn_idx: int = 0,
+        return_micro_batch_loss: bool = False,
+    ) -> Any:
+        """Takes a step, and returns the loss from before it, or each micro-batch's.
+
+        `lr_schedule` holds from this step on, as if it were assigned to `trainer.lr_schedule`.
+        """
+        batch = self._batch(data, return_micro_batch_loss)
+        if lr_schedule is not None:
+            self.trainer.lr_schedule = lr_schedule
+        return self._loss(self.trainer.train_batch(*batch, loss_fn_idx), return_micro_batch_loss)
+
+    def eval_batch(
+        self,
+        data: Any,
+        compute_loss: bool = False,
+        *,
+        loss_fn_idx: int = 0,
+        return_micro_batch_loss: bool = False,
+    ) -> Any:
+        """A list of each micro-batch's outputs, as NumPy, or else the loss. Nothing changes."""
+        inputs, labels = self._batch(data, return_micro_batch_loss)
+        if compute_loss or return_micro_batch_loss:
+            results = self.trainer.eval_batch(inputs, labels, loss_fn_idx)
+            return self._loss(results, return_micro_batch_loss)
+        engine = self.trainer._engine
+        batch = engine.signature.bind((inputs, None, None), {})
+        outputs = engine.once(engine.step(Mode.PREDICT, batch), batch, changes=False)
+        return [self._part(outputs, number) for number in range(self._pipeline.micro_batches)]
+
+    def _part(self, outputs: Any, number: int) -> Any:
+        def part(path: str, leaf: Any) -> Any:
+            if not isinstance(leaf, np.ndarray):
+                return leaf
+            if self._pipeline.loss != "exact":
+                return leaf[number]
+            check_rows(path, leaf.shape, self._pipeline.micro_batches)
+            return np.split(leaf, self._pipeline.micro_batches)[number]
+
+        return map_with_paths(part, outputs, "output")
+
+    @property
+    def cuts(self) -> list[int]:
+        """Chunk k has the model's entries from `cuts[k]` up to `cuts[k + 1]`."""
+        if self._pipeline.axis is None:
+            return [0, len(self.model)]
+        if (cuts := self.model.cuts) is not None:
+            return cuts
+        if not (chosen := self.trainer._engine.segment):
+            raise error("balanced cuts depend on the batch's shapes; run a batch first")
+        return [int(cut) for cut in chosen.split(",")]
+
+    def stages(self, rank: int | None = None) -> list[int]:
+        """The chunks that `rank` holds. By default it is this process's."""
+        rank = _native.process_rank() if rank is None else rank
+        if rank not in self._mesh:
+            raise error(f"there is no rank {rank} in {self._mesh!r}")
+        axis, count = self._pipeline.axis, self.model.num_stages
+        if axis is None:
+            return [0]
+        stage = np.argwhere(self._mesh.mesh == rank)[0][self._mesh._axis(axis)]
+        turns = self._pipeline.schedule == "zb-v"
+        chunks = range(count * self.model.virtual_stages)
+        return [chunk for chunk in chunks if _native.stage_of_chunk(chunk, count, turns) == stage]
+
+    def has_last_stage(self, rank: int | None = None) -> bool:
+        chunks = self.model.num_stages * self.model.virtual_stages
+        return self._pipeline.axis is None or chunks - 1 in self.stages(rank)
+
+    def parameters(self, rank: int | None = None) -> list[Parameter]:
+        """Those that `rank` holds a part of. A tied one lies with the first layer that has it."""
+        cuts, own = self.cuts, self.stages(rank)
+        homes: dict[int, tuple[Parameter, int]] = {}
+        for chunk in range(len(cuts) - 1):
+            for layer in self.model[cuts[chunk] : cuts[chunk + 1]]:
+                for parameter in layer.parameters():
+                    homes.setdefault(id(parameter), (parameter, chunk))
+        return [parameter for parameter, chunk in homes.values() if chunk in own]

@@ -1,0 +1,16 @@
+// Places the buffers through which a class's tasks hand values on.
+#pragma once
+
+#include "dialects/exec/ops.h"
+#include "passes/codegen/arena.h"
+
+namespace meshwright {
+
+/// Lists each task's slots, and fills them in for each call. The buffers share one block of
+/// `arena`, as far as the schedule lets them.
+void placeBuffers(exec::RankClassOp ranks, Arena& arena);
+
+/// The offset by which the ops of `task` name the start of a buffer.
+int64_t slotOffset(exec::TaskOp task, int64_t buffer);
+
+}  // namespace meshwright

@@ -1,0 +1,22 @@
+// Finds a model's layers, between which a pipeline may be cut. docs/pipelines.md has the rules.
+#pragma once
+
+#include "dialects/mlir.h"
+#include "passes/pipeline/segments.h"
+
+namespace meshwright::pipeline {
+
+struct Layers {
+  std::vector<Layer> list;                  // In the order of their first calls.
+  DenseMap<Operation*, int64_t> positions;  // For the ops that lie in one.
+};
+
+/// Looks inside the layers if there would be fewer than `atLeast`, and where that brings out one
+/// whose class is `wanted`.
+Layers findLayers(Block& body, int64_t atLeast,
+                  function_ref<bool(StringRef className)> wanted = nullptr);
+
+/// Whether `op` computes with a parameter or a buffer, or with a view of one.
+bool readsState(Operation* op);
+
+}  // namespace meshwright::pipeline
