@@ -179,6 +179,16 @@ def test_a_pytorch_module_is_cut_between_its_own_layers():
     assert_all_close(trainer.gradients(x), expected)
 
 
+def test_a_scalar_buffer_follows_its_layer_to_another_stage():
+    """Evaluation is a program of its own here, in which nothing uses the count of batches."""
+    pair = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    model, x = nn.Sequential(nn.Linear(4, 4), pair).double(), normal(4, 4)
+    options = {"mesh": mw.ProcessMesh("pp=2"), "pipeline": mw.Pipeline("pp", 2)}
+    trainer = mw.Trainer(model, mw.optim.SGD(), **options)
+    trainer.train_batch(x)
+    np.testing.assert_allclose(trainer.eval_batch(x), mw.Trainer(model).eval_batch(x), rtol=1e-10)
+
+
 def test_errors_name_the_line():
     model, x = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), np.ones((4, 2), np.float32)
     wrong_axis = mw.Pipeline("pq")  # here

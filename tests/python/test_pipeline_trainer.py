@@ -60,9 +60,11 @@ def _torch_network(state):
 
 
 def _data(rows=8, side=64):
+    """Bright images and few classes. A gradient that is all noise would move by a thousandth when
+    float32 picks another maximum in one of a million windows."""
     generator = np.random.default_rng(1)
-    images = generator.standard_normal((MICRO_BATCHES, rows, 3, side, side), np.float32)
-    return images, generator.integers(0, 10, (MICRO_BATCHES, 3 * (side // 32) ** 2))
+    images = generator.random((MICRO_BATCHES, rows, 3, side, side), np.float32)
+    return images, generator.integers(0, 2, (MICRO_BATCHES, 3 * (side // 32) ** 2))
 
 
 def _lively(model):

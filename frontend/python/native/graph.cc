@@ -166,9 +166,10 @@ Graph::Graph(const std::string& planText, const std::string& planName, const std
                                    : PlanFile::parse(context_, planText, planName));
   // The second layer would keep a parameter of its own, which nothing trains.
   if (plan().message().tie_size() > 0) {
-    require(emitError(plan().locate("tie", 0),
-                      "`tie` is for models in files; in Python, assign one parameter to the other, "
-                      "as in head.weight = embedding.weight"));
+    emitError(plan().locate("tie", 0))
+        << "`tie` is for models in files; in Python, assign one parameter to the other, as in "
+        << "head.weight = embedding.weight";
+    require(failure());
   }
   OpBuilder builder(&context_);
   const Location nowhere = builder.getUnknownLoc();

@@ -12,7 +12,8 @@ using nn::Tensor;
 
 void declarePipeline(Graph& graph, const Place& place, const std::string& text) {
   if (graph.plan().message().has_pipeline()) {
-    graph.require(emitError(place.location, "the plan has a pipeline too; keep one of the two"));
+    emitError(place.location, "the plan has a pipeline too; keep one of the two");
+    graph.require(failure());
   }
   graph.module()->setAttr(kPipelineAttr, StringAttr::get(&graph.context(), text));
   graph.module()->setAttr(kPipelinePlaceAttr, LocationAttr(place.location));

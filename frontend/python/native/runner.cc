@@ -137,6 +137,8 @@ class Runner {
     }
     for (int rank = 0; rank < program.world_size(); ++rank) {
       if (partOf(rank) != heldPart(theirs, theirs.tensors(from), rank)) return false;
+      // A scalar's part is the same on the ranks that lack it.
+      if (holds(program, to, rank) != holds(theirs, from, rank)) return false;
     }
     std::vector<TensorPiece> pieces(program.world_size());
     require(source.session().onEveryRank([&](Executor& executor) -> absl::Status {
