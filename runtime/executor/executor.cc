@@ -71,7 +71,7 @@ absl::Status Executor::uploadConstants() {
 
 absl::Status Executor::generateState() {
   for (int index = 0; const program::Tensor& tensor : context_.program.tensors()) {
-    const DeviceAddress address = addresses_[index++];
+    DeviceAddress address = addresses_[index++];
     if (address == nullptr || !isGenerated(tensor)) continue;
     const TensorPart part = heldPart(context_.program, tensor, rank());
     MW_RETURN_IF_ERROR(context_.device.upload(

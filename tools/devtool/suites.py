@@ -89,7 +89,8 @@ def _lit_suites(selection: Selection) -> list[Suite]:
 
 def _pytest_suites(selection: Selection) -> list[Suite]:
     paths = selection.within(PYTEST_FOLDERS)
-    command = ["python", "-m", "pytest", *paths]
+    # A file's tests share exports and references, so they stay together.
+    command = ["python", "-m", "pytest", f"-n{parallel_jobs()}", "--dist=loadfile", *paths]
     if selection.full:
         command.append("--full")
     if selection.words:
