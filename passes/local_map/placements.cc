@@ -130,7 +130,7 @@ FailureOr<Sharding> assemblePieces(Location place, dist::ShardingAttr declared,
   }
   const auto measured = dist::ShardingAttr::get(mesh.getContext(), mesh, spec);
   if (failed(measured.verifyFor(shape, [&] { return emitError(place); }))) return failure();
-  const Sharding sharding = Sharding::from(measured, shape);
+  Sharding sharding = Sharding::from(measured, shape);
   for (auto [position, piece] : llvm::enumerate(pieces)) {
     if (sharding.localShape(mesh.getCoordinatesAt(static_cast<int64_t>(position))) != piece) {
       return misfit(position);

@@ -131,7 +131,8 @@ LogicalResult copyPerStage(ModuleOp module) {
   }
   const FailureOr<pipeline::Stages> stages = pipeline::Stages::along(module, options->axis());
   if (failed(stages)) return failure();
-  Placement placement(*body, meshes[0], *stages);
+  const pipeline::Stages& along = *stages;
+  Placement placement(*body, meshes[0], along);
   placement.placeTheRest();
   placement.copyFreeValues();
   return success();

@@ -220,7 +220,7 @@ class Planner {
     for (const pipeline::Call& call : timeline->calls) span = std::max(span, call.end);
     span_ += span;
     idle_ += span * timeline->bubbleRate;
-    order(onlyForward ? inLockStep(std::move(tasks)) : *timeline, works);
+    order(onlyForward ? inLockStep(tasks) : *timeline, works);
     return success();
   }
 

@@ -238,12 +238,13 @@ TEST_P(DeviceConformance, ConvolvesAndFindsBothGradients) {
   const std::string overhanging =
       "dims { x_size: 16 w_size: 7 y_size: 28 stride: 1 dilation: 2 padding_before: 12 "
       "padding_after: 12 }";
-  for (const std::string& problem :
-       {"batch: 2 groups: 1 inputs: 9 outputs: 17 " + same + same,
-        "batch: 3 groups: 5 inputs: 1 outputs: 1 " + strided + same,
-        "batch: 4 groups: 2 inputs: 1 outputs: 1 " + overhanging,
-        "batch: 1 groups: 2 inputs: 3 outputs: 8 " + dilated,
-        "batch: 2 groups: 1 inputs: 3 outputs: 2 " + strided + dilated + same}) {
+  const std::vector<std::string> problems = {
+      "batch: 2 groups: 1 inputs: 9 outputs: 17 " + same + same,
+      "batch: 3 groups: 5 inputs: 1 outputs: 1 " + strided + same,
+      "batch: 4 groups: 2 inputs: 1 outputs: 1 " + overhanging,
+      "batch: 1 groups: 2 inputs: 3 outputs: 8 " + dilated,
+      "batch: 2 groups: 1 inputs: 3 outputs: 2 " + strided + dilated + same};
+  for (const std::string& problem : problems) {
     auto instruction = parsed<program::Instruction>("convolution { type: F32 " + problem + "}");
     const auto meetings = meetingsOf(instruction.convolution());
     for (const auto& [kind, written] : {std::pair{Convolution::INPUT_GRADIENT, 0},

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from pathlib import Path
 
-import meshwright as mw
 import numpy as np
 from safetensors.numpy import load_file
 
+import meshwright as mw
 from bench.workloads import DATA_FILE, LEARNING_RATE, PINN_SIZES, RANKS, WEIGHTS_FILE, Workload
 
 

@@ -8,6 +8,7 @@
 #include <limits>
 #include <optional>
 #include <queue>
+#include <ranges>
 
 namespace meshwright::pipeline {
 namespace {
@@ -168,10 +169,9 @@ class Filler {
              choice.begin + taskOf(choice.call).time * (1 - overrun) <= deadline * kRounding;
     };
     // Calls that others need go first, and of those the ones that are furthest along.
-    const std::vector<int>& tasks = sweep_.tasksOn[index];
-    for (auto task = tasks.rbegin(); task != tasks.rend(); ++task) {
-      Entry call{*task, taken_[*task]};
-      if (sweep_.isWeight(*task) || call.microBatch == sweep_.microBatches) continue;
+    for (const int task : std::views::reverse(sweep_.tasksOn[index])) {
+      Entry call{task, taken_[task]};
+      if (sweep_.isWeight(task) || call.microBatch == sweep_.microBatches) continue;
       Choice choice{call, earliestBegin(call)};
       if (isBetter(choice) && hasRoomToPass(index, call)) best = choice;
     }

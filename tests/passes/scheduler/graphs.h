@@ -10,7 +10,9 @@
 
 namespace meshwright::pipeline {
 
-inline const std::vector<std::string> kNames = {"fthenb", "1f1b", "vpp", "zb-h1", "zb-h2", "zb-v"};
+inline std::vector<std::string> policyNames() {
+  return {"fthenb", "1f1b", "vpp", "zb-h1", "zb-h2", "zb-v"};
+}
 
 /// A chain of chunks. Each holds 2 bytes from its forward task, and 1 after its backward task.
 struct Chain {

@@ -1,6 +1,7 @@
 // Graphs as the compiler finds them: merged tasks, side tasks, more passes, and anything at all.
 #include <algorithm>
 #include <random>
+#include <ranges>
 
 #include "tests/passes/scheduler/graphs.h"
 
@@ -21,7 +22,7 @@ TEST(Scheduler, FillsThePipelineWithAnyNumberOfPasses) {
   for (int p : {1, 2, 4}) {
     for (int passes : {2, 4, 6}) {
       for (const std::vector<int>& devices : {roundRobin(p), roundRobin(p, 2), shapeV(p)}) {
-        for (const std::string& name : kNames) {
+        for (const std::string& name : policyNames()) {
           SCOPED_TRACE(testing::PrintToString(devices) + " in " + std::to_string(passes));
           const Chain chain{devices, 2, 3, 1, 0, passes, true};
           const std::vector<Task> tasks = chain.tasks(Policy{name}.splitsWeights());
@@ -60,7 +61,7 @@ TEST(Scheduler, FillsThePipelineWithTwoTowers) {
       {1, Kind::Backward, 2, -1, {{1}, {3}}},
       {0, Kind::Backward, 2, -1, {{0}, {3}}},
   };
-  for (const std::string& name : kNames) expectFull(tasks, name);
+  for (const std::string& name : policyNames()) expectFull(tasks, name);
 }
 
 std::vector<Task> randomTasks(std::mt19937& random) {
@@ -83,9 +84,7 @@ std::vector<Task> randomTasks(std::mt19937& random) {
     if (task.kind != Kind::Weight) needable.push_back(index);
     tasks.push_back(task);
   }
-  for (auto task = tasks.rbegin(); task != tasks.rend(); ++task) {
-    task->bytes -= std::exchange(held[task->device], 0);
-  }
+  for (Task& task : std::views::reverse(tasks)) task.bytes -= std::exchange(held[task.device], 0);
   return tasks;
 }
 
@@ -112,7 +111,7 @@ TEST(Scheduler, SchedulesAnyGraph) {
     std::mt19937 random(seed);
     const std::vector<Task> tasks = randomTasks(random);
     const int microBatches = 1 + static_cast<int>(random() % (seed % 16 == 0 ? 100 : 12));
-    for (const std::string& name : kNames) {
+    for (const std::string& name : policyNames()) {
       const Timeline named = scheduled(tasks, microBatches, {name});
       const Timeline best = scheduled(tasks, microBatches, {"auto", {}, named.peakBytes});
       EXPECT_LE(best.bubbleRate, named.bubbleRate + 1e-9) << name;

@@ -43,7 +43,7 @@ TEST(Scheduler, ReproducesThePublishedBubbleRates) {
 
 TEST(Scheduler, AutoIsNoWorseThanANamedScheduleInItsMemory) {
   for (const Published& row : kPublished) {
-    for (const std::string& name : kNames) {
+    for (const std::string& name : policyNames()) {
       if (row.devices > 8 && name != "1f1b" && !name.starts_with("zb-h")) continue;
       const Timeline named = scheduled(row.chain(), row.microBatches, {name});
       const Timeline best = scheduled(row.chain(), row.microBatches, {"auto", {}, named.peakBytes});
@@ -156,7 +156,7 @@ TEST(Scheduler, InterleavesAnyNumberOfMicroBatchesWithNoMoreIdleTime) {
 
 TEST(Scheduler, RunsForwardOnlyWithoutAGap) {
   const std::vector<Task> tasks = Chain{.devices = roundRobin(4), .passes = 1}.tasks(false);
-  std::vector<std::string> names = kNames;
+  std::vector<std::string> names = policyNames();
   names.emplace_back("auto");
   for (const std::string& name : names) {
     const Timeline timeline = scheduled(tasks, 6, {name});

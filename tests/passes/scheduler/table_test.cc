@@ -14,7 +14,7 @@ std::string errorOf(const Chain& chain, int microBatches, std::vector<std::strin
 TEST(Table, ReachesEveryTaskOfEverySchedule) {
   for (const Chain& chain : {Chain{roundRobin(3)}, Chain{roundRobin(2, 3)}, Chain{shapeV(3)},
                              Chain{.devices = roundRobin(3), .passes = 6, .merged = true}}) {
-    for (const std::string& name : kNames) {
+    for (const std::string& name : policyNames()) {
       const bool splits = Policy{name}.splitsWeights();
       // rowOf() numbers each W by itself, and not by its B.
       if (splits && chain.passes > 2) continue;
