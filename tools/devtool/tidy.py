@@ -1,36 +1,26 @@
 """Runs clang-tidy on every compiled file whose inputs have not passed before.
 
-Most of a file's time would go into parsing the same headers again, so files that are compiled
-alike share a precompiled header of what many of them include.
+Most of a file's time would go into parsing and walking the same headers again, so files that are
+compiled alike are checked in batches.
 """
 
 from __future__ import annotations
 
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 import tempfile
-from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
+from devtool.batches import Batch, Unit, make_batches
 from devtool.host import ROOT, build_dir, cache_dir, parallel_jobs
 from devtool.includes import IncludeGraph
 
-# Precompiling costs about as much as checking two files without it.
-SMALLEST_GROUP = 3
-COMMON_HEADER_SHARE = 0.25
-
-
-@dataclass
-class Unit:
-    source: Path
-    flags: tuple[str, ...]
-    headers: list[str]
-    passed_marker: Path
-    precompiled: Path | None = None
+CHECKS = ROOT / ".clang-tidy"
+COMPILE_ERROR = "[clang-diagnostic-error]"
 
 
 def _parsing_flags(command: str) -> tuple[str, ...]:
@@ -71,47 +61,13 @@ def _units(build_prefix: Path, lint_prefix: Path) -> list[Unit]:
         digest = hashlib.sha256(
             setting.replace(str(build_dir()), "").replace(str(ROOT), "").encode()
         )
-        for file in (ROOT / ".clang-tidy", Path(__file__), *graph.files(source)):
+        files = graph.files(source)
+        for file in (CHECKS, Path(__file__), *files):
             digest.update(hashlib.sha256(file.read_bytes()).digest())
-        units[source] = Unit(source, flags, graph.headers(source), markers / digest.hexdigest())
+        headers = {file for file in files[1:] if build_dir() not in file.parents}
+        uses_mlir = any(header[1:].startswith("mlir/") for header in graph.headers(source))
+        units[source] = Unit(source, flags, headers, uses_mlir, markers / digest.hexdigest())
     return list(units.values())
-
-
-def _groups(units: list[Unit]) -> list[list[Unit]]:
-    groups = defaultdict(list)
-    for unit in units:
-        uses_mlir = any(header[1:].startswith("mlir/") for header in unit.headers)
-        groups[uses_mlir, unit.flags].append(unit)
-    return [group for group in groups.values() if len(group) >= SMALLEST_GROUP]
-
-
-def _precompile(clang: Path, group: list[Unit], header: Path) -> None:
-    """On failure the group goes without, and its files report the cause themselves."""
-    uses = Counter(name for unit in group for name in unit.headers)
-    least = max(2, COMMON_HEADER_SHARE * len(group))
-    header.write_text("".join(f"#include {name}\n" for name in uses if uses[name] >= least))
-    output = header.with_suffix(".pch")
-    command = [str(clang), *group[0].flags, "-fpch-instantiate-templates", "-x", "c++-header"]
-    command += [str(header), "-o", str(output)]
-    if subprocess.run(command, capture_output=True, check=False).returncode == 0:
-        for unit in group:
-            unit.precompiled = output
-
-
-def _check(tidy: Path, unit: Unit) -> str:
-    """The findings, or nothing if the file passes."""
-    command = [str(tidy), "--quiet", str(unit.source), "--", *unit.flags]
-    if unit.precompiled:
-        command += ["-include-pch", str(unit.precompiled)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode == 0:
-        unit.passed_marker.touch()
-        return ""
-    if unit.precompiled and "clang-diagnostic-error" in result.stdout:
-        # A header that only the file's neighbours include may clash with its names.
-        unit.precompiled = None
-        return _check(tidy, unit)
-    return result.stdout or f"{unit.source}: clang-tidy failed\n{result.stderr}"
 
 
 def _split_findings(output: str) -> list[str]:
@@ -123,19 +79,59 @@ def _split_findings(output: str) -> list[str]:
     return findings
 
 
+def _findings(tidy: Path, batch: Batch) -> list[str]:
+    folders = sorted({f"-iquote{unit.source.parent}" for unit in batch.units})
+    with tempfile.TemporaryDirectory() as folder:
+        joined = Path(folder) / "batch.cc"
+        batch.write(joined)
+        command = [str(tidy), "--quiet", f"--config-file={CHECKS}", str(joined), "--"]
+        command += [*batch.units[0].flags, *folders, "-ferror-limit=0"]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        return []
+    output = result.stdout or f"clang-tidy failed on {batch.origin(1)}\n{result.stderr}"
+    place = re.escape(str(joined)) + r":(\d+)"
+    return _split_findings(re.sub(place, lambda match: batch.origin(int(match[1])), output))
+
+
+def _concerned(batch: Batch, finding: str) -> list[Unit]:
+    """The files that hold or include the finding's place; all, if it is not in our code."""
+    file = Path(finding.partition(":")[0])
+    return [u for u in batch.units if file == u.source or file in u.headers] or batch.units
+
+
+def _check(tidy: Path, batch: Batch) -> list[str]:
+    findings = _findings(tidy, batch)
+    errors = [finding for finding in findings if COMPILE_ERROR in finding]
+    if errors and len(batch.units) > 1:
+        # The files may clash, and some checks do not run after an error.
+        apart = list(_concerned(batch, errors[0]))
+        apart += [u for u in batch.units if any(e.startswith(f"{u.source}:") for e in errors)]
+        parts = [[u for u in batch.units if (u in apart) == side] for side in (False, True)]
+        if not parts[0]:
+            half = len(batch.units) // 2
+            parts = [batch.units[:half], batch.units[half:]]
+        print(
+            f"{len(batch.units)} files are split up after {errors[0].splitlines()[0]}", flush=True
+        )
+        return [finding for part in parts for finding in _check(tidy, Batch(part))]
+    failed = {unit.source for finding in findings for unit in _concerned(batch, finding)}
+    for unit in batch.units:
+        if unit.source not in failed:
+            unit.passed_marker.touch()
+    return findings
+
+
 def run_clang_tidy(build_prefix: Path, lint_prefix: Path) -> bool:
     units = _units(build_prefix, lint_prefix)
     pending = [unit for unit in units if not unit.passed_marker.exists()]
     print(f"{len(pending)} files to check; {len(units) - len(pending)} passed before", flush=True)
-    programs = lint_prefix / "bin"
+    tidy = lint_prefix / "bin/clang-tidy"
     seen = set()
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(parallel_jobs()) as pool:
-        groups = _groups(pending)
-        headers = [Path(folder) / f"{index}.h" for index in range(len(groups))]
-        list(pool.map(lambda *job: _precompile(programs / "clang", *job), groups, headers))
-        for output in pool.map(lambda unit: _check(programs / "clang-tidy", unit), pending):
-            # A header's finding comes with every file that includes it.
-            for finding in _split_findings(output):
+    with ThreadPoolExecutor(parallel_jobs()) as pool:
+        for findings in pool.map(lambda batch: _check(tidy, batch), make_batches(pending)):
+            # A header's finding comes with every batch that includes it.
+            for finding in findings:
                 if finding not in seen:
                     seen.add(finding)
                     print(finding, end="", flush=True)
