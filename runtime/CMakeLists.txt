@@ -1,13 +1,17 @@
 # What the compiler shares with the runtime: the program schema, and tensor and program files.
 meshwright_proto(meshwright_schema program/program.proto)
 target_sources(meshwright_schema PRIVATE
-  program/data_type.cc program/initial_values.cc program/layout.cc program/random.cc)
+  program/conversion.cc program/data_type.cc program/initial_values.cc program/layout.cc
+  program/portion.cc program/random.cc)
 
 add_library(meshwright_io STATIC
+  io/checksums.cc
   io/file.cc
+  io/mapped_pages.cc
   io/npz.cc
   io/safetensors.cc
   io/tensor_set.cc
+  io/weight_files.cc
   io/zip.cc
   program/program_file.cc
   support/errors.cc)
@@ -34,8 +38,13 @@ target_link_libraries(meshwright_validation PUBLIC meshwright_io PRIVATE absl::i
 add_subdirectory(cuda)
 
 add_library(meshwright_runtime STATIC
+  checkpoint/folder.cc
+  checkpoint/load.cc
   checkpoint/manifest.cc
+  checkpoint/merge.cc
   checkpoint/reader.cc
+  checkpoint/save_plan.cc
+  checkpoint/shard_file.cc
   checkpoint/writer.cc
   comm/collective_work.cc
   comm/in_process.cc
@@ -67,6 +76,7 @@ add_library(meshwright_runtime STATIC
   program/pieces.cc
   session/backend.cc
   session/session.cc
+  session/session_state.cc
   session/session_tensors.cc
   session/step_board.cc
   session/step_relay.cc

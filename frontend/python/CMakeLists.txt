@@ -14,8 +14,10 @@ add_library(meshwright_python MODULE
   native/graph.cc
   native/module.cc
   native/pipeline.cc
+  native/rank_state.cc
   native/runner.cc
   native/samples.cc
+  native/saved.cc
   native/shardings.cc
   native/world.cc)
 target_link_libraries(meshwright_python PRIVATE

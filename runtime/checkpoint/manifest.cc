@@ -1,11 +1,12 @@
 #include "runtime/checkpoint/manifest.h"
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "absl/strings/ascii.h"
-#include "runtime/io/file.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "runtime/io/checksums.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/pieces.h"
 #include "runtime/program/roles.h"
@@ -19,37 +20,80 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr const char* kFormatName = "meshwright-checkpoint";
+constexpr uint64_t kMostCount = uint64_t{1} << 62;
+constexpr size_t kChecksumDigits = 8;
 
 // The functions that read JSON let the library's exceptions through to parseManifest().
 
 absl::StatusOr<int64_t> countFrom(const Json& value) {
-  constexpr uint64_t kMost = uint64_t{1} << 62;
-  if (value.is_number_unsigned() && value.get<uint64_t>() <= kMost) return value.get<int64_t>();
+  if (value.is_number_unsigned() && value.get<uint64_t>() <= kMostCount)
+    return value.get<int64_t>();
   return invalidInput(value.is_primitive() ? value.dump() : "a list or an object",
                       " is not a count");
 }
 
 const Json::array_t& listFrom(const Json& value) { return value.get_ref<const Json::array_t&>(); }
 
-absl::StatusOr<Manifest::Piece> pieceFrom(const Json& object) {
+std::string dump(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+absl::Status notTiled(std::span<const int64_t> shape) {
+  return invalidInput("its pieces do not make up its shape ", formatShape(shape));
+}
+
+absl::StatusOr<IndexRange> rangeFrom(const Json& pair) {
+  IndexRange range;
+  MW_ASSIGN_OR_RETURN(range.begin, countFrom(pair.at(0)));
+  MW_ASSIGN_OR_RETURN(range.end, countFrom(pair.at(1)));
+  return range;
+}
+
+// Version 1 has one number, and later ones a text of hexadecimal numbers.
+absl::StatusOr<std::vector<uint32_t>> checksumsFrom(const Json& value) {
+  std::vector<uint32_t> checksums;
+  if (!value.is_string()) {
+    MW_ASSIGN_OR_RETURN(checksums.emplace_back(), countFrom(value));
+    return checksums;
+  }
+  const std::string_view text = value.get_ref<const std::string&>();
+  for (size_t start = 0; start < text.size(); start += kChecksumDigits) {
+    const std::string_view digits = text.substr(start, kChecksumDigits);
+    if (!absl::SimpleHexAtoi(digits, &checksums.emplace_back())) {
+      return invalidInput("'", digits, "' is not a checksum");
+    }
+  }
+  return checksums;
+}
+
+absl::StatusOr<Manifest::Piece> pieceFrom(const Json& object, std::span<const int64_t> shape) {
   Manifest::Piece piece{.file = object.at("file").get<std::string>()};
   if (!piece.file.ends_with(".safetensors") ||
       piece.file.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
     return invalidInput("'", piece.file, "' is not a safetensors file in the checkpoint's folder");
   }
-  MW_ASSIGN_OR_RETURN(piece.checksum, countFrom(object.at("crc32c")));
+  MW_ASSIGN_OR_RETURN(piece.checksums, checksumsFrom(object.at("crc32c")));
+  TensorPart block;
   for (const Json& ranges : listFrom(object.at("ranges"))) {
-    IndexRanges& indices = piece.part.emplace_back();
+    IndexRanges& indices = block.emplace_back();
     for (const Json& pair : listFrom(ranges)) {
-      IndexRange& range = indices.emplace_back();
-      MW_ASSIGN_OR_RETURN(range.begin, countFrom(pair.at(0)));
-      MW_ASSIGN_OR_RETURN(range.end, countFrom(pair.at(1)));
+      const int64_t previous = indices.empty() ? 0 : indices.back().end;
+      MW_ASSIGN_OR_RETURN(indices.emplace_back(), rangeFrom(pair));
+      if (block.size() > shape.size() || indices.back().begin < previous ||
+          indices.back().length() < 0 || indices.back().end > shape[block.size() - 1]) {
+        return notTiled(shape);
+      }
     }
+  }
+  piece.portion = allOf(std::move(block));
+  piece.isFlat = object.contains("flattened_range");
+  if (piece.isFlat) {
+    MW_ASSIGN_OR_RETURN(piece.portion.range, rangeFrom(object.at("flattened_range")));
   }
   return piece;
 }
 
-absl::Status fillTensor(Manifest::Tensor& tensor, const Json& object) {
+absl::Status fillTensor(Manifest::Tensor& tensor, const Json& object, uint64_t blockBytes) {
   const auto role = object.at("role").get<std::string>();
   if (!program::Tensor::Role_Parse(absl::AsciiStrToUpper(role), &tensor.role) ||
       !isState(tensor.role)) {
@@ -65,16 +109,38 @@ absl::Status fillTensor(Manifest::Tensor& tensor, const Json& object) {
   if (tensor.shape.size() > kMostDimensions || !checkedByteSize(byteWidth(*type), tensor.shape)) {
     return invalidInput("its shape ", formatShape(tensor.shape), " is impossible");
   }
-  std::vector<TensorPart> parts;
+  tensor.masterOf = object.value("master_of", "");
+  tensor.aliases = object.value("aliases", std::vector<std::string>());
+  std::vector<Portion> portions;
   for (const Json& piece : listFrom(object.at("pieces"))) {
-    MW_ASSIGN_OR_RETURN(tensor.pieces.emplace_back(), pieceFrom(piece));
-    parts.push_back(tensor.pieces.back().part);
+    MW_ASSIGN_OR_RETURN(tensor.pieces.emplace_back(), pieceFrom(piece, tensor.shape));
+    portions.push_back(tensor.pieces.back().portion);
   }
-  if (partsTile(parts, tensor.shape)) return absl::OkStatus();
-  return invalidInput("its pieces do not make up its shape ", formatShape(tensor.shape));
+  if (!portionsTile(portions, tensor.shape)) return notTiled(tensor.shape);
+  for (const Manifest::Piece& piece : tensor.pieces) {
+    if (piece.checksums.size() !=
+        blockCount(piece.portion.elements() * byteWidth(*type), blockBytes)) {
+      return invalidInput("its piece in '", piece.file, "' has the wrong number of checksums");
+    }
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Manifest> manifestFrom(const Json& document) {
+absl::Status checkMasters(const Manifest& manifest) {
+  std::map<std::string_view, const Manifest::Tensor*> byName;
+  for (const Manifest::Tensor& tensor : manifest.tensors) byName[tensor.name] = &tensor;
+  for (const Manifest::Tensor& tensor : manifest.tensors) {
+    if (tensor.masterOf.empty()) continue;
+    const auto parameter = byName.find(tensor.masterOf);
+    if (parameter == byName.end() || parameter->second->shape != tensor.shape ||
+        tensor.type != program::F32) {
+      return invalidInput("'", tensor.name, "' cannot be the master of '", tensor.masterOf, "'");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Manifest> manifestFrom(Json& document) {
   if (!document.contains("format") || document.at("format") != kFormatName) {
     return invalidInput("it is not the manifest of a Meshwright checkpoint");
   }
@@ -88,32 +154,58 @@ absl::StatusOr<Manifest> manifestFrom(const Json& document) {
   MW_ASSIGN_OR_RETURN(manifest.generation, countFrom(document.at("generation")));
   MW_ASSIGN_OR_RETURN(manifest.steps, countFrom(document.at("step")));
   MW_ASSIGN_OR_RETURN(manifest.dataPosition, countFrom(document.at("data_position")));
+  manifest.blockBytes = kMostCount;
+  if (version > 1) {
+    MW_ASSIGN_OR_RETURN(manifest.blockBytes, countFrom(document.at("block_bytes")));
+    if (manifest.blockBytes == 0) return invalidInput("its block_bytes is 0");
+    for (const auto& [file, value] : document.at("header_crc32c").items()) {
+      MW_ASSIGN_OR_RETURN(manifest.headerChecksums[file], countFrom(value));
+    }
+  }
   std::set<std::string> names;
   for (const Json& object : listFrom(document.at("tensors"))) {
     Manifest::Tensor& tensor = manifest.tensors.emplace_back();
     tensor.name = object.at("name").get<std::string>();
     if (!names.insert(tensor.name).second) return invalidInput("'", tensor.name, "' appears twice");
-    MW_RETURN_IF_ERROR(
-        withPrefix(fillTensor(tensor, object), absl::StrCat("tensor '", tensor.name, "': ")));
+    MW_RETURN_IF_ERROR(withPrefix(fillTensor(tensor, object, manifest.blockBytes),
+                                  absl::StrCat("tensor '", tensor.name, "': ")));
+  }
+  MW_RETURN_IF_ERROR(checkMasters(manifest));
+  if (version > 1 || document.contains("crc32c")) {
+    const Json expected = document.at("crc32c");
+    document.erase("crc32c");
+    if (expected != checksum(dump(document))) {
+      return invalidInput("it does not match its checksum, so it was changed after the save");
+    }
   }
   return manifest;
 }
 
-Json toJson(const Manifest::Tensor& tensor) {
-  Json pieces = Json::array();
-  for (const Manifest::Piece& piece : tensor.pieces) {
-    Json dimensions = Json::array();
-    for (const IndexRanges& ranges : piece.part) {
-      Json& pairs = dimensions.emplace_back(Json::array());
-      for (const IndexRange& range : ranges) pairs.push_back(Json::array({range.begin, range.end}));
-    }
-    pieces.push_back({{"file", piece.file}, {"ranges", dimensions}, {"crc32c", piece.checksum}});
+Json toJson(const IndexRange& range) { return Json::array({range.begin, range.end}); }
+
+Json toJson(const Manifest::Piece& piece) {
+  Json dimensions = Json::array();
+  for (const IndexRanges& ranges : piece.portion.block) {
+    Json& pairs = dimensions.emplace_back(Json::array());
+    for (const IndexRange& range : ranges) pairs.push_back(toJson(range));
   }
-  return {{"name", tensor.name},
-          {"role", roleName(tensor.role)},
-          {"dtype", dataTypeCode(tensor.type)},
-          {"shape", tensor.shape},
-          {"pieces", pieces}};
+  std::string checksums;
+  for (uint32_t value : piece.checksums) absl::StrAppendFormat(&checksums, "%08x", value);
+  Json object = {{"file", piece.file}, {"ranges", dimensions}, {"crc32c", checksums}};
+  if (piece.isFlat) object["flattened_range"] = toJson(piece.portion.range);
+  return object;
+}
+
+Json toJson(const Manifest::Tensor& tensor) {
+  Json object = {{"name", tensor.name},
+                 {"role", roleName(tensor.role)},
+                 {"dtype", dataTypeCode(tensor.type)},
+                 {"shape", tensor.shape},
+                 {"pieces", Json::array()}};
+  for (const Manifest::Piece& piece : tensor.pieces) object["pieces"].push_back(toJson(piece));
+  if (!tensor.masterOf.empty()) object["master_of"] = tensor.masterOf;
+  if (!tensor.aliases.empty()) object["aliases"] = tensor.aliases;
+  return object;
 }
 
 }  // namespace
@@ -124,39 +216,36 @@ std::string roleName(program::Tensor::Role role) {
 
 // A line per tensor, to be read with grep.
 std::string encodeManifest(const Manifest& manifest) {
-  std::string text =
-      absl::StrCat(R"({"format":")", kFormatName, R"(","version":)", kCheckpointFormatVersion,
-                   R"(,"generation":)", manifest.generation, R"(,"step":)", manifest.steps,
-                   R"(,"data_position":)", manifest.dataPosition, R"(,"tensors":[)");
+  Json document = {{"format", kFormatName},
+                   {"version", kCheckpointFormatVersion},
+                   {"generation", manifest.generation},
+                   {"step", manifest.steps},
+                   {"data_position", manifest.dataPosition},
+                   {"block_bytes", manifest.blockBytes},
+                   {"header_crc32c", manifest.headerChecksums},
+                   {"tensors", Json::array()}};
+  std::string text = "{";
+  for (const char* key : {"format", "version", "generation", "step", "data_position", "block_bytes",
+                          "header_crc32c"}) {
+    absl::StrAppend(&text, "\"", key, "\":", dump(document[key]), ",");
+  }
+  text += R"("tensors":[)";
   for (const char* separator = "\n"; const Manifest::Tensor& tensor : manifest.tensors) {
     absl::StrAppend(&text, std::exchange(separator, ",\n"),
-                    toJson(tensor).dump(-1, ' ', false, Json::error_handler_t::replace));
+                    dump(document["tensors"].emplace_back(toJson(tensor))));
   }
-  return text + "\n]}\n";
+  absl::StrAppend(&text, "\n],\"crc32c\":", checksum(dump(document)), "}\n");
+  return text;
 }
 
 absl::StatusOr<Manifest> parseManifest(std::string_view text) {
-  const Json document = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  Json document = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (document.is_discarded()) return invalidInput("it is not valid JSON");
   try {
     return manifestFrom(document);
   } catch (const Json::exception& error) {
     return invalidInput("a field is missing or of the wrong type: ", error.what());
   }
-}
-
-absl::StatusOr<Manifest> readManifest(const std::string& folder) {
-  const std::string path = std::filesystem::path(folder) / kManifestName;
-  std::error_code error;
-  if (!std::filesystem::exists(path, error) && !error) {
-    return absl::NotFoundError(absl::StrCat("there is no checkpoint in '", folder, "': it has no ",
-                                            kManifestName,
-                                            "; name a folder that `dist-run --save` wrote"));
-  }
-  MW_ASSIGN_OR_RETURN(const auto file, MappedFile::open(path));
-  auto manifest = parseManifest(asText(file->bytes()));
-  if (manifest.ok()) return manifest;
-  return withPrefix(manifest.status(), absl::StrCat("cannot use '", path, "': "));
 }
 
 }  // namespace meshwright

@@ -8,30 +8,33 @@
 #include "absl/status/statusor.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/program/pieces.h"
-#include "runtime/session/session.h"
 
 namespace meshwright {
 
 class CheckpointReader {
  public:
-  // Reads the manifest and maps the files, so a later save to the folder does no harm.
-  static absl::StatusOr<CheckpointReader> open(const std::string& folder);
+  // Takes a folder or a manifest. Maps the files, so a later save to the folder does no harm, and
+  // verifies all but the pieces' values, whose checksums go with them.
+  static absl::StatusOr<CheckpointReader> open(const std::string& checkpoint);
 
   const Manifest& manifest() const { return manifest_; }
-  // Verifies their checksums. `tensor` is one of the manifest's.
-  absl::StatusOr<std::vector<TensorPiece>> pieces(const Manifest::Tensor& tensor) const;
+  // Null if there is none of that name.
+  const Manifest::Tensor* find(const std::string& name) const;
+  // The tensor's float32 master, or else itself. Here and below it is one of the manifest's.
+  const Manifest::Tensor& mostPrecise(const Manifest::Tensor& tensor) const;
+  const std::vector<TensorPiece>& pieces(const Manifest::Tensor& tensor) const {
+    return pieces_.at(tensor.name);
+  }
+  // Verifies the values of a share of the pieces. The `shares` of them cover all.
+  absl::Status verify(int share = 0, int shares = 1) const;
 
  private:
-  std::string folder_;
+  absl::Status mapFiles(const std::string& checkpoint);
+
   Manifest manifest_;
-  std::map<std::string, TensorSet> files_;
+  std::map<std::string, size_t> indices_;  // In the manifest, by name.
+  std::map<std::string, size_t> masters_;  // Likewise, by the parameter's name.
+  std::map<std::string, std::vector<TensorPiece>> pieces_;
 };
-
-// Sets the session's state and progress, or changes nothing.
-absl::Status loadCheckpoint(const std::string& folder, Session& session);
-
-// Writes whole tensors to a safetensors file, with one in memory at a time. Atomic.
-absl::Status mergeCheckpoint(const std::string& folder, const std::string& path,
-                             bool withOptimizerState);
 
 }  // namespace meshwright

@@ -1,19 +1,51 @@
-// Saves a session's state as a checkpoint.
+// Saves a session's state as checkpoints.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "absl/status/status.h"
+#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/save_plan.h"
 #include "runtime/session/session.h"
 
 namespace meshwright {
 
-// Whether a checkpoint could be saved to `folder` now. Leaves nothing behind.
-absl::Status checkCheckpointDestination(const std::string& folder);
+// The folder is created if need be. At every moment it holds the earlier checkpoint or the new one,
+// and other files in it are left alone. A failure to write does not harm the session.
+//
+// Every process makes the same calls, with a folder that they share, and gets the same answers.
+class CheckpointWriter {
+ public:
+  // The folder keeps the last `keep` checkpoints. With 0, each replaces the newest.
+  CheckpointWriter(std::string folder, Session& session, int64_t keep = 0);
+  // Gives a save that is under way a short while to finish, with no call to another process.
+  ~CheckpointWriter();
 
-// Creates `folder` if need be. At every moment it holds the earlier checkpoint or the new one, and
-// other files in it are left alone. A failure to write does not harm the session. Every process
-// calls it, with a folder that they share, and gets the same answer.
-absl::Status saveCheckpoint(const std::string& folder, Session& session);
+  // Finishes the previous save, and begins one of the present state. It becomes visible as soon as
+  // all ranks have written, with no further call. With `snapshots` the ranks copy their pieces to
+  // memory if they have enough, and write them in the background; otherwise only the wait for the
+  // disk is left to that.
+  absl::Status start(bool snapshots);
+  // Whether finish() would return an error that this process has met.
+  bool hasFailed() const;
+  // Waits for the save that is under way, if any.
+  absl::Status finish();
+  absl::Status save();
+
+ private:
+  struct Save;
+
+  absl::Status capture(Save& save, bool snapshots);
+  absl::Status describe(Save& save);
+
+  const std::string folder_;
+  Session& session_;
+  const int64_t keep_;
+  const SavePlan plan_;
+  std::unique_ptr<Save> underWay_;
+};
+
+absl::Status saveCheckpoint(const std::string& folder, Session& session, int64_t keep = 0);
 
 }  // namespace meshwright

@@ -10,6 +10,12 @@
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
+namespace {
+
+// State moves in parts of this size, which bounds the memory that a GPU pins for it.
+constexpr int64_t kTransferBytes = 16 << 20;
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::create(const RankContext& context, bool trace) {
   std::unique_ptr<Executor> executor(new Executor(context, trace));
@@ -32,8 +38,7 @@ absl::Status Executor::load() {
     readback.indexChecks.resize(rankClass.index_checks_size());
   }
   if (trace_) traceEvents_.reserve(kMostTraceEvents);
-  MW_RETURN_IF_ERROR(uploadConstants());
-  return generateState();
+  return uploadConstants();
 }
 
 void Executor::placeTensors() {
@@ -42,8 +47,14 @@ void Executor::placeTensors() {
   for (const program::RankClass::Placement& placement : context_.rankClass.placements()) {
     const program::Tensor& tensor = program.tensors(placement.tensor());
     const program::Mesh& mesh = program.meshes(tensor.mesh());
-    if (!meshCoordinates(mesh, rank())) continue;
+    const auto coordinates = meshCoordinates(mesh, rank());
+    if (!coordinates) continue;
     addresses_[placement.tensor()] = arena_ + placement.offset();
+    if (tensor.has_flat()) {
+      const int64_t elements = partElements(heldPart(program, tensor, rank()));
+      addresses_[placement.tensor()] +=
+          flatPlace(mesh, tensor.flat(), *coordinates, elements).offset * byteWidth(tensor.type());
+    }
     if (tensor.role() == program::Tensor::METRIC && mesh.ranks(0) == rank()) {
       metricTensors_.push_back(placement.tensor());
     } else if (tensor.role() == program::Tensor::INPUT) {
@@ -69,32 +80,47 @@ absl::Status Executor::uploadConstants() {
   return absl::OkStatus();
 }
 
-absl::Status Executor::generateState() {
-  for (int index = 0; const program::Tensor& tensor : context_.program.tensors()) {
-    DeviceAddress address = addresses_[index++];
-    if (address == nullptr || !isGenerated(tensor)) continue;
-    const TensorPart part = heldPart(context_.program, tensor, rank());
-    MW_RETURN_IF_ERROR(context_.device.upload(
-        address, partElements(part) * byteWidth(tensor.type()),
-        [&](std::span<std::byte> bytes) { generateInitialValues(tensor, part, bytes); }));
+Portion Executor::portionOf(int tensor) const {
+  return heldPortion(context_.program, context_.program.tensors(tensor), rank());
+}
+
+absl::Status Executor::fill(int tensor,
+                            absl::FunctionRef<void(const Portion&, std::span<std::byte>)> produce) {
+  const Portion held = portionOf(tensor);
+  const int64_t width = byteWidth(context_.program.tensors(tensor).type());
+  for (int64_t first = 0; first < held.elements(); first += kTransferBytes / width) {
+    const Portion chunk = held.slice(first, kTransferBytes / width);
+    if (stagedBytes_ >= kTransferBytes) MW_RETURN_IF_ERROR(drain());
+    stagedBytes_ += chunk.elements() * width;
+    MW_RETURN_IF_ERROR(
+        context_.device.upload(addresses_[tensor] + (first * width), chunk.elements() * width,
+                               [&](std::span<std::byte> bytes) { produce(chunk, bytes); }));
   }
   return absl::OkStatus();
 }
 
 absl::Status Executor::write(int tensor, std::span<const TensorPiece> pieces) {
-  if (addresses_[tensor] == nullptr) return absl::OkStatus();
   const program::DataType type = context_.program.tensors(tensor).type();
-  const TensorPart part = heldPart(context_.program, context_.program.tensors(tensor), rank());
-  return context_.device.upload(addresses_[tensor], partElements(part) * byteWidth(type),
-                                [&](std::span<std::byte> bytes) {
-                                  for (const TensorPiece& piece : pieces)
-                                    copyShared(piece, part, type, bytes);
-                                });
+  return fill(tensor, [&](const Portion& chunk, std::span<std::byte> bytes) {
+    for (const TensorPiece& piece : pieces) copyShared(piece, chunk, type, bytes);
+  });
 }
 
-absl::Status Executor::read(int tensor, std::span<std::byte> destination) {
-  MW_RETURN_IF_ERROR(context_.device.download(addresses_[tensor], destination));
-  return drain();
+absl::Status Executor::generate(int tensor, const program::Tensor& described) {
+  return fill(tensor, [&](const Portion& chunk, std::span<std::byte> bytes) {
+    generateInitialValues(described, chunk, context_.program.tensors(tensor).type(), bytes);
+  });
+}
+
+absl::Status Executor::read(int tensor, std::span<std::byte> destination, int64_t first) {
+  DeviceAddress source =
+      addresses_[tensor] + (first * byteWidth(context_.program.tensors(tensor).type()));
+  for (int64_t done = 0; done < std::ssize(destination); done += kTransferBytes) {
+    const int64_t bytes = std::min(kTransferBytes, std::ssize(destination) - done);
+    MW_RETURN_IF_ERROR(context_.device.download(source + done, destination.subspan(done, bytes)));
+    MW_RETURN_IF_ERROR(drain());
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Executor::enqueueStep(StepKind kind, const Dataset& data, int64_t position) {
@@ -173,6 +199,7 @@ absl::Status Executor::await(Device::Fence fence) {
 }
 
 absl::Status Executor::drain() {
+  stagedBytes_ = 0;
   MW_ASSIGN_OR_RETURN(const Device::Fence fence, context_.device.enqueueFence());
   return await(fence);
 }

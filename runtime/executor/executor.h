@@ -26,15 +26,18 @@ class Executor {
     absl::Status indexError;
   };
 
-  // Loads the rank and its constants. State that is not generated starts as zeros.
+  // Loads the rank and its constants. All state starts as zeros.
   static absl::StatusOr<std::unique_ptr<Executor>> create(const RankContext& context, bool trace);
 
   int rank() const { return context_.rank; }
 
-  // Sets the rank's part of a tensor from `pieces`, which cover it.
+  Portion portionOf(int tensor) const;
+  // Sets the rank's portion of a tensor from `pieces`, which cover it.
   absl::Status write(int tensor, std::span<const TensorPiece> pieces);
-  // Gets the rank's part of a tensor, which is not empty.
-  absl::Status read(int tensor, std::span<std::byte> destination);
+  // Sets it to the initial values that `described` generates.
+  absl::Status generate(int tensor, const program::Tensor& described);
+  // Gets elements of the rank's portion of a tensor, which is not empty, from the `first` on.
+  absl::Status read(int tensor, std::span<std::byte> destination, int64_t first = 0);
 
   // Queues a step, with the rank's part of its batch. At most stepsInFlight() may be unfinished.
   absl::Status enqueueStep(StepKind kind, const Dataset& data, int64_t position);
@@ -64,8 +67,9 @@ class Executor {
 
   absl::Status load();
   absl::Status uploadConstants();
-  absl::Status generateState();
   void placeTensors();
+  absl::Status fill(int tensor,
+                    absl::FunctionRef<void(const Portion&, std::span<std::byte>)> produce);
   absl::Status uploadInputs(const Dataset& data, int64_t position);
   absl::Status enqueueReadback(Readback& readback);
   absl::Status await(Device::Fence fence);
@@ -83,6 +87,7 @@ class Executor {
   std::vector<int> metricTensors_;
   std::vector<double> metricValues_;
   std::vector<Readback> readbacks_;  // A ring, with one for each step in flight.
+  int64_t stagedBytes_ = 0;          // Of state, uploaded since the queue was last drained.
   uint64_t stepsQueued_ = 0;
   uint64_t stepsFinished_ = 0;
   std::vector<TraceEvent> traceEvents_;

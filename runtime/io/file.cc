@@ -15,6 +15,7 @@
 #include <optional>
 #include <utility>
 
+#include "runtime/io/mapped_pages.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -117,11 +118,14 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::open(const std::st
   if (mapping == MAP_FAILED) return fileError("map", path);
   result->mapping_ = mapping;
   result->bytes_ = {static_cast<const std::byte*>(mapping), static_cast<size_t>(facts.st_size)};
+  addFileMapping(result->bytes_);
   return result;
 }
 
 MappedFile::~MappedFile() {
-  if (mapping_ != nullptr) munmap(mapping_, bytes_.size());
+  if (mapping_ == nullptr) return;
+  removeFileMapping(bytes_);
+  munmap(mapping_, bytes_.size());
 }
 
 AtomicFile::AtomicFile(std::string path, std::string target, std::string temporary,
@@ -176,7 +180,11 @@ absl::StatusOr<AtomicFile> AtomicFile::create(const std::string& path) {
 }
 
 absl::Status AtomicFile::write(std::span<const std::byte> bytes) {
-  return file_.write(bytes, path_);
+  absl::Status status;
+  PageTrail().inChunks(bytes, [&](std::span<const std::byte> chunk) {
+    if (status.ok()) status = file_.write(chunk, path_);
+  });
+  return status;
 }
 
 absl::Status AtomicFile::commit() {

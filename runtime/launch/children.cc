@@ -25,6 +25,9 @@ namespace {
 
 using Work = absl::FunctionRef<absl::Status(int, PeerSockets)>;
 
+// `timeout` signals both a process and its group, which must not cut a save short.
+constexpr std::chrono::seconds kEcho(1);
+
 // In memory that the children share with their parent, so that the user gets one message.
 struct SharedFailure {
   void record(const absl::Status& status) {
@@ -49,7 +52,7 @@ class HeldSignals {
   HeldSignals() {
     sigemptyset(&held_);
     sigaddset(&held_, SIGCHLD);
-    for (int signal : {SIGINT, SIGTERM}) {
+    for (int signal : {SIGINT, SIGTERM, SIGUSR1}) {
       struct sigaction action{};
       sigaction(signal, nullptr, &action);
       if (action.sa_handler != SIG_IGN) sigaddset(&held_, signal);
@@ -106,14 +109,16 @@ class Supervisor {
 
   absl::Status supervise(Clock::duration grace) {
     std::optional<Clock::time_point> deadline;
-    for (int interruptions = 0; reap(), !running_.empty();) {
+    std::optional<Clock::time_point> interruptedAt;
+    while (reap(), !running_.empty()) {
       if (!deadline && (failure_.isSet || !death_.ok())) deadline = Clock::now() + grace;
       if (deadline && Clock::now() >= *deadline) killAll();
       const int signal = signals_.next();
-      if (signal != SIGINT && signal != SIGTERM) continue;
-      if (++interruptions == 1) {
+      if (signal < 0 || signal == SIGCHLD) continue;
+      if (!interruptedAt) {
+        interruptedAt = Clock::now();
         for (const auto& [child, rank] : running_) kill(child, signal);
-      } else {
+      } else if (signal == SIGINT || Clock::now() - *interruptedAt > kEcho) {
         death_.Update(absl::CancelledError("interrupted twice, so the ranks were killed"));
         killAll();
       }

@@ -11,8 +11,8 @@ namespace meshwright {
 // Calls `work` in each of `count` children, with sockets between child 0 and each other one.
 // Returns when all have ended, with the first failure.
 //
-// SIGINT and SIGTERM are passed on, and the second of them kills the children. After a failure the
-// others have `grace` to end by themselves. No child outlives this process.
+// SIGINT, SIGTERM and SIGUSR1 are passed on, and the second of them kills the children. After a
+// failure the others have `grace` to end by themselves. No child outlives this process.
 absl::Status runInChildren(int count, Clock::duration grace,
                            absl::FunctionRef<absl::Status(int rank, PeerSockets sockets)> work);
 

@@ -1,8 +1,13 @@
 #include "runtime/program/initial_values.h"
 
+#include <array>
 #include <cstring>
+#include <type_traits>
 
+#include "runtime/program/conversion.h"
+#include "runtime/program/data_type.h"
 #include "runtime/program/random.h"
+#include "runtime/support/half.h"
 
 namespace meshwright {
 namespace {
@@ -32,7 +37,8 @@ class Drawer {
     const bool isUniform = tensor_.initializer() == Tensor::UNIFORM;
     // Two statements, so that no compiler contracts them on only some machines.
     const double scaled = draw.scale() * (isUniform ? uniformNumber(bits) : normalNumber(bits));
-    const auto value = static_cast<Float>(draw.offset() + scaled);
+    using Drawn = std::conditional_t<std::is_same_v<Float, double>, double, float>;
+    const auto value = static_cast<Float>(static_cast<Drawn>(draw.offset() + scaled));
     std::memcpy(next_, &value, sizeof value);
     next_ += sizeof value;
   }
@@ -41,6 +47,18 @@ class Drawer {
   const TensorPart& part_;
   std::byte* next_;
 };
+
+void fill(const Tensor& tensor, program::DataType type, std::span<std::byte> destination) {
+  const bool isOwnType = std::ssize(tensor.element()) == byteWidth(tensor.type());
+  std::array<std::byte, sizeof(double)> element{};
+  convertElements(1, isOwnType ? tensor.type() : program::F32,
+                  reinterpret_cast<const std::byte*>(tensor.element().data()), type,
+                  element.data());
+  const size_t width = byteWidth(type);
+  for (size_t offset = 0; offset < destination.size(); offset += width) {
+    std::memcpy(&destination[offset], element.data(), width);
+  }
+}
 
 }  // namespace
 
@@ -58,18 +76,24 @@ bool isGenerated(const Tensor& tensor) {
          tensor.initializer() == Tensor::NORMAL;
 }
 
-void generateInitialValues(const Tensor& tensor, const TensorPart& part,
+void generateInitialValues(const Tensor& tensor, const Portion& portion, program::DataType type,
                            std::span<std::byte> destination) {
-  if (destination.empty()) return;
-  if (tensor.initializer() == Tensor::FILLED) {
-    const std::string& element = tensor.element();
-    for (size_t offset = 0; offset < destination.size(); offset += element.size()) {
-      std::memcpy(&destination[offset], element.data(), element.size());
+  if (tensor.initializer() == Tensor::FILLED) return fill(tensor, type, destination);
+  for (const Box& box : boxesOf(portion)) {
+    std::byte* const start = destination.data() + (box.offset * byteWidth(type));
+    switch (type) {
+      case program::F16:
+        Drawer<Float16>(tensor, box.part, start).draw(0, 0);
+        break;
+      case program::BF16:
+        Drawer<BFloat16>(tensor, box.part, start).draw(0, 0);
+        break;
+      case program::F32:
+        Drawer<float>(tensor, box.part, start).draw(0, 0);
+        break;
+      default:
+        Drawer<double>(tensor, box.part, start).draw(0, 0);
     }
-  } else if (tensor.type() == program::F32) {
-    Drawer<float>(tensor, part, destination.data()).draw(0, 0);
-  } else {
-    Drawer<double>(tensor, part, destination.data()).draw(0, 0);
   }
 }
 

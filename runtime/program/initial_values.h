@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/program/layout.h"
+#include "runtime/program/portion.h"
 
 namespace meshwright {
 
@@ -18,8 +18,10 @@ void setDraw(program::Tensor& tensor, program::Tensor::Initializer distribution,
 // Whether generateInitialValues() has work to do for the tensor.
 bool isGenerated(const program::Tensor& tensor);
 
-// Fills `destination`, the storage of `part`. An element's value does not depend on the part.
-void generateInitialValues(const program::Tensor& tensor, const TensorPart& part,
-                           std::span<std::byte> destination);
+// Fills `destination`, the storage of `portion`, with elements of `type`: the tensor's own, or that
+// of its master. An element's value does not depend on the portion, and a 16-bit one is the float32
+// one rounded.
+void generateInitialValues(const program::Tensor& tensor, const Portion& portion,
+                           program::DataType type, std::span<std::byte> destination);
 
 }  // namespace meshwright

@@ -28,7 +28,9 @@ void append(IndexRanges& ranges, IndexRange range) {
 }  // namespace
 
 std::optional<std::vector<int64_t>> meshCoordinates(const program::Mesh& mesh, int rank) {
-  const auto found = std::find(mesh.ranks().begin(), mesh.ranks().end(), rank);
+  const bool isInOrder = rank >= 0 && rank < mesh.ranks_size() && mesh.ranks(rank) == rank;
+  const auto found = isInOrder ? mesh.ranks().begin() + rank
+                               : std::find(mesh.ranks().begin(), mesh.ranks().end(), rank);
   if (found == mesh.ranks().end()) return std::nullopt;
   int64_t position = found - mesh.ranks().begin();
   std::vector<int64_t> coordinates(mesh.axes_size());

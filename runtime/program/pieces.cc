@@ -1,11 +1,12 @@
 #include "runtime/program/pieces.h"
 
 #include <algorithm>
-#include <cstring>
+#include <map>
 #include <set>
 
+#include "runtime/io/mapped_pages.h"
 #include "runtime/program/data_type.h"
-#include "runtime/program/element_type.h"
+#include "runtime/support/status_macros.h"
 
 namespace meshwright {
 namespace {
@@ -86,18 +87,6 @@ class RunWalker {
   ElementRun pending_;
 };
 
-template <typename From, typename To>
-void widen(const std::byte* source, std::byte* destination, int64_t count) {
-  if constexpr (sizeof(From) < sizeof(To) && std::is_integral_v<From> == std::is_integral_v<To>) {
-    for (int64_t i = 0; i < count; ++i) {
-      From from;
-      std::memcpy(&from, source + i * sizeof from, sizeof from);
-      const auto to = static_cast<To>(from);  // NOLINT(bugprone-signed-char-misuse)
-      std::memcpy(destination + i * sizeof to, &to, sizeof to);
-    }
-  }
-}
-
 bool partitions(const std::set<IndexRanges>& sets, int64_t size) {
   IndexRanges all;
   for (const IndexRanges& ranges : sets) {
@@ -115,16 +104,18 @@ bool partitions(const std::set<IndexRanges>& sets, int64_t size) {
 
 }  // namespace
 
-std::vector<OwnedPart> distinctParts(const program::Program& program,
-                                     const program::Tensor& tensor) {
-  std::vector<OwnedPart> parts;
-  std::set<TensorPart> seen;
+std::vector<HeldPortion> distinctPortions(const program::Program& program,
+                                          const program::Tensor& tensor) {
+  std::vector<HeldPortion> portions;
+  std::map<Portion, size_t> seen;
   for (int rank : program.meshes(tensor.mesh()).ranks()) {
-    TensorPart part = heldPart(program, tensor, rank);
-    if (partElements(part) > 0 && seen.insert(part).second)
-      parts.push_back({std::move(part), rank});
+    Portion portion = heldPortion(program, tensor, rank);
+    if (portion.elements() == 0) continue;
+    const auto [entry, isNew] = seen.try_emplace(portion, portions.size());
+    if (isNew) portions.push_back({std::move(portion)});
+    portions[entry->second].ranks.push_back(rank);
   }
-  return parts;
+  return portions;
 }
 
 bool partsTile(std::span<const TensorPart> parts, std::span<const int64_t> shape) {
@@ -142,38 +133,89 @@ bool partsTile(std::span<const TensorPart> parts, std::span<const int64_t> shape
   return cells == parts.size() && std::set(parts.begin(), parts.end()).size() == cells;
 }
 
+bool portionsTile(std::span<const Portion> portions, std::span<const int64_t> shape) {
+  std::map<TensorPart, std::set<IndexRanges>> rangesByBlock;
+  for (const Portion& portion : portions) {
+    if (!rangesByBlock[portion.block].insert(IndexRanges(1, portion.range)).second) return false;
+  }
+  std::vector<TensorPart> blocks;
+  blocks.reserve(rangesByBlock.size());
+  for (const auto& [block, ranges] : rangesByBlock) blocks.push_back(block);
+  return partsTile(blocks, shape) && std::ranges::all_of(rangesByBlock, [](const auto& entry) {
+           return partitions(entry.second, partElements(entry.first));
+         });
+}
+
 void forEachSharedRun(const TensorPart& source, const TensorPart& destination,
                       absl::FunctionRef<void(const ElementRun&)> visit) {
   RunWalker(source, destination, visit).walkAll();
 }
 
-bool convertsExactly(program::DataType from, program::DataType to) {
-  const bool sameKind =
-      (isIntegral(from) && isIntegral(to)) || (isFloatingPoint(from) && isFloatingPoint(to));
-  return from == to || (sameKind && byteWidth(from) < byteWidth(to));
+void forEachSharedRun(const Portion& source, const Portion& destination,
+                      absl::FunctionRef<void(const ElementRun&)> visit) {
+  const std::vector<Box> sources = boxesOf(source);
+  for (const Box& to : boxesOf(destination)) {
+    for (const Box& from : sources) {
+      forEachSharedRun(from.part, to.part, [&](const ElementRun& run) {
+        visit({from.offset + run.source, to.offset + run.destination, run.count});
+      });
+    }
+  }
 }
 
 void copyRun(const ElementRun& run, program::DataType sourceType, const std::byte* source,
              program::DataType destinationType, std::byte* destination) {
-  const int64_t width = byteWidth(sourceType);
-  source += run.source * width;
-  destination += run.destination * byteWidth(destinationType);
-  if (sourceType == destinationType) {
-    std::memcpy(destination, source, run.count * width);
-    return;
-  }
-  visitElementType(sourceType, [&]<typename From>(std::type_identity<From>) {
-    visitElementType(destinationType, [&]<typename To>(std::type_identity<To>) {
-      widen<From, To>(source, destination, run.count);
-    });
+  convertElements(run.count, sourceType, source + (run.source * byteWidth(sourceType)),
+                  destinationType, destination + (run.destination * byteWidth(destinationType)));
+}
+
+absl::Status verifyShared(const TensorPiece& piece, const Portion& portion) {
+  if (piece.checksums == nullptr) return absl::OkStatus();
+  const int64_t width = byteWidth(piece.values.type);
+  absl::Status status;
+  IndexRange pending;  // In bytes. It spans the gaps that are too short to hold a block.
+  const auto verifyPending = [&] {
+    status.Update(
+        piece.checksums->verify(piece.values.data.subspan(pending.begin, pending.length())));
+  };
+  forEachSharedRun(piece.portion, portion, [&](const ElementRun& run) {
+    const int64_t begin = run.source * width;
+    if (pending.length() == 0 || std::cmp_greater_equal(begin - pending.end, kChecksumBlockBytes)) {
+      verifyPending();
+      pending.begin = begin;
+    }
+    pending.end = begin + (run.count * width);
+  });
+  verifyPending();
+  return status;
+}
+
+void copyShared(const TensorPiece& piece, const Portion& portion, program::DataType type,
+                std::span<std::byte> destination) {
+  const int64_t width = byteWidth(piece.values.type);
+  const int64_t newWidth = byteWidth(type);
+  PageTrail trail;
+  forEachSharedRun(piece.portion, portion, [&](const ElementRun& run) {
+    std::byte* next = destination.data() + (run.destination * newWidth);
+    trail.inChunks(piece.values.data.subspan(run.source * width, run.count * width),
+                   [&](std::span<const std::byte> chunk) {
+                     const int64_t count = std::ssize(chunk) / width;
+                     convertElements(count, piece.values.type, chunk.data(), type, next);
+                     next += count * newWidth;
+                   });
   });
 }
 
-void copyShared(const TensorPiece& piece, const TensorPart& part, program::DataType type,
-                std::span<std::byte> destination) {
-  forEachSharedRun(piece.part, part, [&](const ElementRun& run) {
-    copyRun(run, piece.values.type, piece.values.data.data(), type, destination.data());
-  });
+absl::StatusOr<HostTensor> assemble(std::span<const TensorPiece> pieces, program::DataType type,
+                                    std::span<const int64_t> shape) {
+  HostTensor whole{.type = type, .shape = {shape.begin(), shape.end()}};
+  MW_ASSIGN_OR_RETURN(const std::span<std::byte> bytes, allocateTensorData(whole));
+  const Portion all = allOf(wholePart(shape));
+  for (const TensorPiece& piece : pieces) {
+    MW_RETURN_IF_ERROR(verifyShared(piece, all));
+    copyShared(piece, all, type, bytes);
+  }
+  return whole;
 }
 
 }  // namespace meshwright

@@ -3,33 +3,39 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "runtime/io/checksums.h"
 #include "runtime/io/tensor_set.h"
-#include "runtime/program/layout.h"
+#include "runtime/program/conversion.h"
+#include "runtime/program/portion.h"
 
 namespace meshwright {
 
-// The elements of a part of a tensor.
+// The elements of a portion of a tensor. The shape of `values` does not matter.
 struct TensorPiece {
-  TensorPart part;
+  Portion portion;
   HostTensor values;
+  std::shared_ptr<const CheckedBytes> checksums;  // Of stored bytes that include the values.
 };
 
-// A part of a tensor, and the first rank of its mesh that holds it.
-struct OwnedPart {
-  TensorPart part;
-  int rank = 0;
+struct HeldPortion {
+  Portion portion;
+  std::vector<int> ranks;  // All that hold it, in the order of the mesh.
 };
 
-// The distinct parts that are not empty. Together they hold each element once.
-std::vector<OwnedPart> distinctParts(const program::Program& program,
-                                     const program::Tensor& tensor);
+// The distinct portions that are not empty. Together they hold each element once.
+std::vector<HeldPortion> distinctPortions(const program::Program& program,
+                                          const program::Tensor& tensor);
 
 // Whether `parts` are well formed, and form a grid that holds each element of `shape` once.
 bool partsTile(std::span<const TensorPart> parts, std::span<const int64_t> shape);
+// Whether their blocks are such a grid, and the ranges in each block hold each of its elements
+// once.
+bool portionsTile(std::span<const Portion> portions, std::span<const int64_t> shape);
 
 // Elements that are consecutive in the storage of two parts.
 struct ElementRun {
@@ -43,16 +49,23 @@ struct ElementRun {
 // Visits the elements that two parts of a tensor share, in order, in runs as long as can be.
 void forEachSharedRun(const TensorPart& source, const TensorPart& destination,
                       absl::FunctionRef<void(const ElementRun&)> visit);
-
-// Whether `to` is of the same kind as `from`, integer or float, and holds all of its values.
-bool convertsExactly(program::DataType from, program::DataType to);
+void forEachSharedRun(const Portion& source, const Portion& destination,
+                      absl::FunctionRef<void(const ElementRun&)> visit);
 
 // Copies a run, converting it. Neither buffer need be aligned.
 void copyRun(const ElementRun& run, program::DataType sourceType, const std::byte* source,
              program::DataType destinationType, std::byte* destination);
 
-// Copies the elements of `piece` that `part` holds into `destination`, the storage of `part`.
-void copyShared(const TensorPiece& piece, const TensorPart& part, program::DataType type,
+// Verifies the checksums of what copyShared() would read.
+absl::Status verifyShared(const TensorPiece& piece, const Portion& portion);
+
+// Copies the elements of `piece` that `portion` has into `destination`, the storage of `portion`.
+// Pages of a mapped file are let go once they have been read.
+void copyShared(const TensorPiece& piece, const Portion& portion, program::DataType type,
                 std::span<std::byte> destination);
+
+// A whole tensor from pieces that cover it.
+absl::StatusOr<HostTensor> assemble(std::span<const TensorPiece> pieces, program::DataType type,
+                                    std::span<const int64_t> shape);
 
 }  // namespace meshwright

@@ -4,8 +4,9 @@
 #include <array>
 #include <cstring>
 
-#include "absl/crc/crc32c.h"
+#include "runtime/io/checksums.h"
 #include "runtime/io/file.h"
+#include "runtime/io/mapped_pages.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -22,14 +23,19 @@ struct FileHeader {
   uint64_t programBytes;
   uint64_t weightsBytes;
   uint32_t programChecksum;
-  uint32_t weightsChecksum;
+  uint32_t weightsChecksum;  // In version 1. Later ones have 0, and a table after the weights.
 };
 static_assert(sizeof(FileHeader) == 40);
 
 uint64_t paddingAfter(uint64_t programBytes) { return -programBytes % kWeightsAlignment; }
 
-uint32_t checksum(std::string_view bytes, uint32_t before = 0) {
-  return static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t(before), bytes));
+uint64_t weightsOffset(const FileHeader& header) {
+  return sizeof header + header.programBytes + paddingAfter(header.programBytes);
+}
+
+uint64_t tableBytes(const FileHeader& header) {
+  if (header.version == 1) return 0;
+  return blockCount(header.weightsBytes, kChecksumBlockBytes) * sizeof(uint32_t);
 }
 
 absl::Status damaged(const std::string& path, std::string_view how) {
@@ -52,8 +58,8 @@ absl::StatusOr<FileHeader> readHeader(const std::string& path, std::string_view 
                      ", and this runtime reads up to ", kProgramFormatVersion,
                      "; upgrade Meshwright, or compile the model again with this version"));
   }
-  const uint64_t expected =
-      sizeof header + header.programBytes + paddingAfter(header.programBytes) + header.weightsBytes;
+  if (header.version > 1 && header.weightsChecksum != 0) return damaged(path, "corrupt");
+  const uint64_t expected = weightsOffset(header) + header.weightsBytes + tableBytes(header);
   if (std::max({header.programBytes, header.weightsBytes, expected}) > file.size()) {
     return damaged(path, absl::StrCat("truncated: it has ", file.size(), " bytes of ", expected));
   }
@@ -61,6 +67,21 @@ absl::StatusOr<FileHeader> readHeader(const std::string& path, std::string_view 
     return damaged(path, absl::StrCat("corrupt: it has ", file.size(), " bytes, not ", expected));
   }
   return header;
+}
+
+std::shared_ptr<const CheckedBytes> weightChecksums(const std::string& path,
+                                                    const FileHeader& header,
+                                                    std::span<const std::byte> file) {
+  const auto weights = file.subspan(weightsOffset(header), header.weightsBytes);
+  absl::Status damage = damaged(path, "corrupt: its weights do not match their checksum");
+  if (header.version == 1) {
+    return std::make_shared<CheckedBytes>(weights, weights.size() + 1,
+                                          std::vector{header.weightsChecksum}, std::move(damage));
+  }
+  std::vector<uint32_t> table(tableBytes(header) / sizeof(uint32_t));
+  std::ranges::copy(file.last(tableBytes(header)), reinterpret_cast<std::byte*>(table.data()));
+  return std::make_shared<CheckedBytes>(weights, kChecksumBlockBytes, std::move(table),
+                                        std::move(damage));
 }
 
 }  // namespace
@@ -77,13 +98,14 @@ absl::Status writeProgramFile(const std::string& path, const program::Program& p
   FileHeader header{.version = kProgramFormatVersion,
                     .programBytes = encoded.size(),
                     .weightsBytes = weightsHeader.bytes.size(),
-                    .programChecksum = checksum(encoded),
-                    .weightsChecksum = checksum(weightsHeader.bytes)};
+                    .programChecksum = checksum(encoded)};
   std::ranges::copy(kMagic, header.magic.begin());
+  BlockSummer summer;
+  summer.add(asBytes(weightsHeader.bytes));
   for (const std::string& name : weightsHeader.order) {
-    const std::string_view data = asText(weights.at(name).data);
+    const std::span<const std::byte> data = weights.at(name).data;
     header.weightsBytes += data.size();
-    header.weightsChecksum = checksum(data, header.weightsChecksum);
+    PageTrail().inChunks(data, [&](std::span<const std::byte> chunk) { summer.add(chunk); });
   }
   encoded.append(paddingAfter(encoded.size()), '\0');
 
@@ -91,6 +113,7 @@ absl::Status writeProgramFile(const std::string& path, const program::Program& p
   MW_RETURN_IF_ERROR(file.write(std::as_bytes(std::span(&header, 1))));
   MW_RETURN_IF_ERROR(file.write(encoded));
   MW_RETURN_IF_ERROR(appendSafetensors(file, weightsHeader, weights));
+  MW_RETURN_IF_ERROR(file.write(std::as_bytes(std::span(summer.checksums()))));
   return file.commit();
 }
 
@@ -104,15 +127,16 @@ absl::StatusOr<ProgramFile> readProgramFile(const std::string& path) {
   if (checksum(encoded) != header.programChecksum || !result.program.ParseFromString(encoded)) {
     return damaged(path, "corrupt: its code does not match its checksum");
   }
-  const auto weights = file->bytes().last(header.weightsBytes);
-  if (checksum(asText(weights)) != header.weightsChecksum) {
-    return damaged(path, "corrupt: its weights do not match their checksum");
-  }
+  const auto weights = file->bytes().subspan(weightsOffset(header), header.weightsBytes);
+  result.checksums = weightChecksums(path, header, file->bytes());
   auto tensors = parseSafetensors(weights, file);
   if (!tensors.ok()) {
     return damaged(path, absl::StrCat("corrupt in its weights: ", tensors.status().message()));
   }
   result.weights = *std::move(tensors);
+  size_t outlineBytes = weights.size();
+  for (const auto& [name, tensor] : result.weights) outlineBytes -= tensor.data.size();
+  MW_RETURN_IF_ERROR(result.checksums->verify(weights.first(outlineBytes)));
   return result;
 }
 

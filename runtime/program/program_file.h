@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "absl/status/status.h"
@@ -11,18 +12,22 @@
 
 namespace meshwright {
 
-inline constexpr uint32_t kProgramFormatVersion = 1;
+inline constexpr uint32_t kProgramFormatVersion = 2;
+
+class CheckedBytes;
 
 struct ProgramFile {
   program::Program program;
   TensorSet weights;  // Whole tensors, by name.
+  // Of weights from a file, so that each rank verifies only those that it reads.
+  std::shared_ptr<const CheckedBytes> checksums;
 };
 
 // Atomic.
 absl::Status writeProgramFile(const std::string& path, const program::Program& program,
                               const TensorSet& weights);
 
-// Verifies the checksums. The weights point into a mapping of the file.
+// Verifies all but the weights' values, which point into a mapping of the file.
 absl::StatusOr<ProgramFile> readProgramFile(const std::string& path);
 
 }  // namespace meshwright

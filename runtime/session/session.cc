@@ -1,4 +1,5 @@
-// Loading a program and running its steps. Reading and setting tensors is in session_tensors.cc.
+// Loading a program and running its steps. Setting its state is in session_state.cc, and reading
+// tensors in session_tensors.cc.
 #include "runtime/session/session.h"
 
 #include <algorithm>
@@ -17,7 +18,10 @@ absl::StatusOr<std::unique_ptr<Session>> Session::create(ProgramFile file,
   MW_RETURN_IF_ERROR(validateProgram(file.program));
   std::unique_ptr<Session> session(new Session(std::move(file.program)));
   MW_RETURN_IF_ERROR(session->load(options));
-  MW_RETURN_IF_ERROR(session->initializeState(file.weights));
+  session->stored_ = std::move(file.weights);
+  session->storedChecksums_ = std::move(file.checksums);
+  session->findState();
+  if (!options.defersInitialValues) MW_RETURN_IF_ERROR(session->setInitialValues());
   return session;
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ struct SessionOptions {
   std::function<absl::StatusOr<Backend>(const program::Program&, const BackendOptions&)>
       createBackend = meshwright::createBackend;
   bool trace = false;  // See writeTrace().
+  // For a caller who loads state, and then calls setInitialValues() for the rest.
+  bool defersInitialValues = false;
 };
 
 // How far training has come.
@@ -55,10 +58,17 @@ class Session {
   const Progress& progress() const { return progress_; }
   void setProgress(const Progress& progress) { progress_ = progress; }
 
-  // Sets the parameters, which must all be there, and those buffers that are there. Returns the
-  // names that the program has no use for.
+  // The float32 master of a 16-bit parameter, if it has one. Both are indices in Program.tensors.
+  std::optional<int> masterOf(int parameter) const;
+
+  // Sets the parameters, which must all be there, and those buffers that are there. One name of a
+  // tied weight is enough. Returns the names that the program has no use for.
   absl::StatusOr<std::vector<std::string>> setWeights(const TensorSet& weights);
-  absl::Status setState(const StatePieces& state);
+  // Of a parameter and its master, one that is left out takes the other's pieces. Nothing changes
+  // until every rank has verified the checksums of what it needs.
+  absl::Status setState(StatePieces state);
+  // Gives the state that nothing has set the values that the program stores or describes.
+  absl::Status setInitialValues();
 
   // Takes consecutive batches of `data`, which is bound to this program, from the data position.
   // Eval steps of a program that trains leave the progress as it is.
@@ -91,7 +101,9 @@ class Session {
   explicit Session(program::Program program) : program_(std::move(program)) {}
 
   absl::Status load(const SessionOptions& options);
-  absl::Status initializeState(const TensorSet& stored);
+  void findState();
+  absl::Status checkIsState(int tensor) const;
+  absl::Status verify(const StatePieces& state);
   absl::Status onEveryThread(absl::FunctionRef<absl::Status(int local)> work);
   absl::Status runRank(Executor& executor, StepKind kind, int64_t steps, const Dataset& data,
                        StepObserver observer);
@@ -110,7 +122,10 @@ class Session {
   FirstError failure_;
   std::unique_ptr<StepBoard> board_;
   std::vector<bool> writtenByEval_;  // By tensor.
-  std::vector<int> unsetState_;
+  std::map<int, int> masters_;       // By parameter.
+  std::set<int> unsetState_;
+  TensorSet stored_;  // Until setInitialValues(), as are their checksums.
+  std::shared_ptr<const CheckedBytes> storedChecksums_;
   std::vector<int> reportedMetrics_;
   std::optional<StepKind> lastStep_;
   Progress progress_;

@@ -1,9 +1,10 @@
 // Checks meshes, tensors, their layouts, and their places in the arenas.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "runtime/program/data_type.h"
-#include "runtime/program/layout.h"
+#include "runtime/program/portion.h"
 #include "runtime/program/roles.h"
 #include "runtime/support/status_macros.h"
 #include "runtime/validation/checks.h"
@@ -13,6 +14,8 @@ namespace meshwright::validation {
 namespace {
 
 using program::Tensor;
+
+bool isHalf(program::DataType type) { return type == program::F16 || type == program::BF16; }
 
 absl::Status checkMesh(const program::Mesh& mesh, int worldSize) {
   std::vector<bool> seen(worldSize);
@@ -26,17 +29,24 @@ absl::Status checkMesh(const program::Mesh& mesh, int worldSize) {
   return absl::OkStatus();
 }
 
-absl::Status checkFactor(const program::Mesh& mesh, const program::DimLayout::Factor& factor,
-                         std::set<int>& usedAxes) {
-  if (factor.axes().empty()) return absl::OkStatus();
+// Returns how many coordinates the axes have together.
+absl::StatusOr<int64_t> claimAxes(const program::Mesh& mesh, std::span<const int32_t> axes,
+                                  std::set<int>& usedAxes) {
   int64_t coordinates = 1;
-  for (int axis : factor.axes()) {
+  for (int axis : axes) {
     MW_RETURN_IF_ERROR(checkIndex("mesh axis", axis, mesh.axes_size()));
     if (!usedAxes.insert(axis).second) {
       return invalidInput("it is split twice over the axis '", mesh.axes(axis).name(), "'");
     }
     coordinates *= mesh.axes(axis).size();
   }
+  return coordinates;
+}
+
+absl::Status checkFactor(const program::Mesh& mesh, const program::DimLayout::Factor& factor,
+                         std::set<int>& usedAxes) {
+  if (factor.axes().empty()) return absl::OkStatus();
+  MW_ASSIGN_OR_RETURN(const int64_t coordinates, claimAxes(mesh, factor.axes(), usedAxes));
   bool fits = factor.blocks_size() == coordinates && factor.size() >= 0;
   int64_t left = factor.size();
   for (int64_t block : factor.blocks()) {
@@ -46,6 +56,20 @@ absl::Status checkFactor(const program::Mesh& mesh, const program::DimLayout::Fa
   if (fits && left == 0) return absl::OkStatus();
   return invalidInput("the blocks ", formatShape(factor.blocks()), " do not cut a factor of ",
                       factor.size(), " into ", coordinates);
+}
+
+absl::Status checkFlat(const program::Mesh& mesh, const Tensor& tensor, std::set<int>& usedAxes) {
+  if (!isState(tensor.role())) return invalidInput("only state can be flat");
+  const Tensor::Flat& flat = tensor.flat();
+  MW_ASSIGN_OR_RETURN(const int64_t coordinates, claimAxes(mesh, flat.axes(), usedAxes));
+  if (flat.cuts_size() != coordinates + 1 || flat.cuts(0) != 0 ||
+      !std::ranges::is_sorted(flat.cuts()) ||
+      std::cmp_greater(*flat.cuts().rbegin(), kMostArenaBytes)) {
+    return invalidInput("the cuts ", formatShape(flat.cuts()), " do not cut a bucket into ",
+                        coordinates);
+  }
+  if (flat.position() >= 0 && flat.position() <= *flat.cuts().rbegin()) return absl::OkStatus();
+  return invalidInput("its position ", flat.position(), " is outside its bucket");
 }
 
 absl::Status checkLayout(const program::Mesh& mesh, const Tensor& tensor) {
@@ -65,7 +89,7 @@ absl::Status checkLayout(const program::Mesh& mesh, const Tensor& tensor) {
                           formatShape(sizes));
     }
   }
-  return absl::OkStatus();
+  return tensor.has_flat() ? checkFlat(mesh, tensor, usedAxes) : absl::OkStatus();
 }
 
 absl::Status checkTensor(const program::Program& program, const Tensor& tensor) {
@@ -77,12 +101,14 @@ absl::Status checkTensor(const program::Program& program, const Tensor& tensor) 
   }
   const int64_t width = byteWidth(tensor.type());
   if (width == 0) return invalidInput("its type ", tensor.type(), " is unknown");
-  if (tensor.initializer() == Tensor::FILLED && std::ssize(tensor.element()) != width) {
+  const bool isRounded = isHalf(tensor.type()) && tensor.element().size() == sizeof(float);
+  if (tensor.initializer() == Tensor::FILLED && std::ssize(tensor.element()) != width &&
+      !isRounded) {
     return invalidInput("it is filled with an element of ", tensor.element().size(), " bytes, not ",
                         width);
   }
   if ((tensor.initializer() == Tensor::UNIFORM || tensor.initializer() == Tensor::NORMAL) &&
-      tensor.type() != program::F32 && tensor.type() != program::F64) {
+      !isFloatingPoint(tensor.type())) {
     return invalidInput("it is ", dataTypeName(tensor.type()), ", which cannot be drawn at random");
   }
   if (tensor.shape_size() > kMostDimensions || !checkedByteSize(width, tensor.shape())) {
@@ -119,7 +145,17 @@ absl::Status checkPlacement(const program::Program& program, const program::Rank
   const int64_t width = byteWidth(tensor.type());
   for (int rank : rankClass.ranks()) {
     const auto coordinates = meshCoordinates(mesh, rank);
-    const int64_t bytes = coordinates ? heldElements(mesh, tensor, *coordinates) * width : 0;
+    int64_t elements = coordinates ? heldElements(mesh, tensor, *coordinates) : 0;
+    if (coordinates && tensor.has_flat()) {
+      const Tensor::Flat& flat = tensor.flat();
+      if (elements > *flat.cuts().rbegin() - flat.position()) {
+        return invalidInput("rank ", rank, "'s block of ", elements, " elements at ",
+                            flat.position(), " overruns its bucket of ", *flat.cuts().rbegin());
+      }
+      const FlatPlace place = flatPlace(mesh, flat, *coordinates, elements);
+      elements = place.offset + place.range.length();
+    }
+    const int64_t bytes = elements * width;
     if (placement != nullptr) {
       MW_RETURN_IF_ERROR(checkInArena(rankClass, placement->offset(), bytes, width));
     } else if (bytes > 0 && tensor.role() != Tensor::INPUT) {
@@ -131,6 +167,26 @@ absl::Status checkPlacement(const program::Program& program, const program::Rank
 
 std::string prefixFor(const Tensor& tensor) {
   return absl::StrCat("tensor '", tensor.name(), "': ");
+}
+
+absl::Status checkMasters(const program::Program& program) {
+  std::map<std::string_view, const Tensor*> unmastered;
+  for (const Tensor& tensor : program.tensors()) {
+    if (tensor.role() == Tensor::PARAMETER && isHalf(tensor.type())) {
+      unmastered[tensor.name()] = &tensor;
+    }
+  }
+  for (const Tensor& tensor : program.tensors()) {
+    if (tensor.master_of().empty()) continue;
+    const auto parameter = unmastered.extract(tensor.master_of());
+    if (parameter.empty() || tensor.role() != Tensor::OPTIMIZER_STATE ||
+        tensor.type() != program::F32 ||
+        !std::ranges::equal(tensor.shape(), parameter.mapped()->shape())) {
+      return invalidInput(prefixFor(tensor), "it is not the one float32 master of a 16-bit ",
+                          "parameter '", tensor.master_of(), "' of its shape");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -148,7 +204,7 @@ absl::Status checkMeshesAndTensors(const program::Program& program) {
       return invalidInput("two tensors are named '", tensor.name(), "'");
     }
   }
-  return absl::OkStatus();
+  return checkMasters(program);
 }
 
 absl::Status checkPlacements(const program::Program& program, const program::RankClass& rankClass) {

@@ -22,6 +22,7 @@ target_precompile_headers(runtime_conformance PRIVATE ${test_headers})
 add_executable(runtime_tests
   checkpoint_test.cc
   dataset_test.cc
+  flat_state_test.cc
   io_test.cc
   launcher_test.cc
   layout_test.cc

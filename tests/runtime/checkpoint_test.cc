@@ -1,5 +1,8 @@
+#include <thread>
+
 #include "absl/strings/str_replace.h"
-#include "runtime/checkpoint/reader.h"
+#include "runtime/checkpoint/load.h"
+#include "runtime/checkpoint/merge.h"
 #include "runtime/checkpoint/writer.h"
 #include "runtime/io/safetensors.h"
 #include "tests/runtime/support/helpers.h"
@@ -91,7 +94,8 @@ TEST_F(Checkpoint, WritesReplicasOnceAndKeepsScalarsAndEmptyTensors) {
                     {"none", floats({0}, {})}}};
   ASSERT_OK(saveCheckpoint(root / "tp", *openSession(file)));
   EXPECT_THAT(filesIn(root / "tp"),
-              ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors", secondShard));
+              ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors", secondShard,
+                          "meshwright-save1-rank2.safetensors"));
   const TensorSet shard = readSafetensors(root / ("tp/" + secondShard)).value();
   ASSERT_THAT(shard, ElementsAre(Key("fused")));
   EXPECT_THAT(valuesOf(shard.at("fused")), ElementsAre(2, 5, 8, 11));
@@ -122,6 +126,88 @@ TEST_F(Checkpoint, SavingAgainRemovesOnlyItsOwnFiles) {
   EXPECT_THAT(filesIn(folder),
               ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors.bak",
                           "meshwright-save2-rank0.safetensors", "model.safetensors"));
+}
+
+TEST_F(Checkpoint, KeepsTheLastFew) {
+  for (int step = 3; step <= 5; ++step) {
+    ASSERT_OK(runSteps(*saved, 1).status);
+    ASSERT_OK(saveCheckpoint(folder, *saved, 3));
+  }
+  // Neither a second save of a step nor one that names no number pushes an older one out.
+  ASSERT_OK(saveCheckpoint(folder, *saved, 3));
+  ASSERT_OK(runSteps(*saved, 1).status);
+  ASSERT_OK(saveCheckpoint(folder, *saved));
+  EXPECT_THAT(filesIn(folder), testing::SizeIs(9));
+  const auto session = openSession(regressionProgram(3));
+  for (const auto& [name, step] :
+       {std::pair{"/checkpoint-3.json", 3}, {"/checkpoint-4.json", 4}, {"", 6}}) {
+    ASSERT_OK(loadCheckpoint(folder + name, *session));
+    EXPECT_EQ(session->progress().steps, step);
+    EXPECT_THAT(stateOf(*session, kWeights),
+                Pointwise(DoubleNear(1e-5), expectedRegression(step).weights));
+  }
+  EXPECT_TRUE(
+      failsWith(loadCheckpoint(folder + "/checkpoint-2.json", *session), {"checkpoint-3.json"}));
+  fs::remove(folder + "/meshwright-save6-rank0.safetensors");
+  EXPECT_TRUE(failsWith(loadInto(), {"damaged", "or use", "checkpoint-4.json"}));
+  ASSERT_OK(saveCheckpoint(folder, *saved, 1));
+  EXPECT_THAT(filesIn(folder), testing::SizeIs(3));
+}
+
+TEST_F(Checkpoint, ASaveInTheBackgroundHoldsItsOwnStepAndAppearsByItself) {
+  CheckpointWriter writer(folder, *saved);
+  ASSERT_OK(runSteps(*saved, 1).status);
+  const std::vector<float> third = stateOf(*saved, kWeights);
+  ASSERT_OK(writer.start(/*snapshots=*/true));
+  ASSERT_OK(runSteps(*saved, 5).status);
+  for (int tries = 0; readManifest(folder).value().steps != 3 && tries < 10000; ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(3));
+  }
+  const auto resumed = openSession(regressionProgram(2));
+  ASSERT_OK(loadCheckpoint(folder, *resumed));
+  EXPECT_EQ(stateOf(*resumed, kWeights), third);
+  EXPECT_OK(writer.finish());
+}
+
+// Both ranks hold "large", of 24 MiB, and six tensors of 4 KiB.
+ProgramFile replicatedProgram() {
+  std::string tensors;
+  std::string placements;
+  for (int index = 0; index < 7; ++index) {
+    absl::StrAppend(&tensors, "tensors { role: PARAMETER type: F32 layout {} initializer: UNIFORM ",
+                    "draw { scale: 1 key: ", index, " } ",
+                    index == 6 ? "name: 'large' shape: 6291456}"
+                               : absl::StrCat("name: 's", index, "' shape: 1024}"));
+    absl::StrAppend(&placements, "placements { tensor: ", index, " offset: ", 4096 * index, "}");
+  }
+  return {parsed<program::Program>(absl::StrCat(
+      "target { kind: CPU } world_size: 2 meshes { axes { size: 2 } ranks: [0, 1] }", tensors,
+      "rank_classes { ranks: [0, 1] arena_bytes: 26000000 eval {} ", placements, "}"))};
+}
+
+TEST_F(Checkpoint, ReplicasShareTheWritingAndAReaderVerifiesJustItsBlocks) {
+  const auto session = openSession(replicatedProgram());
+  ASSERT_OK(saveCheckpoint(root / "both", *session));
+  for (const char* rank : {"0", "1"}) {
+    const std::string file =
+        root / absl::StrCat("both/meshwright-save1-rank", rank, ".safetensors");
+    EXPECT_NEAR(fs::file_size(file), (12 << 20) + (3 << 12), 1000);
+  }
+  const auto other = openSession(replicatedProgram(), {.defersInitialValues = true});
+  ASSERT_OK(loadCheckpoint(root / "both", *other));
+  EXPECT_TRUE(asText(other->readState(6)->data) == asText(session->readState(6)->data));
+
+  const std::string path = root / "both/meshwright-save1-rank0.safetensors";
+  std::string bytes = readFile(path).value();
+  bytes[6 << 20] ^= 1;
+  ASSERT_OK(writeFileAtomically(path, bytes));
+  const CheckpointReader reader = CheckpointReader::open(root / "both").value();
+  const TensorPiece& piece = reader.pieces(*reader.find("large")).front();
+  const int64_t mebibyte = 1 << 18;
+  EXPECT_OK(verifyShared(piece, piece.portion.slice(0, 5 * mebibyte)));
+  EXPECT_OK(verifyShared(piece, piece.portion.slice(7 * mebibyte, mebibyte)));
+  EXPECT_TRUE(
+      failsWith(verifyShared(piece, piece.portion.slice((6 * mebibyte) - 1000, 1)), {"'large'"}));
 }
 
 TEST_F(Checkpoint, FailedSaveKeepsTheEarlierOneAndTheSession) {
@@ -156,6 +242,10 @@ TEST_F(Checkpoint, RefusesAlteredTruncatedAndMissingShards) {
   EXPECT_TRUE(failsWith(loadInto(), {secondShard, "'w.velocity'", "checksum"}));
   EXPECT_TRUE(failsWith(mergeCheckpoint(folder, root / "merged", true), {"checksum"}));
   EXPECT_THAT(filesIn(root.path()), ElementsAre("runs"));
+  bytes.back() ^= 1;
+  ASSERT_OK(writeFileAtomically(path, bytes));
+  edit(secondShard, "\"pt\"", "\"tp\"");
+  EXPECT_TRUE(failsWith(loadInto(), {secondShard, "'w'", "header"}));
   fs::resize_file(path, bytes.size() - 1);
   EXPECT_TRUE(failsWith(loadInto(), {secondShard, "truncated"}));
   fs::remove(path);
@@ -166,13 +256,15 @@ TEST_F(Checkpoint, RefusesAlteredTruncatedAndMissingShards) {
 
 TEST_F(Checkpoint, RefusesBadManifests) {
   const std::array<std::string_view, 3> cases[] = {
-      {R"("version":1)", R"("version":2)", "upgrade Meshwright"},
+      {R"("version":2)", R"("version":3)", "upgrade Meshwright"},
       {R"("step":2)", R"("step":-2)", "-2 is not a count"},
       {R"("step":2)", R"("stop":2)", "'step' not found"},
       {R"("tensors":[)", R"("tensors":[[)", "not valid JSON"},
       {R"("file":")", R"("file":"../first/)", "in the checkpoint's folder"},
       {"[[[3,5]]]", "[[[2,4]]]", "do not make up"},
-      {"F32", "F64", "has no float64 [3] piece of 'w'"},
+      {"F32", "F64", "it does not match its checksum"},
+      {R"("data_position":2)", R"("data_position":3)", "it does not match its checksum"},
+      {R"("crc32c":")", R"("crc32c":"00000000)", "wrong number of checksums"},
       {"\"parameter\"", "\"input\"", "role 'input'"}};
   for (const auto& [before, after, message] : cases) {
     edit(kManifestName, before, after);
@@ -193,7 +285,9 @@ TEST_F(Checkpoint, RefusesAnotherModelOrOptimizer) {
   // A program that does not train has no use for the optimizer's state.
   velocity.set_role(program::Tensor::OUTPUT);
   EXPECT_OK(loadInto(file));
-  edit(kManifestName, "optimizer_state", "parameter");
+  ProgramFile larger = regressionProgram(2);
+  larger.program.mutable_tensors(kVelocity)->set_role(program::Tensor::PARAMETER);
+  ASSERT_OK(saveCheckpoint(folder, *openSession(larger)));
   EXPECT_TRUE(failsWith(loadInto(file), {"the program has no 'w.velocity'"}));
   weights.set_initializer(program::Tensor::ZEROS);
   weights.add_shape(1);

@@ -1,3 +1,4 @@
+#include "runtime/io/checksums.h"
 #include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/program/program_file.h"
@@ -110,7 +111,8 @@ TEST(ProgramFile, ReadsBackAndNoticesAnyChangedByte) {
   for (size_t position = 0; position < bytes.size(); ++position) {
     std::string changed = bytes;
     changed[position] ^= 2;
-    EXPECT_FALSE(readProgramFile(folder.write("changed", changed)).ok()) << position;
+    const absl::StatusOr<ProgramFile> read = readProgramFile(folder.write("changed", changed));
+    EXPECT_FALSE(read.ok() && read->checksums->verifyAll().ok()) << position;
     EXPECT_FALSE(readProgramFile(folder.write("cut", bytes.substr(0, position))).ok()) << position;
   }
   std::string newer = bytes;

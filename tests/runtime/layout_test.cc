@@ -51,8 +51,8 @@ TEST(Pieces, ReplicasHaveOneOwnerAndEmptyPartsNone) {
       tensors {})"));
   const auto owners = [&](int tensor) {
     std::vector<int> ranks;
-    for (const OwnedPart& part : distinctParts(program, program.tensors(tensor))) {
-      ranks.push_back(part.rank);
+    for (const HeldPortion& held : distinctPortions(program, program.tensors(tensor))) {
+      ranks.push_back(held.ranks.front());
     }
     return ranks;
   };
@@ -92,10 +92,10 @@ TEST(Pieces, CopiesExactlyTheSharedElements) {
   };
   for (int all = 0; all < 1 << 14; ++all) {
     const int rows = all & 7, columns = all >> 3 & 15, toRows = all >> 7 & 7, toColumns = all >> 10;
-    const TensorPiece piece{{subset(rows), subset(columns)},
+    const TensorPiece piece{allOf({subset(rows), subset(columns)}),
                             floats({}, elements(rows, columns, 7, 15))};
     std::vector<float> result = elements(toRows, toColumns, 0, 0);
-    copyShared(piece, {subset(toRows), subset(toColumns)}, program::F32,
+    copyShared(piece, allOf({subset(toRows), subset(toColumns)}), program::F32,
                std::as_writable_bytes(std::span(result)));
     ASSERT_EQ(result, elements(toRows, toColumns, rows, columns)) << all;
   }
@@ -123,9 +123,10 @@ TEST(Pieces, ConvertsOnlyWithoutLoss) {
   EXPECT_FALSE(convertsExactly(program::F16, program::BF16));
   EXPECT_FALSE(convertsExactly(program::I32, program::F64));
 
+  const Portion three = allOf({{{0, 3}}});
   std::vector<int64_t> wide(3);
-  copyShared({{{{0, 3}}}, tensorOf<int32_t>(program::I32, {3}, {-1, 7, INT32_MAX})}, {{{0, 3}}},
-             program::I64, std::as_writable_bytes(std::span(wide)));
+  copyShared({three, tensorOf<int32_t>(program::I32, {3}, {-1, 7, INT32_MAX})}, three, program::I64,
+             std::as_writable_bytes(std::span(wide)));
   EXPECT_THAT(wide, ElementsAre(-1, 7, INT32_MAX));
 }
 

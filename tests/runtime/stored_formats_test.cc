@@ -1,5 +1,5 @@
 // Files that earlier releases wrote must keep opening. Add files here, and never write these again.
-#include "runtime/checkpoint/reader.h"
+#include "runtime/checkpoint/load.h"
 #include "tests/runtime/support/helpers.h"
 #include "tests/runtime/support/programs.h"
 

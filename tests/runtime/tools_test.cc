@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
-#include "runtime/checkpoint/manifest.h"
+#include "runtime/checkpoint/folder.h"
 #include "runtime/io/safetensors.h"
 #include "tests/runtime/support/helpers.h"
 #include "tests/runtime/support/programs.h"
@@ -88,7 +88,8 @@ TEST_F(Tools, TrainsSavesResumesAndMerges) {
               Pointwise(DoubleNear(1e-5), expected.lastPrediction));
 
   ASSERT_EQ(run("dist-ckpt show ckpt"), 0);
-  EXPECT_TRUE(mentions(output, {"step 7", "w.velocity  optimizer_state  float32 [5]", "[2:4] in"}));
+  EXPECT_TRUE(mentions(output, {"step 7", "w.velocity  optimizer_state  float32 [5]",
+                                "key=w global_shape=[5] local_shape=[2] global_offset=[2] file="}));
 }
 
 TEST_F(Tools, EvaluatesWithWeightsFromAFile) {

@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/merge.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
@@ -19,12 +21,14 @@ constexpr std::array kFlags = {
     Flag{"--optimizer-state", "", "Merge the optimizer's state too."},
 };
 
-constexpr Tool kTool = {"dist-ckpt",
-                        "Usage: dist-ckpt show DIR\n"
-                        "       dist-ckpt merge DIR -o FILE.safetensors\n\n"
-                        "show verifies a checkpoint, and lists its tensors and their pieces.\n"
-                        "merge writes the whole parameters and buffers under the model's names.",
-                        kFlags};
+constexpr Tool kTool = {
+    "dist-ckpt",
+    "Usage: dist-ckpt show DIR\n"
+    "       dist-ckpt merge DIR -o FILE.safetensors\n\n"
+    "show verifies a checkpoint, and lists its tensors and their pieces.\n"
+    "merge writes the whole parameters and buffers under the model's names.\n"
+    "For an older checkpoint than the newest, name its DIR/checkpoint-STEP.json.",
+    kFlags};
 
 // "[0:4, 0:2+6:8]"
 std::string formatPart(const TensorPart& part) {
@@ -37,44 +41,65 @@ std::string formatPart(const TensorPart& part) {
   return absl::StrCat("[", absl::StrJoin(dimensions, ", "), "]");
 }
 
-absl::Status show(const std::string& folder) {
-  MW_ASSIGN_OR_RETURN(const CheckpointReader reader, CheckpointReader::open(folder));
+std::string describe(const Manifest::Tensor& tensor, const Manifest::Piece& piece) {
+  const auto& [block, range] = piece.portion;
+  std::vector<int64_t> offset;
+  bool hasGaps = false;
+  for (const IndexRanges& ranges : block) {
+    offset.push_back(ranges.front().begin);
+    hasGaps |= ranges.size() > 1;
+  }
+  return absl::StrCat(
+      "key=", tensor.name, " global_shape=", formatShape(tensor.shape),
+      " local_shape=", formatShape(partShape(block)), " global_offset=", formatShape(offset),
+      piece.isFlat
+          ? absl::StrCat(" flattened_range=", formatShape(std::array{range.begin, range.end}))
+          : "",
+      hasGaps ? " ranges=" + formatPart(block) : "", " file=", piece.file);
+}
+
+absl::Status show(const std::string& checkpoint) {
+  MW_ASSIGN_OR_RETURN(const CheckpointReader reader, CheckpointReader::open(checkpoint));
+  MW_RETURN_IF_ERROR(reader.verify());
   const Manifest& manifest = reader.manifest();
   uint64_t bytes = 0;
   size_t nameWidth = 0;
   for (const Manifest::Tensor& tensor : manifest.tensors) {
-    MW_ASSIGN_OR_RETURN(const std::vector<TensorPiece> pieces, reader.pieces(tensor));
-    for (const TensorPiece& piece : pieces) bytes += piece.values.data.size();
+    for (const TensorPiece& piece : reader.pieces(tensor)) bytes += piece.values.data.size();
     nameWidth = std::max(nameWidth, tensor.name.size());
   }
   absl::PrintF("step %d, data position %d, %d tensors, %s\n", manifest.steps, manifest.dataPosition,
                manifest.tensors.size(), formatBytes(bytes));
   for (const Manifest::Tensor& tensor : manifest.tensors) {
-    absl::PrintF("%-*s  %-15s  %s %s\n", static_cast<int>(nameWidth), tensor.name,
-                 roleName(tensor.role), dataTypeName(tensor.type), formatShape(tensor.shape));
-    if (tensor.pieces.size() == 1) continue;
+    absl::PrintF("%-*s  %-15s  %s %s%s\n", static_cast<int>(nameWidth), tensor.name,
+                 roleName(tensor.role), dataTypeName(tensor.type), formatShape(tensor.shape),
+                 tensor.aliases.empty() ? "" : "  also " + absl::StrJoin(tensor.aliases, ", "));
     for (const Manifest::Piece& piece : tensor.pieces) {
-      absl::PrintF("  %s in %s\n", formatPart(piece.part), piece.file);
+      absl::PrintF("  %s\n", describe(tensor, piece));
     }
+  }
+  for (const KeptCheckpoint& older : olderCheckpoints(checkpointFolder(checkpoint))) {
+    if (older.manifest.generation >= manifest.generation) continue;
+    absl::PrintF("an earlier checkpoint is %s\n", older.path.string());
   }
   return absl::OkStatus();
 }
 
-absl::Status merge(const std::string& folder, const CommandLine& line) {
+bool isFileOf(const std::filesystem::path& folder, const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
+  const std::string name = target.filename();
+  return (isManifestName(name) || name.starts_with("meshwright-save")) &&
+         std::filesystem::equivalent(folder / name, target, error);
+}
+
+absl::Status merge(const std::string& checkpoint, const CommandLine& line) {
   const std::string output = line.text("--output");
   if (output.empty()) return invalidInput("merge needs a destination; add -o FILE.safetensors");
-  MW_ASSIGN_OR_RETURN(const Manifest manifest, readManifest(folder));
-  const auto isOutput = [&](std::string_view file) {
-    std::error_code error;
-    return std::filesystem::equivalent(output, std::filesystem::path(folder) / file, error);
-  };
-  bool overwrites = isOutput(kManifestName);
-  for (const Manifest::Tensor& tensor : manifest.tensors) {
-    overwrites = overwrites || std::ranges::any_of(tensor.pieces, isOutput, &Manifest::Piece::file);
-  }
-  if (overwrites)
+  if (isFileOf(checkpointFolder(checkpoint), output)) {
     return invalidInput("'", output, "' is part of the checkpoint; name another file");
-  return mergeCheckpoint(folder, output, line.has("--optimizer-state"));
+  }
+  return mergeCheckpoint(checkpoint, output, line.has("--optimizer-state"));
 }
 
 absl::Status run(const CommandLine& line) {

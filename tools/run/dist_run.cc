@@ -1,22 +1,19 @@
 // dist-run: runs a compiled program on data.
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <csignal>
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "runtime/checkpoint/manifest.h"
-#include "runtime/checkpoint/reader.h"
-#include "runtime/checkpoint/writer.h"
+#include "runtime/checkpoint/load.h"
 #include "runtime/io/safetensors.h"
+#include "runtime/io/weight_files.h"
 #include "runtime/program/random.h"
 #include "runtime/session/session.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 #include "tools/run/command_line.h"
-#include "tools/run/step_log.h"
+#include "tools/run/step_loop.h"
 
 namespace meshwright {
 namespace {
@@ -31,9 +28,11 @@ constexpr std::array kFlags = {
     Flag{"--metrics", "FILE.jsonl", "Write a line for each step."},
     Flag{"--trace", "FILE.json", "Write a timeline of each rank's instructions, for Perfetto."},
     Flag{"--timeout", "SECONDS", "How long a rank waits for another (default 1800)."},
-    Flag{"--load", "DIR|FILE", "Carry on from a checkpoint, or take weights from a file."},
-    Flag{"--save", "DIR", "Save a checkpoint after the last step."},
+    Flag{"--load", "DIR|FILE", "Carry on from a checkpoint, or take weights from files."},
+    Flag{"--save", "DIR", "Save a checkpoint after the last step, or on SIGTERM."},
     Flag{"--save-every", "N", "Also save after each step whose number is a multiple of N."},
+    Flag{"--keep", "N", "How many checkpoints the folder keeps (default 3 with --save-every)."},
+    Flag{"--no-snapshot", "", "Let --save-every write from the state itself, and use no memory."},
     Flag{"--threads", "N", "Threads for each CPU rank (default: an equal share of the cores)."},
     Flag{"--no-cuda-graph", "", "Launch a GPU's kernels one by one, not as a CUDA graph."},
     Flag{"--tf32", "", "Let a GPU round the operands of float32 matmuls to TF32."},
@@ -46,11 +45,9 @@ constexpr Tool kTool = {
     "torchrun --no-python it runs one of them.",
     kFlags};
 
-struct Request {
+struct Request : StepRequest {
   std::string program, data, load, outputs, metrics, trace, save;
-  StepKind kind = StepKind::kTrain;
-  int64_t steps = 1;
-  int64_t saveEvery = 0;
+  int64_t keep = 0;
   SessionOptions session;
 };
 
@@ -71,26 +68,34 @@ absl::StatusOr<Request> parseRequest(const CommandLine& line) {
     return invalidInput("expected one program and got ", formatNames(line.positional()),
                         "; usage: dist-run PROGRAM --data FILE [options]");
   }
-  Request request{.program = line.positional().front(),
-                  .data = line.text("--data"),
-                  .load = line.text("--load"),
-                  .outputs = line.text("--outputs"),
-                  .metrics = line.text("--metrics"),
-                  .trace = line.text("--trace"),
-                  .save = line.text("--save"),
-                  .kind = line.has("--eval") ? StepKind::kEval : StepKind::kTrain};
+  Request request;
+  request.program = line.positional().front();
+  request.data = line.text("--data");
+  request.load = line.text("--load");
+  request.outputs = line.text("--outputs");
+  request.metrics = line.text("--metrics");
+  request.trace = line.text("--trace");
+  request.save = line.text("--save");
+  request.kind = line.has("--eval") ? StepKind::kEval : StepKind::kTrain;
+  request.snapshots = !line.has("--no-snapshot");
+  constexpr int64_t kUsuallyKept = 3;
   constexpr int64_t kMostSteps = 1'000'000'000'000;
   constexpr int64_t kMostThreads = 4096;
   MW_ASSIGN_OR_RETURN(request.steps, line.integer("--steps", 1, 0, kMostSteps));
   MW_ASSIGN_OR_RETURN(request.saveEvery, line.integer("--save-every", 0, 1, kMostSteps));
+  MW_ASSIGN_OR_RETURN(request.keep, line.integer("--keep", request.saveEvery > 0 ? kUsuallyKept : 0,
+                                                 1, kMostSteps));
   MW_ASSIGN_OR_RETURN(request.session.backend.threadsPerRank,
                       line.integer("--threads", 0, 1, kMostThreads));
   MW_ASSIGN_OR_RETURN(request.session.backend.timeout, parseTimeout(line));
   request.session.backend.cudaGraphs = !line.has("--no-cuda-graph");
   request.session.backend.tf32 = line.has("--tf32");
   request.session.trace = !request.trace.empty();
-  if (request.saveEvery > 0 && request.save.empty()) {
-    return invalidInput("--save-every needs a folder; add --save DIR");
+  request.session.defersInitialValues = !request.load.empty();
+  for (const char* flag : {"--save-every", "--keep", "--no-snapshot"}) {
+    if (line.has(flag) && request.save.empty()) {
+      return invalidInput(flag, " needs a folder; add --save DIR");
+    }
   }
   if (request.saveEvery > 0 && request.kind == StepKind::kEval) {
     return invalidInput("--eval changes nothing that --save-every could save; drop one of them");
@@ -152,12 +157,11 @@ absl::StatusOr<Dataset> bindData(const Request& request, const program::Program&
 }
 
 absl::Status loadState(const std::string& path, Session& session) {
-  if (std::error_code error; fs::is_directory(path, error)) return loadCheckpoint(path, session);
-  if (const std::string name = fs::path(path).filename();
-      name == kManifestName || name.starts_with("meshwright-save")) {
+  if (namesCheckpoint(path)) return loadCheckpoint(path, session);
+  if (fs::path(path).filename().string().starts_with("meshwright-save")) {
     return invalidInput("'", path, "' is one file of a checkpoint; give --load its folder");
   }
-  MW_ASSIGN_OR_RETURN(const TensorSet weights, readTensorFile(path));
+  MW_ASSIGN_OR_RETURN(const TensorSet weights, readWeightFiles(path));
   const absl::StatusOr<std::vector<std::string>> unused = session.setWeights(weights);
   MW_RETURN_IF_ERROR(withPrefix(unused.status(), absl::StrCat("in '", path, "', ")));
   if (!unused->empty() && session.processes().isFirst()) {
@@ -167,41 +171,7 @@ absl::Status loadState(const std::string& path, Session& session) {
   return absl::OkStatus();
 }
 
-std::atomic<bool> interrupted = false;
-
-// The first signal ends the run after its step, so that no file is cut short. A second one kills,
-// unless that is left to a launcher, whose ranks may get one signal from both it and the terminal.
-void catchInterruptions(bool secondKills) {
-  for (int signal : {SIGINT, SIGTERM}) {
-    struct sigaction action{};
-    if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
-    action.sa_handler = [](int) { interrupted = true; };
-    action.sa_flags = SA_RESTART | (secondKills ? SA_RESETHAND : 0);
-    sigaction(signal, &action, nullptr);
-  }
-}
-
-absl::Status runSteps(const Request& request, Session& session, const Dataset& data, StepLog& log) {
-  const auto observe = [&](const StepReport& report) -> absl::Status {
-    if (session.processes().isFirst()) MW_RETURN_IF_ERROR(log.record(report));
-    if (!interrupted) return absl::OkStatus();
-    return absl::CancelledError(absl::StrCat("interrupted after step ", report.step));
-  };
-  for (int64_t left = request.steps; left > 0;) {
-    int64_t count = left;
-    if (request.saveEvery > 0) {
-      count = std::min(left, request.saveEvery - session.progress().steps % request.saveEvery);
-    }
-    MW_RETURN_IF_ERROR(session.run(request.kind, count, data, observe));
-    left -= count;
-    if (left > 0) MW_RETURN_IF_ERROR(saveCheckpoint(request.save, session));
-  }
-  return absl::OkStatus();
-}
-
 absl::Status writeResults(const Request& request, Session& session) {
-  // The checkpoint is the hardest to make again.
-  if (!request.save.empty()) MW_RETURN_IF_ERROR(saveCheckpoint(request.save, session));
   if (!request.outputs.empty()) {
     MW_ASSIGN_OR_RETURN(const TensorSet outputs, session.readOutputs());
     if (session.processes().isFirst())
@@ -212,7 +182,10 @@ absl::Status writeResults(const Request& request, Session& session) {
 
 // A program with no optimizer may still change buffers, and count steps for its random numbers.
 bool savesOnlyToLoseState(const Request& request, const Session& session) {
-  if (request.save.empty() || !isSameFile(request.load, request.save)) return false;
+  if (request.save.empty() || request.load.empty() || !namesCheckpoint(request.load) ||
+      !isSameFile(checkpointFolder(request.load), request.save)) {
+    return false;
+  }
   if (!session.trains()) return true;
   const auto isOptimizers = [](program::Tensor::Role role, std::string_view name) {
     return role == program::Tensor::OPTIMIZER_STATE && name != kRandomStepName;
@@ -226,6 +199,25 @@ bool savesOnlyToLoseState(const Request& request, const Session& session) {
          });
 }
 
+absl::Status runAndSave(const Request& request, Session& session, const Dataset& data) {
+  ProcessGroup& processes = session.processes();
+  std::optional<CheckpointWriter> writer;
+  if (!request.save.empty()) writer.emplace(request.save, session, request.keep);
+  StepLoop loop(request, session, writer ? &*writer : nullptr);
+  MW_RETURN_IF_ERROR(processes.agree(absl::OkStatus(), "loading the program and the data"));
+  StepLog log(processes.isFirst() ? request.metrics : "", session.progress().steps + request.steps);
+  absl::Status status = loop.run(data, log);
+  status.Update(log.finish(status.ok()));
+  MW_RETURN_IF_ERROR(status);
+  // The checkpoint is the hardest of the results to make again, so it comes first.
+  if (writer) MW_RETURN_IF_ERROR(writer->save());
+  if (loop.hasEndedEarly() && processes.isFirst()) {
+    absl::FPrintF(stderr, "dist-run: note: a signal ended the run; step %d is saved in '%s'\n",
+                  session.progress().steps, request.save);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status useSession(const Request& request, Session& session) {
   ProcessGroup& processes = session.processes();
   Dataset data;
@@ -236,18 +228,17 @@ absl::Status useSession(const Request& request, Session& session) {
     return invalidInput("the program has no optimizer, so saving over '", request.save,
                         "' would only drop its optimizer state; leave --save out");
   }
-  if (!request.load.empty()) MW_RETURN_IF_ERROR(loadState(request.load, session));
+  if (!request.load.empty()) {
+    MW_RETURN_IF_ERROR(loadState(request.load, session));
+    MW_RETURN_IF_ERROR(session.setInitialValues());
+  }
   if (!session.trains() && request.kind == StepKind::kTrain && request.steps > 1 &&
       processes.isFirst()) {
     absl::FPrintF(stderr, "dist-run: note: the plan had no optimizer, so nothing is trained\n");
   }
 
-  catchInterruptions(processes.size() == 1);
-  MW_RETURN_IF_ERROR(processes.agree(absl::OkStatus(), "loading the program and the data"));
-  StepLog log(processes.isFirst() ? request.metrics : "", session.progress().steps + request.steps);
-  absl::Status status = runSteps(request, session, data, log);
-  status.Update(log.finish(status.ok()));
-  MW_RETURN_IF_ERROR(status.ok() ? writeResults(request, session) : status);
+  MW_RETURN_IF_ERROR(runAndSave(request, session, data));
+  MW_RETURN_IF_ERROR(writeResults(request, session));
   return processes.agree(absl::OkStatus(), "writing the results");
 }
 

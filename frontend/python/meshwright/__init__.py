@@ -196,6 +196,7 @@ from meshwright._shapes import (
     unflatten,
     unsqueeze,
 )
+from meshwright._sharded_state import ShardedWeight
 from meshwright._sharding import reshard, shard_tensor
 from meshwright._starts import manual_seed
 from meshwright._state import Buffer, Parameter
@@ -203,6 +204,7 @@ from meshwright._tensor import Tensor
 from meshwright._torch import from_torch
 from meshwright._tracing import as_tensor, cast
 from meshwright._trainer import Trainer
+from meshwright._zero import Zero
 
 # The names that Paddle, NumPy and PyTorch also have for these.
 clip = clamp
@@ -229,6 +231,7 @@ detach = stop_gradient
 __all__ = [  # noqa: RUF022
     "Buffer", "CompilerWarning", "DataLoader", "Error", "Function", "Parameter", "Partial",
     "Pipeline", "PipelineTrainer", "Placement", "ProcessMesh", "ReduceType", "Replicate", "Shard",
+    "ShardedWeight", "Zero",
     "Tensor", "TensorDataset", "Trainer", "__version__", "abs", "acos", "acosh", "add", "all",
     "all_gather", "all_reduce", "all_to_all", "amax", "amin", "any", "arange", "argmax", "argmin",
     "argsort", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "axis_index", "axis_size",

@@ -5,13 +5,13 @@ from __future__ import annotations
 import enum
 import json
 import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from meshwright import _clock, _native
+from meshwright import _clock, _gathering, _native
 from meshwright._arrays import Array
 from meshwright._autograd import grad
 from meshwright._batches import Batch, Input, Signature, with_inputs
@@ -26,6 +26,7 @@ from meshwright._state import Buffer, Parameter, Variable
 from meshwright._tensor import Tensor
 from meshwright._tracing import Cursor, Trace, active, call_all, located, moved_to
 from meshwright._trees import leaves, named_leaves, rebuilt
+from meshwright._zero import Zero, with_settings
 from meshwright.nn.module import Layer
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ class Options:
     threads: int = 0
     timeout: float = 1800
     tf32: bool = False
+    zero: Zero | None = None
+    recompute: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.target not in ("cpu", "cuda"):
@@ -141,6 +144,7 @@ class Engine:
         self.signature = Signature(function)
         # The optimizer's state and the random numbers' step, which no layer owns.
         self.own_state: dict[str, Variable] = {}
+        self._first_values: dict[str, float] = {}
         self.before_loading: Callable[[Step], None] = lambda _step: None
         self._seed = current_seed() if options.seed is None else options.seed
         self._steps: dict[Hashable, list[Step]] = {}
@@ -151,6 +155,8 @@ class Engine:
                 self._plan = (file.read(), os.fspath(options.plan))
         elif options.plan:
             self._plan = (options.plan, "plan")
+        text = with_settings(self._plan[0], options.zero, options.recompute or ())
+        self._plan = (text, self._plan[1] or "plan" * bool(text))
         is_planned = options.plan or options.pipeline
         self.plan_trains = self._new_graph().plan_trains() if is_planned else False
         # Where the last compilation has cut the pipeline.
@@ -277,12 +283,18 @@ class Engine:
                 call_all("minimize", total, self.optimizer._text())
         return found
 
+    def restart(self, name: str) -> None:
+        """Gives some of `own_state` the value that it has before the first step."""
+        self.own_state[name]._start_as(self._first_values.get(name, 0))
+
     def program(self, step: Step) -> Program:
         """Compiled, loaded, and holding the present value of all its state."""
         try:
             if step.program is None:
                 step.program = self._load(step)
             step.program.sync()
+            if step.program.gathered:
+                _gathering.release(step.program)
         except Error as failure:
             raise with_source(failure) from None
         return step.program
@@ -304,8 +316,10 @@ class Engine:
         self.before_loading(step)
         for name, shape, dtype, _ in own:
             known = self.own_state.get(name)
+            self._first_values[name] = runner.filling(name)
             if known is None or (known.shape, known.dtype) != (tuple(shape), np.dtype(dtype)):
                 self.own_state[name] = Buffer.zeros(shape, dtype)
+                self.restart(name)
         changed = [name for name, _, _, _ in own] + [
             name
             for name, variable in variables.items()
@@ -313,7 +327,11 @@ class Engine:
         ]
         variables = self.own_state | variables
         held = {name: variables[name] for name, _, _, _ in state}
-        return Program(runner, held, filter(held.__contains__, changed))
+        program = Program(runner, held, filter(held.__contains__, changed))
+        if step.trains:
+            program.betas = getattr(self.optimizer, "betas", None) or trace.graph.plan_betas()
+            program.place_variables()
+        return program
 
     def run(
         self, step: Step, arrays: dict[str, Array], count: int, changes: bool
@@ -333,10 +351,11 @@ class Engine:
             if program.store.runner.has_failed():
                 program.store.is_spoilt = changes
                 step.program = None
+                program.withdraw()
                 if changes:
                     # With weights that are loaded again, the optimizer starts afresh.
-                    for state in self.own_state.values():
-                        state._start_as(0)
+                    for name in self.own_state:
+                        self.restart(name)
             raise with_source(failure) from None
         return names.split(), values, seconds
 

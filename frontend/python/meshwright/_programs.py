@@ -7,10 +7,11 @@ import gc
 import os
 import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from meshwright import _clock, _native
 from meshwright._arrays import Array
+from meshwright._blocks import Block, Held
 from meshwright._errors import Error, error
 from meshwright._state import Variable
 
@@ -56,19 +57,20 @@ class Store:
             runner.write(as_name, self.read(name))
 
 
-class Saved:
-    """A checkpoint, of which each rank reads only its own part."""
+# The one whose save is under way in the background, and which is kept loaded for that.
+_saving: list[Store] = []
 
-    def __init__(self, folder: str) -> None:
-        self.checkpoint = _native.Checkpoint(folder)
-        self.folder = folder
-        self.stamp = _clock.tick()
 
-    def read(self, name: str) -> Array:
-        return self.checkpoint.read(name)
+def save(store: Store, folder: str, keep: int, wait: bool, timeout: float) -> None:
+    finish_saving()
+    store.runner.save(folder, keep, wait, timeout)
+    if not wait:
+        _saving.append(store)
 
-    def send(self, name: str, runner: _native.Runner, as_name: str) -> None:
-        runner.restore(as_name, self.checkpoint, name)
+
+def finish_saving() -> None:
+    if _saving:
+        _saving.pop().runner.finish_save()
 
 
 class Program:
@@ -91,6 +93,36 @@ class Program:
         }
         self._has_claimed = False
         self.synced_at = -1
+        # Of partitioned parameters, on request: the whole blocks of this process's ranks.
+        self.gathered: dict[str, dict[Block, Array]] = {}
+        self.betas: Sequence[float] = ()
+        self._trains = False
+
+    def local_ranks(self) -> range:
+        count = self.store.runner.world_size()
+        if count == 1 or _native.process_count() == 1:
+            return range(count)
+        return range(_native.process_rank(), _native.process_rank() + 1)
+
+    def held(self, name: str, rank: int) -> Held | None:
+        if (found := self.store.runner.held(name, rank)) is None:
+            return None
+        dtype, ranges, is_flat, begin, end = found
+        return Held(dtype, Block.from_native(ranges), is_flat, slice(begin, end))
+
+    def place_variables(self) -> None:
+        """Makes this training program the one that describes what it trains, and what no other
+        does."""
+        self._trains = True
+        for name, variable in self.variables.items():
+            if name in self._changed or variable._placed is None:
+                variable._placed = self, name
+
+    def withdraw(self) -> None:
+        """After a failure."""
+        for variable in self.variables.values():
+            if variable._placed is not None and variable._placed[0] is self:
+                variable._placed = None
 
     def sync(self) -> None:
         """Fetches what has changed elsewhere."""
@@ -104,6 +136,7 @@ class Program:
             if self._loaded.get(name) != (stamp := variable._stamp()):
                 variable._send(self.store.runner, name)
                 self._loaded[name] = stamp
+                self.gathered.pop(name, None)
         self.synced_at = now
 
     def claim(self) -> None:
@@ -114,6 +147,8 @@ class Program:
             for name, variable in self._changed.items():
                 variable._hold(home=(self.store, name))
             self._has_claimed = True
+            if self._trains:
+                self.place_variables()
         self.synced_at = self.store.stamp = _clock.tick()
 
     def disown(self) -> None:
@@ -128,6 +163,8 @@ def _shut_down() -> None:
     """Ends MPI in order, or else tells the other processes why not, so that none waits."""
     failure = getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None
     try:
+        if failure is None:
+            finish_saving()
         if _native.process_count() > 1:
             _native.leave("" if failure is None else f"{type(failure).__name__}: {failure}")
         for runner in _shared.values() or [store.runner for store in _stores.values()]:

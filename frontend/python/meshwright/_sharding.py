@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from meshwright import _clock, _native
 from meshwright._arrays import Array, as_data
+from meshwright._blocks import Block
 from meshwright._errors import Error, Line, error, user_line, with_source
 from meshwright._mesh import ProcessMesh, mesh_or_default
 from meshwright._placements import Layout, Placements, sharding_text
@@ -54,6 +55,14 @@ def _describe(mark: Mark, shape: tuple[int, ...]) -> _native._Sharding:
     graph = _scratch()
     with located():
         return graph.describe(graph.place(graph.main(), *mark.line, [], []), mark.text, shape)
+
+
+def marked_block(mark: Mark, shape: tuple[int, ...], rank: int) -> Block | None:
+    graph = _scratch()
+    with located():
+        place = graph.place(graph.main(), *mark.line, [], [])
+        ranges = graph.held_block(place, mark.text, shape, rank)
+    return None if ranges is None else Block.from_native(ranges)
 
 
 def _disagreement(first: Line, second: Line) -> Error:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Protocol, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from meshwright._sharding import Mark, annotate
 from meshwright._starts import Draw
 from meshwright._tensor import Tensor
 from meshwright._tracing import Cursor, TensorLike, active, as_tensor, cursor, located
+
+if TYPE_CHECKING:
+    from meshwright._programs import Program
 
 
 class Home(Protocol):
@@ -50,6 +54,8 @@ class Variable(Tensor):
         self._line = user_line()
         self._made_in = getattr(active(), "trace", None)
         self._mark: Mark | None = None
+        # The training program that says how it lies, and its name there.
+        self._placed: tuple[Program, str] | None = None
 
     def _hold(
         self,
@@ -102,13 +108,16 @@ class Variable(Tensor):
     def __float__(self) -> float:
         return float(self.item())
 
-    def _checked(self, value: Any, name: str) -> Array:
-        array = as_array(value)
-        if array.shape != self.shape or not np.can_cast(array.dtype, self.dtype, "same_kind"):
+    def _check_fits(self, shape: Sequence[int], dtype: Any, name: str) -> None:
+        if tuple(shape) != self.shape or not np.can_cast(dtype, self.dtype, "same_kind"):
             raise error(
                 f"{name} is {self.dtype} {list(self.shape)}, and the value for it is "
-                f"{array.dtype} {list(array.shape)}; give it one of its own shape and kind"
+                f"{dtype} {list(shape)}; give it one of its own shape and kind"
             )
+
+    def _checked(self, value: Any, name: str) -> Array:
+        array = as_array(value)
+        self._check_fits(array.shape, array.dtype, name)
         return array
 
     def set_value(self, value: Any) -> None:
@@ -119,10 +128,11 @@ class Variable(Tensor):
     def _convert(self, dtype: np.dtype[Any]) -> None:
         if dtype != self.dtype:
             self._hold(self._start, None if self._start is not None else self._read().astype(dtype))
-            self._dtype = dtype
+            self._dtype, self._placed = dtype, None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)
+        twin._placed = None
         if self._home is not None:
             twin._hold(array=self._read())
         return twin

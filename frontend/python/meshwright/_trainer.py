@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import copy
+import operator
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from meshwright import _native
+from meshwright import _gathering, _native
 from meshwright._arrays import Array
 from meshwright._batches import Batch
 from meshwright._engine import LOSS, Engine, Mode, Options, Path, Step
 from meshwright._errors import error
-from meshwright._programs import Saved
+from meshwright._programs import finish_saving, save
+from meshwright._saved import Saved, WeightFiles
+from meshwright._sharded_state import ShardedState, ShardedWeight, model_state, optimizer_state
 from meshwright._state import Buffer, Variable
-from meshwright._tracing import located
 from meshwright.nn.module import Mismatch, load_variables, read_variables
 from meshwright.optim import Optimizer, Schedule
 
@@ -149,27 +151,63 @@ class Trainer:
             raise error(f"{action} needs the batch's shapes; call train_batch or compile first")
         return self._training_step(self._batch)
 
-    def save(self, folder: Path) -> None:
-        """Writes a checkpoint, which any layout can load, here or with `dist-run --load`."""
-        runner = self._engine.program(self._latest_step("saving")).store.runner
-        runner.set_progress(*self._progress)
-        runner.save(os.fspath(folder), self._engine.options.timeout)
+    def sharded_state_dict(self, rank: int | None = None) -> dict[str, ShardedWeight]:
+        """A rank's pieces of the parameters and buffers. See `Layer.sharded_state_dict`."""
+        return model_state(self._variables(), rank)
+
+    def sharded_optimizer_state_dict(self, rank: int | None = None) -> dict[str, ShardedWeight]:
+        """A rank's pieces of the optimizer's state, even if the optimizer is the plan's."""
+        return optimizer_state(ShardedState(self._variables(), rank))
+
+    def gather_parameters(self) -> None:
+        """Under ZeRO stage 3, gives each rank its whole blocks of the parameters, on the host.
+
+        `sharded_state_dict` then has those blocks themselves. What is written into them counts from
+        `release_parameters` on, which the next step or save also does.
+        """
+        _gathering.gather(self._engine.program(self._latest_step("gathering")), communicates=True)
+
+    def allocate_parameters(self) -> None:
+        """The same, for blocks that are to be overwritten: other processes' ranges are zeros."""
+        _gathering.gather(self._engine.program(self._latest_step("gathering")), communicates=False)
+
+    def release_parameters(self) -> None:
+        """Has each rank take its own range of the gathered blocks, and drop the rest."""
+        self._engine.program(self._latest_step("releasing"))
+
+    def save(self, folder: Path, *, keep: int | None = None, wait: bool = True) -> None:
+        """Writes a checkpoint, which any layout can load, here or with `dist-run --load`.
+
+        It replaces the folder's newest, or with `keep` the folder keeps that many. Without `wait`
+        it returns once the state is copied, and training may go on while that is written.
+        """
+        if keep is not None and operator.index(keep) < 1:
+            raise error(f"keep={keep} would keep no checkpoint; give 1 or more")
+        store = self._engine.program(self._latest_step("saving")).store
+        store.runner.set_progress(*self._progress)
+        save(store, os.fspath(folder), keep or 0, wait, self._engine.options.timeout)
+
+    def wait_for_save(self) -> None:
+        """Returns once the last save is whole, or raises its error. So do the next save, a load
+        and the end of the script."""
+        finish_saving()
 
     def load(self, path: Path) -> None:
-        """Carries on from a checkpoint's folder, or takes weights from safetensors or .npz."""
-        if not os.path.isdir(path):
-            self.load_state_dict(_native.read_weights(os.fspath(path)))
+        """Carries on from a checkpoint, or takes weights from safetensors, Hugging Face's shards of
+        them (the index or its folder), or an .npz."""
+        finish_saving()
+        path, variables, options = os.fspath(path), self._variables(), self._engine.options
+        if not _native.names_checkpoint(path):
+            WeightFiles(path).load_into(variables)
             return
-        saved = Saved(os.fspath(path))
-        variables = self._variables()
-        found, own = _match(saved, variables)
+        saved = Saved(path, options.target == "cuda", options.timeout)
+        found, own = saved.match(variables)
         if self._batch is not None:
-            step = self._latest_step("loading")
-            _check_optimizer_state(saved, step.own_state)
+            saved.check_optimizer_state(self._latest_step("loading").own_state)
         for variable, name in found.items():
             variable._hold(home=(saved, name))
         for name in self._engine.own_state.keys() - own.keys():
-            self._engine.own_state[name]._start_as(0)
+            self._engine.restart(name)
         for name, (shape, dtype) in own.items():
             state = self._engine.own_state.setdefault(name, Buffer.zeros(shape, dtype))
             state._hold(home=(saved, name))
@@ -179,7 +217,7 @@ class Trainer:
     def _check_checkpoint(self, step: Step) -> None:
         """What state the optimizer needs is known only once a step has been compiled."""
         if step.trains and self._unchecked is not None:
-            _check_optimizer_state(self._unchecked, step.own_state)
+            self._unchecked.check_optimizer_state(step.own_state)
             self._unchecked = None
 
     def save_mlir(self, path: Path, *arguments: Any, **keywords: Any) -> None:
@@ -200,39 +238,3 @@ class Trainer:
     def report(self) -> dict[str, Any]:
         """What `dist-compile --report` says of the training step: its memory and traffic."""
         return self._engine.report(self._latest_step("report"))
-
-
-def _match(
-    saved: Saved, variables: dict[str, Variable]
-) -> tuple[dict[Variable, str], dict[str, tuple[list[int], str]]]:
-    """The saved name of each variable, and the shapes and types of the optimizer's state."""
-    found, own, extra = {}, {}, []
-    with located():
-        state = saved.checkpoint.state()
-    misfit = f"the checkpoint '{saved.folder}' does not fit the model"
-    for name, shape, dtype, role in state:
-        if (variable := variables.get(name)) is not None:
-            if tuple(shape) != variable.shape or not np.can_cast(dtype, variable.dtype):
-                raise error(f"{misfit}: its '{name}' is {dtype} {shape}, and not a {variable!r}")
-            found[variable] = name
-        elif role == "PARAMETER":
-            extra.append(name)
-        else:
-            own[name] = (shape, dtype)
-    if missing := [name for name, variable in variables.items() if variable not in found]:
-        raise error(f"{misfit}: it lacks {', '.join(missing[:8])}; use one of this model")
-    if extra:
-        raise error(
-            f"{misfit}: nothing is named {', '.join(extra[:8])}; if the function reaches its "
-            "layers indirectly, give them to the trainer as model="
-        )
-    return found, own
-
-
-def _check_optimizer_state(saved: Saved, needed: list[str]) -> None:
-    names = {name for name, _, _, _ in saved.checkpoint.state()}
-    if missing := [name for name in needed if name not in names]:
-        raise error(
-            f"the checkpoint '{saved.folder}' lacks the optimizer's {', '.join(missing[:8])}; to "
-            "take its weights alone, load the file that `dist-ckpt merge` makes of it"
-        )

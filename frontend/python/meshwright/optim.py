@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from meshwright._arguments import either
 from meshwright._errors import error
+from meshwright._sharded_state import ShardedWeight, optimizer_state
 from meshwright._state import Parameter, Variable
 
 
@@ -141,6 +142,11 @@ class Optimizer:
             raise error(
                 f"there is no setting '{name}'; use {', '.join(self._settings)} or schedule"
             )
+
+    def sharded_state_dict(self, model: Mapping[str, ShardedWeight]) -> dict[str, ShardedWeight]:
+        """The pieces of its state on the rank for which the model's `sharded_state_dict` gave
+        `model`. Their keys are those, with a suffix such as `.moment1_0`."""
+        return optimizer_state(model, self._trains)
 
     def _follow(self, schedule: Schedule | None) -> None:
         if schedule is not None and not isinstance(schedule, Schedule):

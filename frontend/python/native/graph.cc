@@ -282,6 +282,13 @@ void bindGraph(nb::module_& module) {
   nb::class_<Graph> graph(module, "Graph");
   graph.def(nb::init<const std::string&, const std::string&, const std::string&, int64_t>())
       .def("main", [](const Graph& self) { return Body{&self.main()}; })
+      .def("plan_betas",
+           [](const Graph& self) -> std::vector<double> {
+             const plan::Optimizer& optimizer = self.plan().message().optimizer();
+             if (optimizer.has_adam()) return {optimizer.adam().beta1(), optimizer.adam().beta2()};
+             if (!optimizer.has_adamw()) return {};
+             return {optimizer.adamw().beta1(), optimizer.adamw().beta2()};
+           })
       .def("plan_trains", [](const Graph& self) { return self.plan().message().has_optimizer(); })
       .def("place", placeAt)
       .def("source",

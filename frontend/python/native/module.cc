@@ -44,7 +44,7 @@ nb::object initialValue(const Sizes& shape, const std::string& type, nb::handle 
   tensor.mutable_shape()->Assign(shape.begin(), shape.end());
   setStart(tensor, start);
   const std::span<std::byte> bytes = require(allocateTensorData(value));
-  if (!bytes.empty()) generateInitialValues(tensor, wholePart(shape), bytes);
+  if (!bytes.empty()) generateInitialValues(tensor, allOf(wholePart(shape)), value.type, bytes);
   return toArray(value);
 }
 

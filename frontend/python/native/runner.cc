@@ -1,65 +1,19 @@
 // A session as Python drives it. What may take long runs without the GIL.
 #include <algorithm>
-#include <cstring>
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
-#include "frontend/python/native/binding.h"
+#include "frontend/python/native/rank_state.h"
+#include "frontend/python/native/saved.h"
 #include "frontend/python/native/world.h"
-#include "runtime/checkpoint/reader.h"
+#include "runtime/checkpoint/load.h"
 #include "runtime/checkpoint/writer.h"
 #include "runtime/program/data_type.h"
+#include "runtime/program/initial_values.h"
 #include "runtime/program/roles.h"
 
 namespace meshwright::python {
 namespace {
-
-Clock::duration toDuration(double seconds) {
-  return std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
-}
-
-template <typename Described>
-nb::tuple describe(const std::string& name, const Described& shape, program::DataType type,
-                   program::Tensor::Role role) {
-  return nb::make_tuple(name, Sizes(shape.begin(), shape.end()), std::string(dataTypeName(type)),
-                        std::string(program::Tensor::Role_Name(role)));
-}
-
-class Checkpoint {
- public:
-  explicit Checkpoint(const std::string& folder) {
-    const nb::gil_scoped_release release;
-    reader_ = require(CheckpointReader::open(folder));
-    for (const Manifest::Tensor& tensor : manifest().tensors) {
-      pieces_[tensor.name] = require(reader_.pieces(tensor));
-    }
-  }
-
-  const Manifest& manifest() const { return reader_.manifest(); }
-  const std::vector<TensorPiece>& pieces(const std::string& name) const { return pieces_.at(name); }
-
-  nb::list state() const {
-    nb::list all;
-    for (const Manifest::Tensor& tensor : manifest().tensors) {
-      all.append(describe(tensor.name, tensor.shape, tensor.type, tensor.role));
-    }
-    return all;
-  }
-
-  nb::object read(const std::string& name) const {
-    const std::vector<TensorPiece>& all = pieces(name);
-    const auto saved = std::ranges::find(manifest().tensors, name, &Manifest::Tensor::name);
-    HostTensor whole{.type = saved->type, .shape = saved->shape};
-    const std::span<std::byte> bytes = require(allocateTensorData(whole));
-    for (const TensorPiece& piece : all)
-      copyShared(piece, wholePart(whole.shape), whole.type, bytes);
-    return toArray(whole);
-  }
-
- private:
-  CheckpointReader reader_;
-  std::map<std::string, std::vector<TensorPiece>> pieces_;
-};
 
 class Runner {
  public:
@@ -97,14 +51,17 @@ class Runner {
 
   void close() {
     const Turn turn(*this);
+    writer_.reset();
     session_.reset();
   }
 
+  /// Without the masters, which go with their parameters.
   nb::list state() const {
     nb::list all;
     for (const auto& [name, index] : state_) {
       const program::Tensor& tensor = session().program().tensors(index);
-      all.append(describe(name, tensor.shape(), tensor.type(), tensor.role()));
+      if (!tensor.master_of().empty()) continue;
+      all.append(describeState(name, tensor.shape(), tensor.type(), tensor.role()));
     }
     return all;
   }
@@ -115,55 +72,78 @@ class Runner {
     const Turn turn(*this, "sets '" + name + "'");
     if (value.data.empty()) return;
     shareFirst(value, "sharing a weight");
-    require(session().setState({{state_.at(name), {{wholePart(value.shape), value}}}}));
+    setWhole(name, value);
   }
 
-  void restore(const std::string& name, const Checkpoint& checkpoint, const std::string& saved) {
+  void restore(const std::string& name, const CheckpointReader& reader, const std::string& saved) {
     const Turn turn(*this, "loads '" + name + "'");
-    require(session().setState({{state_.at(name), checkpoint.pieces(saved)}}));
+    StatePieces state;
+    addSavedState(state, session(), state_.at(name), reader, savedTensor(reader, saved));
+    require(session().setState(std::move(state)));
   }
 
-  /// Copies within each rank, or returns false if the two lay the tensor out differently.
+  void take(const std::string& name, const Weights& weights, const std::string& saved) {
+    const Turn turn(*this, "loads '" + name + "'");
+    setWhole(name, weights.tensors.at(saved));
+  }
+
   bool copy(const std::string& name, Runner& source, const std::string& sourceName) {
     const Turn turn(*this, "moves '" + name + "'");
     const std::lock_guard other(source.mutex_);
-    const int from = source.state_.at(sourceName);
-    const int to = state_.at(name);
-    const program::Program& program = session().program();
-    const program::Program& theirs = source.session().program();
-    const auto partOf = [&](int rank) { return heldPart(program, program.tensors(to), rank); };
-    if (program.world_size() != theirs.world_size() || !source.session().checkStateIsWhole().ok()) {
-      return false;
-    }
-    for (int rank = 0; rank < program.world_size(); ++rank) {
-      if (partOf(rank) != heldPart(theirs, theirs.tensors(from), rank)) return false;
-      // A scalar's part is the same on the ranks that lack it.
-      if (holds(program, to, rank) != holds(theirs, from, rank)) return false;
-    }
-    std::vector<TensorPiece> pieces(program.world_size());
-    require(source.session().onEveryRank([&](Executor& executor) -> absl::Status {
-      const TensorPart part = partOf(executor.rank());
-      if (!holds(program, to, executor.rank())) return absl::OkStatus();
-      TensorPiece& piece = pieces[executor.rank()];
-      piece = {part, {.type = program.tensors(to).type(), .shape = partShape(part)}};
-      const auto bytes = allocateTensorData(piece.values);
-      return bytes.ok() ? executor.read(from, *bytes) : bytes.status();
-    }));
-    require(session().onEveryRank([&](Executor& executor) {
-      if (!holds(program, to, executor.rank())) return absl::OkStatus();
-      return executor.write(to, {&pieces[executor.rank()], 1});
-    }));
-    return true;
+    return copyWithinRanks(source.session(), source.state_.at(sourceName), session(),
+                           state_.at(name));
   }
 
+  /// A parameter that has a master gives the master's values.
   nb::object read(const std::string& name) {
     HostTensor value;
     {
       const Turn turn(*this, "reads '" + name + "'");
-      value = require(session().salvageState(state_.at(name)));
+      const int tensor = state_.at(name);
+      value = require(session().salvageState(session().masterOf(tensor).value_or(tensor)));
       shareFirst(value, "sharing a weight");
     }
-    return toArray(value);
+    return toArray(forNumpy(value));
+  }
+
+  /// As `_Held` in _native.pyi. Nothing if there is no such state.
+  nb::object held(const std::string& name, int rank) const {
+    if (!state_.contains(name)) return nb::none();
+    const program::Tensor& tensor = session().program().tensors(state_.at(name));
+    const Portion portion = heldPortion(session().program(), tensor, rank);
+    std::vector<std::vector<Sizes>> block;
+    for (const IndexRanges& ranges : portion.block) {
+      std::vector<Sizes>& pairs = block.emplace_back();
+      for (const IndexRange& range : ranges) pairs.push_back({range.begin, range.end});
+    }
+    return nb::make_tuple(std::string(dataTypeName(tensor.type())), block, isPartitioned(tensor),
+                          portion.range.begin, portion.range.end);
+  }
+
+  nb::object readOn(const std::string& name, int rank) {
+    HostTensor values;
+    {
+      const Turn turn(*this);
+      values = forNumpy(readHeld(session(), state_.at(name), rank).values);
+    }
+    return toArray(values);
+  }
+
+  void writeOn(const std::string& name, int rank, nb::handle array) {
+    const HostTensor values = borrowTensor(array);
+    const Turn turn(*this);
+    writeHeld(session(), state_.at(name), rank, values);
+  }
+
+  /// The one element that the program first fills some state with, or else 0.
+  double filling(const std::string& name) const {
+    const program::Tensor& tensor = session().program().tensors(state_.at(name));
+    double value = 0;
+    if (tensor.initializer() == program::Tensor::FILLED && isFloatingPoint(tensor.type())) {
+      generateInitialValues(tensor, allOf(TensorPart()), program::F64,
+                            std::as_writable_bytes(std::span(&value, 1)));
+    }
+    return value;
   }
 
   nb::dict outputs() {
@@ -209,17 +189,25 @@ class Runner {
     return nb::make_tuple(names, values, seconds);
   }
 
-  void save(const std::string& folder, double timeout) {
+  /// Without `waits`, finishSave() must follow.
+  void save(const std::string& folder, int64_t keep, bool waits, double timeout) {
     const Turn turn(*this, "saves a checkpoint");
     World& world = World::instance();
     if (session().processes().size() == world.launch().worldSize) {
-      return require(saveCheckpoint(folder, session()));
+      writer_.emplace(folder, session(), keep);
+      return require(waits ? writer_->save() : writer_->start(/*snapshots=*/true));
     }
     const bool isForGpus = session().program().target().kind() == program::Target::CUDA;
     ProcessGroup& copies = *world.join(isForGpus, toDuration(timeout)).processes;
     meet(copies, "saves a checkpoint");
-    require(copies.agree(copies.isFirst() ? saveCheckpoint(folder, session()) : absl::OkStatus(),
-                         "saving a checkpoint"));
+    require(
+        copies.agree(copies.isFirst() ? saveCheckpoint(folder, session(), keep) : absl::OkStatus(),
+                     "saving a checkpoint"));
+  }
+
+  void finishSave() {
+    const Turn turn(*this, "waits for a checkpoint");
+    if (writer_) require(writer_->finish());
   }
 
  private:
@@ -236,10 +224,11 @@ class Runner {
     std::lock_guard<std::mutex> lock_;
   };
 
-  static bool holds(const program::Program& program, int index, int rank) {
-    const program::Tensor& tensor = program.tensors(index);
-    return meshCoordinates(program.meshes(tensor.mesh()), rank) &&
-           partElements(heldPart(program, tensor, rank)) > 0;
+  void setWhole(const std::string& name, const HostTensor& value) const {
+    if (value.data.empty()) return;
+    StatePieces state;
+    state[state_.at(name)].push_back({allOf(wholePart(value.shape)), value});
+    require(session().setState(std::move(state)));
   }
 
   void shareFirst(HostTensor& value, std::string_view purpose) const {
@@ -251,19 +240,10 @@ class Runner {
   }
 
   std::unique_ptr<Session> session_;
+  std::optional<CheckpointWriter> writer_;
   std::map<std::string, int> state_;
   std::mutex mutex_;
 };
-
-nb::dict readWeights(const std::string& path) {
-  nb::dict arrays;
-  for (const auto& [name, mapped] : require(readTensorFile(path))) {
-    HostTensor own = mapped;
-    std::ranges::copy(mapped.data, require(allocateTensorData(own, mapped.data.size())).begin());
-    arrays[nb::cast(name)] = toArray(own);
-  }
-  return arrays;
-}
 
 }  // namespace
 
@@ -273,25 +253,25 @@ void bindRunner(nb::module_& module) {
   module.def("process_count", [] { return World::instance().launch().worldSize; });
   module.def("leave", [](const std::string& why) { World::instance().leave(why); }, Released());
   module.def("disconnect", [] { World::instance().close(); }, Released());
-  module.def("read_weights", readWeights);
-  nb::class_<Checkpoint>(module, "Checkpoint")
-      .def(nb::init<const std::string&>())
-      .def("state", &Checkpoint::state)
-      .def("read", &Checkpoint::read)
-      .def("progress", [](const Checkpoint& self) {
-        return Sizes{self.manifest().steps, self.manifest().dataPosition};
-      });
+  bindSaved(module);
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<ProgramFile&, int, double, bool>())
       .def("close", &Runner::close)
       .def("state", &Runner::state)
       .def("write", &Runner::write)
       .def("restore", &Runner::restore)
+      .def("take", &Runner::take)
       .def("copy", &Runner::copy)
       .def("read", &Runner::read)
+      .def("held", &Runner::held)
+      .def("read_on", &Runner::readOn)
+      .def("write_on", &Runner::writeOn)
+      .def("filling", &Runner::filling)
       .def("outputs", &Runner::outputs)
       .def("run", &Runner::run)
       .def("save", &Runner::save)
+      .def("finish_save", &Runner::finishSave)
+      .def("world_size", [](const Runner& self) { return self.session().program().world_size(); })
       .def("has_failed",
            [](const Runner& self) { return !self.session().checkStateIsWhole().ok(); })
       .def("progress",

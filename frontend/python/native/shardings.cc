@@ -5,6 +5,7 @@
 #include "mlir/IR/Verifier.h"
 #include "passes/local_map/placements.h"
 #include "passes/sharding/infer.h"
+#include "runtime/program/layout.h"
 
 namespace meshwright::python {
 namespace {
@@ -41,6 +42,36 @@ nb::tuple describe(const dist::Sharding& sharding) {
   }
   return nb::make_tuple(names, mesh.getSizes().vec(), ranks, dims, sharding.partial,
                         nn::stringifyReduction(sharding.reduction).str(), localShapes);
+}
+
+/// Each dimension's [begin, end) ranges, or nothing if the mesh lacks the rank.
+std::optional<std::vector<std::vector<Sizes>>> heldBlock(const dist::Sharding& sharding, int rank) {
+  program::Mesh mesh;
+  for (const int64_t size : sharding.mesh.getSizes()) mesh.add_axes()->set_size(size);
+  for (const int64_t position : llvm::seq(sharding.mesh.getRankCount())) {
+    mesh.add_ranks(static_cast<int32_t>(sharding.mesh.getRankAt(position)));
+  }
+  if (!meshCoordinates(mesh, rank)) return std::nullopt;
+  std::vector<std::vector<Sizes>> block;
+  for (auto [factors, size] : llvm::zip_equal(sharding.dims, sharding.shape)) {
+    program::DimLayout layout;
+    for (const dist::Factor& factor : factors) {
+      program::DimLayout::Factor& added = *layout.add_factors();
+      added.set_size(factor.size);
+      added.mutable_axes()->Assign(factor.axes.begin(), factor.axes.end());
+      added.mutable_blocks()->Assign(factor.blocks.begin(), factor.blocks.end());
+    }
+    std::vector<Sizes>& pairs = block.emplace_back();
+    for (auto [begin, end] : heldRanges(mesh, layout, size, rank)) pairs.push_back({begin, end});
+  }
+  return block;
+}
+
+dist::Sharding readSharding(Graph& graph, const Place& place, const std::string& text,
+                            const Sizes& shape) {
+  const dist::ShardingAttr attr = parseSharding(place.location, text, ArrayRef(shape));
+  graph.require(success(attr != nullptr));
+  return dist::Sharding::from(attr, shape);
 }
 
 /// Returns false, and changes nothing, if the source has another sharding already.
@@ -166,10 +197,11 @@ void bindShardings(nb::module_& module, nb::class_<Graph>& graph) {
       .def("infer", infer)
       .def("describe",
            [](Graph& self, const Place& place, const std::string& text, const Sizes& shape) {
-             const dist::ShardingAttr attr = parseSharding(place.location, text, ArrayRef(shape));
-             self.require(success(attr != nullptr));
-             return describe(dist::Sharding::from(attr, shape));
+             return describe(readSharding(self, place, text, shape));
            })
+      .def("held_block",
+           [](Graph& self, const Place& place, const std::string& text, const Sizes& shape,
+              int rank) { return heldBlock(readSharding(self, place, text, shape), rank); })
       .def("open_region", open)
       .def("close_region", close);
 }

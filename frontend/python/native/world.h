@@ -29,4 +29,8 @@ class World {
 /// script that calls something in one process alone would hang.
 void meet(ProcessGroup& processes, const std::string& action);
 
+inline Clock::duration toDuration(double seconds) {
+  return std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(std::min(seconds, 1e9)));
+}
+
 }  // namespace meshwright::python

@@ -10,6 +10,7 @@ from meshwright import _clock
 from meshwright._arrays import Array, as_dtype
 from meshwright._captures import number_text
 from meshwright._errors import error
+from meshwright._sharded_state import ShardedWeight, model_state
 from meshwright._state import Buffer, Parameter, Variable
 from meshwright._tracing import active, cursor, moved_to
 
@@ -235,6 +236,17 @@ class Layer:
     def state_dict(self) -> dict[str, Array]:
         """Whole values, as the latest step left them."""
         return read_variables(dict(self._named_state(saved=True)))
+
+    def sharded_state_dict(
+        self, structured_name_prefix: str = "", *, rank: int | None = None
+    ) -> dict[str, ShardedWeight]:
+        """What a rank holds: as the latest trainer laid it out, or else as the marks say.
+
+        The rank is this process's, or where the ranks are threads `rank`, by default 0. The keys
+        of a tied weight share one array. Under a launcher every process must ask.
+        """
+        named = self._named_state(saved=True)
+        return model_state({structured_name_prefix + name: state for name, state in named}, rank)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Mismatch:
         return load_variables(dict(self._named_state(saved=True)), state, strict)

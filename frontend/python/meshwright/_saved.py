@@ -1,0 +1,100 @@
+"""Checkpoints and files of weights, as the homes of variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from meshwright import _clock, _native
+from meshwright._arrays import Array
+from meshwright._errors import error
+from meshwright._state import Buffer, Variable
+from meshwright._tracing import located
+
+
+class Saved:
+    """A checkpoint, of which each rank reads only its own part."""
+
+    def __init__(self, folder: str, for_cuda: bool, timeout: float) -> None:
+        self.checkpoint = _native.open_checkpoint(folder, for_cuda, timeout)
+        self.folder = folder
+        self.stamp = _clock.tick()
+
+    def read(self, name: str) -> Array:
+        return self.checkpoint.read(name)
+
+    def send(self, name: str, runner: _native.Runner, as_name: str) -> None:
+        runner.restore(as_name, self.checkpoint, name)
+
+    def match(
+        self, variables: Mapping[str, Variable]
+    ) -> tuple[dict[Variable, str], dict[str, tuple[list[int], str]]]:
+        """The saved name of each variable, and the shapes and types of the optimizer's state."""
+        found, own, extra = {}, {}, []
+        with located():
+            state = self.checkpoint.state()
+        misfit = f"the checkpoint '{self.folder}' does not fit the model"
+        for name, shape, dtype, role in state:
+            if (variable := variables.get(name)) is not None:
+                rounds = dtype == "float32" and variable.is_floating_point()
+                if tuple(shape) != variable.shape or not (
+                    rounds or np.can_cast(dtype, variable.dtype)
+                ):
+                    raise error(
+                        f"{misfit}: its '{name}' is {dtype} {shape}, and not a {variable!r}"
+                    )
+                found[variable] = name
+            elif role == "PARAMETER":
+                extra.append(name)
+            else:
+                own[name] = (shape, dtype)
+        if missing := [name for name, variable in variables.items() if variable not in found]:
+            raise error(f"{misfit}: it lacks {', '.join(missing[:8])}; use one of this model")
+        if extra:
+            raise error(
+                f"{misfit}: nothing is named {', '.join(extra[:8])}; if the function reaches its "
+                "layers indirectly, give them to the trainer as model="
+            )
+        return found, own
+
+    def check_optimizer_state(self, needed: list[str]) -> None:
+        names = {name for name, _, _, _ in self.checkpoint.state()}
+        missing = [n for n in needed if n not in names and not _native.may_start_afresh(n)]
+        if missing:
+            raise error(
+                f"the checkpoint '{self.folder}' lacks the optimizer's {', '.join(missing[:8])}; "
+                "to take its weights alone, load the file that `dist-ckpt merge` makes of it"
+            )
+
+
+class WeightFiles:
+    """Safetensors, Hugging Face's shards of them, or an .npz."""
+
+    def __init__(self, path: str) -> None:
+        self._weights = _native.open_weights(path)
+        self.stamp = _clock.tick()
+
+    def read(self, name: str) -> Array:
+        return self._weights.read(name)
+
+    def send(self, name: str, runner: _native.Runner, as_name: str) -> None:
+        runner.take(as_name, self._weights, name)
+
+    def load_into(self, variables: Mapping[str, Variable]) -> None:
+        """Changes nothing if it fails. One of a tied weight's names is enough, and a buffer that is
+        not there keeps its value."""
+        state = {name: (shape, dtype) for name, shape, dtype, _ in self._weights.state()}
+        found = {variable: name for name, variable in variables.items() if name in state}
+        missing = [n for n, v in variables.items() if v not in found and not isinstance(v, Buffer)]
+        unused = [name for name in state if name not in variables]
+        if missing or unused:
+            raise error(f"the weights lack {missing}, and nothing uses {unused}; rename them")
+        for variable, name in found.items():
+            variable._check_fits(*state[name], f"'{name}'")
+        for variable, name in found.items():
+            # Under a launcher no process may need the whole model, so the file stays in use.
+            if _native.process_count() > 1 and np.can_cast(state[name][1], variable.dtype):
+                variable._hold(home=(self, name))
+            else:
+                variable.set_value(self.read(name))

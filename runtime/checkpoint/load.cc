@@ -1,0 +1,149 @@
+#include "runtime/checkpoint/load.h"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/checkpoint/folder.h"
+#include "runtime/io/weight_files.h"
+#include "runtime/program/data_type.h"
+#include "runtime/program/random.h"
+#include "runtime/program/roles.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright {
+namespace {
+
+namespace fs = std::filesystem;
+using program::Tensor;
+
+constexpr std::string_view kPurpose = "loading the checkpoint";
+constexpr std::string_view kOtherModel = "; use a checkpoint of the model that was compiled";
+constexpr std::string_view kWeightsAlone =
+    "; to take its weights alone, load the file that `dist-ckpt merge` makes of it";
+
+bool isRandomStep(const Tensor& tensor) {
+  return tensor.role() == Tensor::OPTIMIZER_STATE && tensor.name() == kRandomStepName;
+}
+
+// A tied weight may have been saved under another of its names, and its optimizer state with it.
+class SavedNames {
+ public:
+  SavedNames(const program::Program& program, const CheckpointReader& reader) : reader_(reader) {
+    for (const Tensor& tensor : program.tensors()) {
+      for (const std::string& alias : tensor.aliases()) {
+        const Manifest::Tensor* saved = reader.find(alias);
+        if (saved != nullptr && std::ranges::count(saved->aliases, tensor.name()) > 0) {
+          renamed_[tensor.name()] = alias;
+        }
+      }
+    }
+  }
+
+  const Manifest::Tensor* find(const Tensor& tensor) const {
+    const std::string& name = tensor.name();
+    const std::string weight = isWeight(tensor.role()) ? name : name.substr(0, name.rfind('.'));
+    const auto other = renamed_.find(weight);
+    return reader_.find(other == renamed_.end() ? name
+                                                : other->second + name.substr(weight.size()));
+  }
+
+ private:
+  const CheckpointReader& reader_;
+  std::map<std::string, std::string> renamed_;
+};
+
+absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointReader& reader) {
+  const program::Program& program = session.program();
+  const SavedNames names(program, reader);
+  StatePieces state;
+  std::set<const Manifest::Tensor*> used;
+  std::vector<std::string> missingWeights;
+  std::vector<std::string> missingOptimizerState;
+  for (int index = 0; index < program.tensors_size(); ++index) {
+    const Tensor& tensor = program.tensors(index);
+    if (!isState(tensor.role()) || !tensor.master_of().empty()) continue;
+    const Manifest::Tensor* saved = names.find(tensor);
+    if (saved == nullptr) {
+      if (isRandomStep(tensor) || mayStartAfresh(tensor.name())) continue;
+      (isWeight(tensor.role()) ? missingWeights : missingOptimizerState).push_back(tensor.name());
+      continue;
+    }
+    if (!std::ranges::equal(saved->shape, tensor.shape()) ||
+        !setsState(saved->type, tensor.type())) {
+      return invalidInput("its '", saved->name, "' is ", dataTypeName(saved->type), " ",
+                          formatShape(saved->shape), ", and the program's is ",
+                          dataTypeName(tensor.type()), " ", formatShape(tensor.shape()),
+                          kOtherModel);
+    }
+    used.insert(saved);
+    addSavedState(state, session, index, reader, *saved);
+  }
+  if (!missingWeights.empty()) {
+    return invalidInput("it lacks ", formatNames(missingWeights), kOtherModel);
+  }
+  if (!missingOptimizerState.empty()) {
+    return invalidInput("it lacks the optimizer's ", formatNames(missingOptimizerState),
+                        kWeightsAlone);
+  }
+  std::vector<std::string> extra;
+  for (const Manifest::Tensor& saved : reader.manifest().tensors) {
+    if (saved.role == Tensor::PARAMETER && !used.contains(&saved)) extra.push_back(saved.name);
+  }
+  if (extra.empty()) return state;
+  return invalidInput("the program has no ", formatNames(extra), kWeightsAlone);
+}
+
+absl::Status checkAllReadOne(const std::string& checkpoint, const Manifest& manifest,
+                             ProcessGroup& processes) {
+  const std::string own = absl::StrCat(manifest.generation, " ", manifest.steps);
+  MW_ASSIGN_OR_RETURN(const std::string first, processes.share(own, kPurpose));
+  if (own == first) return absl::OkStatus();
+  return invalidInput("ranks 0 and ", processes.index(), " see different checkpoints in '",
+                      checkpoint, "'; load one that is shared and that no run is replacing");
+}
+
+}  // namespace
+
+bool namesCheckpoint(const std::string& path) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) return isManifestName(fs::path(path).filename());
+  return fs::exists(manifestPath(path), error) || !findWeightsIn(path);
+}
+
+bool mayStartAfresh(std::string_view name) {
+  return name == "optimizer.loss_scale" || name == "optimizer.good_steps";
+}
+
+void addSavedState(StatePieces& state, const Session& session, int tensor,
+                   const CheckpointReader& reader, const Manifest::Tensor& saved) {
+  const Manifest::Tensor& precise = reader.mostPrecise(saved);
+  const bool keepsType = saved.type == session.program().tensors(tensor).type();
+  state[tensor] = reader.pieces(keepsType ? saved : precise);
+  if (const std::optional<int> master = session.masterOf(tensor)) {
+    state[*master] = reader.pieces(precise);
+  }
+}
+
+absl::Status loadCheckpoint(const std::string& checkpoint, Session& session) {
+  ProcessGroup& processes = session.processes();
+  const absl::StatusOr<CheckpointReader> reader = CheckpointReader::open(checkpoint);
+  MW_RETURN_IF_ERROR(processes.agree(reader.status(), kPurpose));
+  const Manifest& manifest = reader->manifest();
+  MW_RETURN_IF_ERROR(processes.agree(checkAllReadOne(checkpoint, manifest, processes), kPurpose));
+  absl::StatusOr<StatePieces> state = matchState(session, *reader);
+  MW_RETURN_IF_ERROR(withPrefix(state.status(), absl::StrCat("the checkpoint '", checkpoint,
+                                                             "' does not fit the program: ")));
+  // A run that drew no numbers is carried on as if it had.
+  const HostTensor counter{.type = program::I64,
+                           .data = std::as_bytes(std::span(&manifest.steps, 1))};
+  for (int index = 0; index < session.program().tensors_size(); ++index) {
+    if (!isRandomStep(session.program().tensors(index))) continue;
+    state->try_emplace(index, std::vector<TensorPiece>{{allOf(TensorPart()), counter}});
+  }
+  MW_RETURN_IF_ERROR(session.setState(*std::move(state)));
+  session.setProgress({manifest.steps, manifest.dataPosition});
+  return absl::OkStatus();
+}
+
+}  // namespace meshwright

@@ -1,0 +1,135 @@
+#include "runtime/checkpoint/shard_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+
+#include "runtime/checkpoint/folder.h"
+#include "runtime/io/safetensors.h"
+#include "runtime/program/data_type.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright {
+namespace {
+
+// Small enough to be summed and written while it is in the processor's cache.
+constexpr int64_t kChunkBytes = 2 << 20;
+
+template <typename Bits>
+bool exceeds(std::span<const std::byte> bytes, Bits infinity) {
+  constexpr Bits kAllButSign = static_cast<Bits>(~Bits{0}) >> 1;
+  Bits largest = 0;
+  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(Bits)) {
+    Bits bits = 0;
+    std::memcpy(&bits, bytes.data() + offset, sizeof bits);
+    largest = std::max<Bits>(largest, bits & kAllButSign);
+  }
+  return largest > infinity;
+}
+
+bool holdsNan(program::DataType type, std::span<const std::byte> bytes) {
+  switch (type) {
+    case program::F16:
+      return exceeds<uint16_t>(bytes, 0x7c00);
+    case program::BF16:
+      return exceeds<uint16_t>(bytes, 0x7f80);
+    case program::F32:
+      return exceeds<uint32_t>(bytes, 0x7f800000);
+    case program::F64:
+      return exceeds<uint64_t>(bytes, 0x7ff0000000000000);
+    default:
+      return false;
+  }
+}
+
+absl::StatusOr<SafetensorsHeader> headerOf(const SavePlan& plan, int rank) {
+  TensorSet outline;
+  for (const auto& [name, entry] : plan.shards.at(rank)) {
+    outline[name] = {.type = plan.tensors[entry.saved].type,
+                     .shape = plan.pieceOf(entry).storedShape()};
+  }
+  return encodeSafetensorsHeader(outline);
+}
+
+}  // namespace
+
+uint64_t shardBytes(const SavePlan& plan, int rank) {
+  uint64_t bytes = 0;
+  for (const auto& [name, entry] : plan.shards.at(rank)) {
+    bytes += plan.pieceOf(entry).portion.elements() * byteWidth(plan.tensors[entry.saved].type);
+  }
+  return bytes;
+}
+
+absl::Status ShardFile::capture(const SavePlan& plan, Executor& executor, const Options& options) {
+  MW_ASSIGN_OR_RETURN(const SafetensorsHeader header, headerOf(plan, executor.rank()));
+  MW_ASSIGN_OR_RETURN(file_, openForWriting(absl::StrCat(path_, kUnfinishedSuffix)));
+  MW_RETURN_IF_ERROR(append(asBytes(header.bytes)));
+  const uint64_t total = shardBytes(plan, executor.rank());
+  if (options.snapshots) memory_ = cpu::Arena::allocate(total).value_or(nullptr);
+  std::vector<std::byte> buffer(memory_ ? 0 : std::min<uint64_t>(total, kChunkBytes));
+  std::byte* next = memory_ ? memory_->data() : buffer.data();
+  if (memory_) snapshot_ = {next, total};
+
+  std::map<std::string_view, BlockSummer> summers;
+  for (const std::string& name : header.order) {
+    const SavePlan::Entry& entry = plan.shards.at(executor.rank()).at(name);
+    const Manifest::Tensor& tensor = plan.tensors[entry.saved];
+    const int64_t width = byteWidth(tensor.type);
+    const int64_t size = plan.pieceOf(entry).portion.elements() * width;
+    for (int64_t done = 0; done < size; done += kChunkBytes) {
+      const std::span<std::byte> chunk(next, std::min(kChunkBytes, size - done));
+      MW_RETURN_IF_ERROR(executor.read(entry.tensor, chunk, entry.first + (done / width)));
+      if (options.refusesNan && tensor.role == program::Tensor::PARAMETER &&
+          holdsNan(tensor.type, chunk)) {
+        return invalidInput("training has diverged: '", name,
+                            "' holds NaN, so the earlier checkpoint ",
+                            "is kept; --load it with a lower lr or with clip_norm");
+      }
+      summers[name].add(chunk);
+      if (memory_) {
+        next += chunk.size();
+      } else {
+        MW_RETURN_IF_ERROR(append(chunk));
+      }
+    }
+  }
+  checksums_ = {checksum(header.bytes)};
+  for (const auto& [name, summer] : summers) {
+    checksums_.insert(checksums_.end(), summer.checksums().begin(), summer.checksums().end());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShardFile::append(std::span<const std::byte> bytes) {
+  constexpr int64_t kFlushBytes = 8 << 20;
+  while (!bytes.empty()) {
+    const size_t count = std::min<size_t>(bytes.size(), kFlushBytes);
+    MW_RETURN_IF_ERROR(file_.write(bytes.first(count), path_));
+    bytes = bytes.subspan(count);
+    written_ += static_cast<int64_t>(count);
+    if (written_ - flushed_ < kFlushBytes) continue;
+    // Only a hint, which lets the disk work while the rest is written.
+    sync_file_range(file_.get(), flushed_, written_ - flushed_, SYNC_FILE_RANGE_WRITE);
+    flushed_ = written_;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShardFile::complete() {
+  const absl::Status written = append(std::exchange(snapshot_, {}));
+  memory_.reset();
+  MW_RETURN_IF_ERROR(written);
+  const FileDescriptor file = std::move(file_);
+  if (fsync(file.get()) != 0 ||
+      std::rename(absl::StrCat(path_, kUnfinishedSuffix).c_str(), path_.c_str()) != 0) {
+    return fileError("write", path_);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace meshwright

@@ -1,0 +1,49 @@
+// Keeps a pass over a mapped file from making all of it part of the process's resident memory.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+namespace meshwright {
+
+// MappedFile says which memory is a read-only view of a file, whose pages can be had again.
+void addFileMapping(std::span<const std::byte> mapping);
+void removeFileMapping(std::span<const std::byte> mapping);
+
+// Follows a reader through one buffer in ascending order, and unmaps the pages behind it. They stay
+// in the system's cache. A buffer that is no mapped file is left alone.
+class PageTrail {
+ public:
+  PageTrail() = default;
+  PageTrail(const PageTrail&) = delete;
+  PageTrail& operator=(const PageTrail&) = delete;
+  ~PageTrail() { release(); }
+
+  // After `bytes` have been read.
+  void passed(std::span<const std::byte> bytes) {
+    if (begin_ == nullptr) begin_ = bytes.data();
+    end_ = bytes.data() + bytes.size();
+    if (end_ - begin_ >= kLength) release();
+  }
+
+  template <typename Read>
+  void inChunks(std::span<const std::byte> bytes, Read read) {
+    while (!bytes.empty()) {
+      const auto chunk = bytes.first(std::min<size_t>(bytes.size(), kLength));
+      read(chunk);
+      passed(chunk);
+      bytes = bytes.subspan(chunk.size());
+    }
+  }
+
+ private:
+  static constexpr std::ptrdiff_t kLength = 4 << 20;
+
+  void release();
+
+  const std::byte* begin_ = nullptr;
+  const std::byte* end_ = nullptr;
+};
+
+}  // namespace meshwright

@@ -1,0 +1,71 @@
+#include "runtime/io/weight_files.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "runtime/io/file.h"
+#include "runtime/io/safetensors.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+absl::StatusOr<TensorSet> readIndexed(const std::string& path) {
+  MW_ASSIGN_OR_RETURN(const auto text, MappedFile::open(path));
+  const Json index = Json::parse(asText(text->bytes()), nullptr, /*allow_exceptions=*/false);
+  const auto files = index.find("weight_map");
+  if (files == index.end() || !files->is_object() ||
+      !std::ranges::all_of(*files, &Json::is_string)) {
+    return invalidInput("'", path, "' is not JSON with a weight_map from tensors to files; name ",
+                        "a model.safetensors.index.json, or a file of weights");
+  }
+  std::map<std::string, TensorSet> shards;
+  TensorSet weights;
+  for (const auto& [name, value] : files->items()) {
+    const auto file = value.get<std::string>();
+    const std::string place = absl::StrCat("'", path, "' puts '", name, "' in '", file, "'");
+    if (!file.ends_with(".safetensors") ||
+        file.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+      return invalidInput(place, ", which is not a safetensors file beside it; save the model ",
+                          "with save_pretrained(safe_serialization=True)");
+    }
+    if (!shards.contains(file)) {
+      absl::StatusOr<TensorSet> shard = readSafetensors(fs::path(path).parent_path() / file);
+      MW_RETURN_IF_ERROR(withPrefix(shard.status(), place + ": "));
+      shards[file] = *std::move(shard);
+    }
+    const auto found = shards[file].find(name);
+    if (found == shards[file].end()) {
+      return invalidInput(place, ", which lacks it; download or copy the model again");
+    }
+    weights.insert(*found);
+  }
+  return weights;
+}
+
+}  // namespace
+
+std::optional<std::string> findWeightsIn(const std::string& folder) {
+  std::error_code error;
+  for (const char* name : {"model.safetensors.index.json", "model.safetensors"}) {
+    if (fs::exists(fs::path(folder) / name, error)) return fs::path(folder) / name;
+  }
+  std::vector<std::string> indices;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().string().ends_with(".index.json")) indices.push_back(entry->path());
+  }
+  return indices.size() == 1 ? std::optional(indices.front()) : std::nullopt;
+}
+
+absl::StatusOr<TensorSet> readWeightFiles(const std::string& path) {
+  const std::string file = findWeightsIn(path).value_or(path);
+  return file.ends_with(".json") ? readIndexed(file) : readTensorFile(file);
+}
+
+}  // namespace meshwright
