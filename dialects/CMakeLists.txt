@@ -44,6 +44,7 @@ foreach(pair "h;decls" "cc;defs")
 endforeach()
 
 meshwright_mlir_library(meshwright_dist
+  dist/bucket.cc
   dist/layout.cc
   dist/local_map.cc
   dist/mesh.cc

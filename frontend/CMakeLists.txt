@@ -3,12 +3,13 @@ add_subdirectory(onnx)
 
 meshwright_proto(meshwright_plan_schema plan/plan.proto)
 target_link_libraries(meshwright_plan_schema PUBLIC meshwright_optimizer_schema
-                      meshwright_pipeline_schema)
+                      meshwright_pipeline_schema meshwright_zero_schema)
 
 meshwright_mlir_library(meshwright_frontend
   compile.cc
   model_file.cc
   plan/apply.cc
+  plan/apply_memory.cc
   plan/apply_shardings.cc
   plan/apply_ties.cc
   plan/apply_training.cc

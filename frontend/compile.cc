@@ -7,6 +7,7 @@
 #include "mlir/Support/Timing.h"
 #include "passes/codegen/program_writer.h"
 #include "passes/registry.h"
+#include "passes/rematerialize/rematerialize.h"
 #include "runtime/io/file.h"
 #include "runtime/support/errors.h"
 #include "runtime/validation/validate.h"
@@ -39,14 +40,22 @@ LogicalResult storeWeight(exec::TensorOp op, const TensorSet& available, program
                           TensorSet& stored) {
   if (tensor.initializer() != program::Tensor::NONE) return success();
   HostTensor weight{tensor.type(), {tensor.shape().begin(), tensor.shape().end()}};
+  // The runtime rounds the first values of a 16-bit parameter, and its master keeps them whole.
+  const auto suits = [&](program::DataType type) {
+    const auto isNarrowFloat = [](program::DataType each) {
+      return each == program::F16 || each == program::BF16 || each == program::F32;
+    };
+    return type == weight.type || (isNarrowFloat(type) && isNarrowFloat(weight.type));
+  };
   if (op.getInit()) {
-    const auto bytes =
-        std::make_shared<std::string>(bytesOf(cast<DenseElementsAttr>(*op.getInit())));
+    const auto init = cast<DenseElementsAttr>(*op.getInit());
+    const auto bytes = std::make_shared<std::string>(bytesOf(init));
+    weight.type = dataTypeOf(init.getElementType());
     weight.data = asBytes(*bytes);
     weight.owner = bytes;
   } else if (const auto found = available.find(tensor.name()); found == available.end()) {
     return success();
-  } else if (found->second.type == weight.type && found->second.shape == weight.shape) {
+  } else if (suits(found->second.type) && found->second.shape == weight.shape) {
     weight = found->second;
   } else {
     return emitError(op.getLoc()) << "'" << tensor.name() << "' is a " << op.getType()
@@ -58,17 +67,18 @@ LogicalResult storeWeight(exec::TensorOp op, const TensorSet& available, program
   return success();
 }
 
-LogicalResult checkMemory(const program::Program& program, const PlanFile& plan) {
+LogicalResult checkMemory(const program::Program& program, ModuleOp module, const PlanFile& plan) {
   constexpr double kGib = 1 << 30;
-  for (const program::RankClass& ranks : program.rank_classes()) {
-    if (plan.message().has_memory_gib() &&
-        static_cast<double>(ranks.arena_bytes()) > plan.message().memory_gib() * kGib) {
-      return emitError(plan.locate("memory_gib"))
-             << "rank " << ranks.ranks(0) << " needs " << formatBytes(ranks.arena_bytes())
-             << ", more than memory_gib allows; shard more, or use a smaller batch";
-    }
+  auto limit = module->getAttrOfType<FloatAttr>(kMemoryAttr);
+  const auto& most =
+      std::ranges::max_element(program.rank_classes(), {}, &program::RankClass::arena_bytes);
+  if (!limit || static_cast<double>(most->arena_bytes()) <= limit.getValueAsDouble() * kGib) {
+    return success();
   }
-  return success();
+  return emitError(plan.message().has_memory_gib() ? plan.locate("memory_gib") : module.getLoc())
+         << "rank " << most->ranks(0) << " needs " << formatBytes(most->arena_bytes())
+         << ", more than memory_gib allows, even with recomputation; shard more, use a higher "
+         << "zero stage or more micro-batches, or a smaller batch";
 }
 
 }  // namespace
@@ -88,7 +98,7 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
   }
   const TimingScope linking = timing.nest("compile and link the kernels");
   FailureOr<program::Program> program = writeProgram(module);
-  if (failed(program) || failed(checkMemory(*program, plan))) return failure();
+  if (failed(program) || failed(checkMemory(*program, module, plan))) return failure();
 
   CompiledModel compiled{std::move(*program), {}, std::move(explanation)};
   for (auto [op, tensor] : llvm::zip_equal(model.module->getOps<exec::TensorOp>(),
@@ -97,6 +107,11 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
         op.getRole() == exec::Role::Parameter || op.getRole() == exec::Role::Buffer;
     if (isWeight && failed(storeWeight(op, model.weights, tensor, compiled.weights)))
       return failure();
+  }
+  for (program::Tensor& tensor : *compiled.program.mutable_tensors()) {
+    if (!tensor.master_of().empty() && compiled.weights.contains(tensor.master_of())) {
+      tensor.set_initializer(program::Tensor::STORED);
+    }
   }
   if (failed(check(*module->getContext(), validateProgram(compiled.program)))) return failure();
   return compiled;

@@ -7,6 +7,7 @@
 #include "llvm/Support/JSON.h"
 #include "passes/model.h"
 #include "passes/pipeline/options.h"
+#include "passes/zero/options.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/layout.h"
 
@@ -24,12 +25,14 @@ void spellOutDefaults(plan::Optimizer& optimizer) {
     sgd.set_weight_decay(sgd.weight_decay());
     return;
   }
-  plan::Optimizer::AdamW& adamw = *optimizer.mutable_adamw();
-  adamw.set_lr(adamw.lr());
-  adamw.set_beta1(adamw.beta1());
-  adamw.set_beta2(adamw.beta2());
-  adamw.set_eps(adamw.eps());
-  adamw.set_weight_decay(adamw.weight_decay());
+  const auto spellOut = [](auto& adam) {
+    adam.set_lr(adam.lr());
+    adam.set_beta1(adam.beta1());
+    adam.set_beta2(adam.beta2());
+    adam.set_eps(adam.eps());
+    adam.set_weight_decay(adam.weight_decay());
+  };
+  optimizer.has_adam() ? spellOut(*optimizer.mutable_adam()) : spellOut(*optimizer.mutable_adamw());
 }
 
 /// The module's has the cuts that were chosen.
@@ -66,6 +69,11 @@ plan::Plan completePlan(ModuleOp lowered, plan::Plan plan) {
     *plan.mutable_shard() = rules;
   }
   if (lowered->hasAttr(kPipelineAttr)) *plan.mutable_pipeline() = completePipeline(lowered);
+  if (lowered->hasAttr(kZeroAttr)) {
+    plan::Zero& zero = *plan.mutable_zero() = zeroOf(lowered).value_or(plan::Zero());
+    zero.set_stage(zero.stage());
+    zero.set_partition(std::string(zero.partition()));
+  }
   if (plan.has_optimizer()) {
     spellOutDefaults(*plan.mutable_optimizer());
     const std::optional<std::string> loss = defaultLoss(scalarOutputs, /*trains=*/true);
@@ -130,26 +138,59 @@ int64_t mostSentBytes(const program::Program& program, const program::RankClass&
   return most;
 }
 
+/// Of a block of `elements`, those that fall into the rank's part of their bucket.
+IndexRange ownRange(exec::TensorOp op, int64_t elements, int rank) {
+  if (!op.getBucket()) return {0, elements};
+  const dist::MeshAttr mesh = op.getSharding().getMesh();
+  const ArrayRef<int64_t> axes = op.getCutAxesAttr();
+  const int64_t member = dist::blockIndex(mesh.getSizes(), {1, {axes.begin(), axes.end()}},
+                                          mesh.getCoordinatesOf(rank).value());
+  const auto within = [&](int64_t cut) {
+    return std::clamp(cut - static_cast<int64_t>(op.getPosition()), int64_t{0}, elements);
+  };
+  return {within(op.getCutsAttr()[member]), within(op.getCutsAttr()[member + 1])};
+}
+
+/// A rank's share of a tensor whose block has `elements`, and of its gradient.
+int64_t stateBytes(exec::TensorOp op, int64_t elements, int rank, bool cutsGradients) {
+  const int64_t width = byteWidthOf(op.getType().getElementType());
+  const int64_t own = ownRange(op, elements, rank).length();
+  int64_t bytes = (op.getWhole() ? elements : own) * width;
+  if (op.getRole() == Role::Parameter && op.getAssigned()) {
+    bytes += (cutsGradients ? own : elements) * std::max<int64_t>(width, sizeof(float));
+  }
+  return bytes;
+}
+
 json::Object describeClass(ModuleOp lowered, const program::Program& program,
                            const program::RankClass& ranks) {
-  const int rank = ranks.ranks(0);
-  int64_t state = 0;
+  const int first = ranks.ranks(0);
+  const bool cutsGradients = zeroOf(lowered).value_or(plan::Zero()).stage() >= 2;
+  Shape states(ranks.ranks_size());
   json::Array parameters;
-  for (auto [op, tensor] : llvm::zip_equal(lowered.getOps<exec::TensorOp>(), program.tensors())) {
-    if (!op.getSharding().getMesh().getCoordinatesOf(rank)) continue;
-    const std::vector<int64_t> local = localShape(program, tensor, rank);
-    const int64_t bytes = elementsIn(local) * byteWidth(tensor.type());
-    if (op.getRole() == Role::OptimizerState) state += bytes;
-    if (op.getRole() != Role::Parameter) continue;
-    state += op.getAssigned() ? 2 * bytes : bytes;  // One that is trained has a gradient.
-    parameters.push_back(json::Object{{"name", json::fixUTF8(tensor.name())},
-                                      {"global_shape", json::Array(tensor.shape())},
-                                      {"local_shape", json::Array(local)},
-                                      {"spec", op.getSharding().getDimsText()}});
+  for (auto op : lowered.getOps<exec::TensorOp>()) {
+    const std::optional<Shape> coordinates = op.getSharding().getMesh().getCoordinatesOf(first);
+    const bool isParameter = op.getRole() == Role::Parameter;
+    if (!coordinates || (!isParameter && op.getRole() != Role::OptimizerState)) continue;
+    const dist::Sharding sharding = dist::Sharding::from(op.getSharding(), op.getType().getShape());
+    const Shape local = sharding.localShape(*coordinates);
+    for (auto [rank, bytes] : llvm::zip_equal(ranks.ranks(), states)) {
+      bytes += stateBytes(op, elementsIn(local), rank, cutsGradients);
+    }
+    if (!isParameter) continue;
+    json::Object entry{{"name", json::fixUTF8(op.getLabel())},
+                       {"global_shape", json::Array(sharding.shape)},
+                       {"local_shape", json::Array(local)},
+                       {"spec", op.getSharding().getDimsText()}};
+    if (op.getBucket() && !op.getWhole()) {
+      const IndexRange own = ownRange(op, elementsIn(local), first);
+      entry["flattened_range"] = json::Array{own.begin, own.end};
+    }
+    parameters.push_back(std::move(entry));
   }
   return json::Object{{"ranks", json::Array(ranks.ranks())},
                       {"peak_bytes", ranks.arena_bytes()},
-                      {"state_bytes", state},
+                      {"state_bytes", *llvm::max_element(states)},
                       {"sent_bytes", mostSentBytes(program, ranks)},
                       {"parameters", std::move(parameters)}};
 }

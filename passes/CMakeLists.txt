@@ -3,6 +3,7 @@ add_subdirectory(recognize)
 
 meshwright_proto(meshwright_optimizer_schema training/optimizer.proto)
 meshwright_proto(meshwright_pipeline_schema pipeline/pipeline.proto)
+meshwright_proto(meshwright_zero_schema zero/zero.proto)
 
 meshwright_mlir_library(meshwright_passes
   autodiff/decompose.cc
@@ -33,6 +34,7 @@ meshwright_mlir_library(meshwright_passes
   codegen/group_writer.cc
   codegen/llvm_module.cc
   codegen/loops/kernel_frame.cc
+  codegen/loops/lane_halves.cc
   codegen/loops/lane_loops.cc
   codegen/loops/lane_memory.cc
   codegen/loops/lane_shuffles.cc
@@ -60,19 +62,37 @@ meshwright_mlir_library(meshwright_passes
   partition/redistribute.cc
   partition/routed_ops.cc
   partition/routing.cc
+  partition/tensors.cc
   pipeline/assign_stages.cc
   pipeline/copy_per_stage.cc
   pipeline/layers.cc
   pipeline/options.cc
   pipeline/segments.cc
   pipeline/stages.cc
+  precision/apply.cc
+  precision/defer.cc
+  precision/precision.cc
+  precision/round.cc
   random/expand.cc
+  pipeline/baked_counts.cc
+  pipeline/batch_flow.cc
+  pipeline/kept_share.cc
   pipeline/micro_batches.cc
+  pipeline/micro_builder.cc
   pipeline/micro_layout.cc
   pipeline/moments.cc
+  pipeline/own_batches.cc
+  pipeline/own_losses.cc
   pipeline/task_cutter.cc
   pipeline/task_plan.cc
   registry.cc
+  rematerialize/fit_memory.cc
+  rematerialize/recompute.cc
+  rematerialize/regather.cc
+  rematerialize/rematerialize.cc
+  rematerialize/segments.cc
+  rematerialize/visits.cc
+  settings.cc
   sharding/annotations.cc
   sharding/explain.cc
   sharding/factor_split.cc
@@ -90,7 +110,17 @@ meshwright_mlir_library(meshwright_passes
   sharding/verify.cc
   training/differentiate_loss.cc
   training/evaluation.cc
+  training/learning_rate.cc
+  training/loss_scale.cc
   training/optimizer.cc
   training/optimizer_options.cc
+  training/storage.cc
+  training/update.cc
+  zero/bucket_ops.cc
+  zero/buckets.cc
+  zero/gradient_terms.cc
+  zero/group.cc
+  zero/options.cc
+  zero/pack_state.cc
   DEPS meshwright_dist meshwright_recognize meshwright_optimizer_schema meshwright_pipeline_schema
-       meshwright_scheduler meshwright_schema lldELF lldCommon)
+       meshwright_scheduler meshwright_schema meshwright_zero_schema lldELF lldCommon)

@@ -18,6 +18,8 @@ inline constexpr StringLiteral kOriginsFact = "origins";
 inline constexpr StringLiteral kReasonFact = "reason";
 /// The mesh on which the op runs, and those that are derived from it: its pipeline stage.
 inline constexpr StringLiteral kMeshFact = "mesh";
+/// The region whose inner values are computed again for their derivatives.
+inline constexpr StringLiteral kRecomputeFact = "recompute";
 /// The op is part of a derivative of the one that is written there.
 inline constexpr StringLiteral kDerivedFact = "derived";
 

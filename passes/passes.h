@@ -12,6 +12,11 @@ LogicalResult verifyModel(ModuleOp module);
 LogicalResult expandGradients(ModuleOp module);
 LogicalResult decomposeComposites(ModuleOp module);
 
+// precision/
+LogicalResult applyPrecision(ModuleOp module);
+LogicalResult roundValues(ModuleOp module);
+LogicalResult narrowReshards(ModuleOp module);
+
 // random/
 LogicalResult expandRandom(ModuleOp module);
 
@@ -20,10 +25,18 @@ LogicalResult differentiateLoss(ModuleOp module);
 LogicalResult attachOptimizer(ModuleOp module);
 LogicalResult addEvaluation(ModuleOp module);
 
+// zero/
+LogicalResult packState(ModuleOp module);
+
+// rematerialize/
+LogicalResult fitMemory(ModuleOp module);
+LogicalResult rematerialize(ModuleOp module);
+
 // local_map/
 LogicalResult expandLocalMaps(ModuleOp module);
 
 // pipeline/
+LogicalResult separateMicroBatches(ModuleOp module);
 LogicalResult assignStages(ModuleOp module);
 LogicalResult copyPerStage(ModuleOp module);
 

@@ -7,7 +7,8 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/Pass/Pass.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
 #include "mlir/Transforms/Passes.h"
 #include "passes/codegen/cuda/ptx.h"
 #include "passes/passes.h"
@@ -24,10 +25,15 @@ struct PassEntry {
 
 constexpr PassEntry kPasses[] = {
     {"verify-model", verifyModel, "Check that the module is a model"},
+    {"apply-precision", applyPrecision, "Compute in float32, and note what is to be 16 bits wide"},
+    {"round-values", roundValues, "Round weights, products' operands and kept activations"},
+    {"narrow-reshards", narrowReshards, "Reshard 16-bit values before they are widened"},
     {"expand-random", expandRandom, "Make random numbers functions of the seed and the step"},
     {"expand-local-maps", expandLocalMaps,
      "Write each local_map in ordinary ops on global tensors"},
     {"ring-attention", ringAttention, "Turn attention over a split sequence into a ring"},
+    {"separate-micro-batches", separateMicroBatches,
+     "Prepare for micro-batches that each have a loss of their own"},
     {"assign-stages", assignStages, "Give each forward op the mesh of its pipeline stage"},
     {"differentiate-loss", differentiateLoss, "Ask for the gradients that nn.minimize needs"},
     {"expand-gradients", expandGradients, "Expand requests for derivatives into ordinary ops"},
@@ -35,9 +41,12 @@ constexpr PassEntry kPasses[] = {
     {"copy-per-stage", copyPerStage, "Have each stage compute what needs no parameter itself"},
     {"split-micro-batches", splitMicroBatches, "Rewrite the step as a loop over micro-batches"},
     {"propagate-shardings", propagateShardings, "Give every value a sharding"},
+    {"pack-state", packState, "Put parameters into buckets, whose state ranks divide"},
     {"attach-optimizer", attachOptimizer, "Append clipping, the schedule and the update"},
     {"insert-reshards", insertReshards, "Reshard operands so that each op follows its rule"},
     {"lower-reshards", lowerReshards, "Replace reshards by collectives and local slices"},
+    {"fit-memory", fitMemory, "Choose what to recompute, so that every rank fits in its memory"},
+    {"rematerialize", rematerialize, "Copy activations and gathers next to their later uses"},
     {"add-evaluation", addEvaluation, "Add a copy of the step that does not train"},
     {"verify-shardings", verifyShardings, "Check each op's shardings against its rule"},
     {"partition", partitionRanks, "Make a program with local shapes for each class of ranks"},
@@ -99,18 +108,30 @@ void registerCompilerPasses() {
 SmallVector<StringRef> passOrder(bool forCuda) {
   SmallVector<StringRef> order;
   const auto add = [&](StringRef names) { names.split(order, ' '); };
-  add("expand-local-maps expand-random ring-attention assign-stages");
+  add("expand-local-maps apply-precision");
+  add("expand-random ring-attention separate-micro-batches assign-stages");
   add("expand-gradients differentiate-loss expand-gradients canonicalize cse");
-  add("decompose canonicalize cse canonicalize cse copy-per-stage");
+  add("decompose canonicalize cse canonicalize cse round-values cse copy-per-stage");
   // Canonicalization drops shardings, so it does not run again until after partitioning.
-  add("split-micro-batches propagate-shardings attach-optimizer propagate-shardings");
-  add("insert-reshards lower-reshards cse add-evaluation partition canonicalize cse");
-  add(forCuda ? "target-cuda lower-convolutions lower-dots fuse-epilogues"
-              : "lower-convolutions lower-dots");
+  add("split-micro-batches propagate-shardings pack-state attach-optimizer propagate-shardings");
+  add("insert-reshards narrow-reshards lower-reshards cse");
+  if (forCuda) add("target-cuda");
+  add("fit-memory rematerialize add-evaluation partition canonicalize cse");
+  add(forCuda ? "lower-convolutions lower-dots fuse-epilogues" : "lower-convolutions lower-dots");
   add("split-reductions canonicalize cse fuse-kernels plan-memory");
   add(forCuda ? "generate-cuda-kernels lower-kernels-to-nvvm"
               : "generate-cpu-kernels lower-kernels-to-llvm");
   return order;
+}
+
+LogicalResult runPassesAfter(ModuleOp module, StringRef done, StringRef last, bool forCuda) {
+  const SmallVector<StringRef> order = passOrder(forCuda);
+  PassManager passes(module.getContext(), ModuleOp::getOperationName());
+  passes.enableVerifier(false);
+  for (const StringRef name : ArrayRef(llvm::find(order, done) + 1, llvm::find(order, last) + 1)) {
+    if (failed(parsePassPipeline(name, passes))) return failure();
+  }
+  return passes.run(module);
 }
 
 }  // namespace meshwright

@@ -13,4 +13,7 @@ void registerCompilerPasses();
 /// What follows `apply-plan`, up to kernels in the LLVM dialect.
 SmallVector<StringRef> passOrder(bool forCuda);
 
+/// For trials: runs the passes of that order after `done`, up to and with `last`.
+LogicalResult runPassesAfter(ModuleOp module, StringRef done, StringRef last, bool forCuda);
+
 }  // namespace meshwright

@@ -1,5 +1,6 @@
 #include "dialects/dist/ops.h"
 
+#include "dialects/dist/bucket.h"
 #include "dialects/dist/mesh_storage.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -83,6 +84,9 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation* op, NamedAttribut
   if (attribute.getName() == kMeshAttr) {
     if (isa<ModuleOp>(op) && isa<MeshAttr>(attribute.getValue())) return success();
     return op->emitError("dist.mesh must be a #dist.mesh, on a module");
+  }
+  if (attribute.getName() == kMembersAttr || attribute.getName() == kPartAttr) {
+    return verifyBucketAttribute(op, attribute);
   }
   if (attribute.getName() != kShardingAttr) {
     return op->emitError() << attribute.getName() << " is unknown; did you mean dist.sharding?";

@@ -2,6 +2,7 @@
 #define MESHWRIGHT_DIST_OPS_TD
 
 include "dialects/dist/attrs.td"
+include "dialects/dist/bucket.td"
 include "dialects/dist/local_map.td"
 include "dialects/dist/micro_batch.td"
 

@@ -59,8 +59,18 @@ ModuleOp kernelModuleOf(ModuleOp module) { return module.lookupSymbol<ModuleOp>(
 
 LogicalResult TensorOp::verify() {
   if (!getSharding().getSpec().partial.empty()) return emitOpError("cannot be partial");
+  if (getBucket() && (!getCutAxes() || !getCuts())) {
+    return emitOpError("lies in a bucket, so it needs cut_axes and cuts");
+  }
   if (failed(nn::verifyInit(*this, getInitAttr(), getType()))) return failure();
   return getSharding().verifyFor(getType().getShape(), [&] { return emitOpError(); });
+}
+
+LogicalResult JoinOp::verify() {
+  int64_t total = 0;
+  for (const Value input : getInputs()) total += elementsIn(input);
+  if (total == elementsIn(getResult())) return success();
+  return emitOpError() << "gives " << total << " elements, but its type says " << getType();
 }
 
 LogicalResult RankClassOp::verify() {

@@ -7,10 +7,23 @@ include "mlir/IR/SymbolInterfaces.td"
 
 def Exec_TensorOp : Exec_Op<"tensor", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "The global type and the sharding of a tensor that tasks name";
-  let description = "An `assigned` tensor is state that a step changes.";
+  let description = [{
+    An `assigned` tensor is state that a step changes. One that lies in a `bucket` is not named by
+    tasks; the bucket is. Its block begins at `position`, and `cuts` divide the bucket over
+    `cut_axes`, as in the program schema. If it is held `whole`, just its optimizer state is divided.
+  }];
   let arguments = (ins Exec_Role:$role, StrAttr:$label, TypeAttrOf<Nn_Tensor>:$type,
                        Dist_ShardingAttr:$sharding, OptionalAttr<AnyAttr>:$init,
-                       UnitAttr:$assigned);
+                       UnitAttr:$assigned, OptionalAttr<StrAttr>:$master_of,
+                       OptionalAttr<StrAttr>:$bucket, DefaultValuedAttr<I64Attr, "0">:$position,
+                       OptionalAttr<DenseI64ArrayAttr>:$cut_axes,
+                       OptionalAttr<DenseI64ArrayAttr>:$cuts, UnitAttr:$whole);
+  let builders = [OpBuilder<(ins "Role":$role, "::mlir::StringAttr":$label,
+      "::mlir::RankedTensorType":$type, "::meshwright::dist::ShardingAttr":$sharding,
+      "::mlir::Attribute":$init, "bool":$assigned), [{
+    build($_builder, $_state, role, label.getValue(), type, sharding, init, assigned, nullptr, nullptr,
+          0, nullptr, nullptr, false);
+  }]>];
   let assemblyFormat = [{
     $role $label (`assigned` $assigned^)? (`init` `(` $init^ `)`)? `in` qualified($sharding)
     attr-dict `of` $type
@@ -140,11 +153,13 @@ def Exec_WaitOp : Exec_Op<"wait", [SameOperandsAndResultType]> {
   let assemblyFormat = "$pending attr-dict `:` type($result)";
 }
 
-def Exec_MatmulOp : Exec_Op<"matmul", [Pure, SameOperandsAndResultElementType]> {
+def Exec_MatmulOp : Exec_Op<"matmul", [Pure, AllElementTypesMatch<["lhs", "rhs"]>]> {
   let summary = "A library's product of matrices that lie in its tensors with strides";
   let description = [{
     `sizes` is [batch..., m, n, k]. Each access is [offset, batch strides..., row stride, column
     stride], in elements; the program schema says which strides a library takes.
+
+    Products of 16-bit operands are summed in float32, and the result may have either type.
 
     On CUDA, `bias` is added to each row and `activation` comes last. `fallback` is a kernel that
     does the same, for when the library declines.
@@ -166,16 +181,19 @@ def Exec_MatmulOp : Exec_Op<"matmul", [Pure, SameOperandsAndResultElementType]> 
   }];
 }
 
-def Exec_ConvolutionOp : Exec_Op<"convolution", [Pure, SameOperandsAndResultElementType]> {
+def Exec_ConvolutionOp : Exec_Op<"convolution", [Pure, AllElementTypesMatch<["lhs", "rhs"]>]> {
   let summary = "A library's `nn.conv`, `nn.conv_transpose` or `nn.conv_weight`";
-  let description = "No padding is negative, and y has as many windows as fit in the padded x.";
+  let description = [{
+    No padding is negative, and y has as many windows as fit in the padded x. Types are as for a
+    matmul. `widened` says that float32 operands hold only numbers of a 16-bit type.
+  }];
   let arguments = (ins Exec_ConvolutionKind:$kind, Nn_FloatTensor:$lhs, Nn_FloatTensor:$rhs,
                        DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
-                       DenseI64ArrayAttr:$before, DenseI64ArrayAttr:$after);
+                       DenseI64ArrayAttr:$before, DenseI64ArrayAttr:$after, UnitAttr:$widened);
   let results = (outs Nn_FloatTensor:$result);
   let assemblyFormat = [{
     $kind $lhs `,` $rhs `strides` $strides `dilations` $dilations `padding` $before `and` $after
-    attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
+    (`widened` $widened^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let extraClassDeclaration = [{
     /// x, w and y, one of which is the result.
@@ -211,6 +229,22 @@ def Exec_CopyOp : Exec_Op<"copy", [SameOperandsAndResultType]> {
   let arguments = (ins Nn_Tensor:$input);
   let results = (outs Nn_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def Exec_JoinOp : Exec_Op<"join", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Its operands' elements, one after another";
+  let description = "Each is copied, unless the memory plan has it written there in the first place.";
+  let arguments = (ins Variadic<Nn_Tensor>:$inputs);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = "$inputs attr-dict `:` functional-type($inputs, $result)";
+}
+
+def Exec_AgainOp : Exec_Op<"again", [Pure, SameOperandsAndResultType]> {
+  let summary = "A rank's `dist.again`, which lasts until kernels are fused";
+  let arguments = (ins Nn_Tensor:$input, I64Attr:$visit);
+  let results = (outs Nn_Tensor:$result);
+  let assemblyFormat = "$input `in` $visit attr-dict `:` type($result)";
   let hasVerifier = 0;
 }
 

@@ -7,6 +7,7 @@
 #include "passes/model.h"
 #include "passes/passes.h"
 #include "passes/pipeline/options.h"
+#include "passes/precision/precision.h"
 #include "passes/registry.h"
 #include "passes/sharding/annotations.h"
 
@@ -37,18 +38,20 @@ LogicalResult checkInputs(Block& body, const PlanFile& plan) {
   return success();
 }
 
-LogicalResult checkSettings(Block& body, const PlanFile& plan) {
+LogicalResult applySettings(ModuleOp module, const PlanFile& plan) {
   const plan::Plan& message = plan.message();
   if (message.has_memory_gib() && !(message.memory_gib() > 0)) {
     return emitError(plan.locate("memory_gib"), "memory_gib must be above 0");
   }
-  const bool isAllF32 = llvm::all_of(body.getOps<nn::ParameterOp>(), [](nn::ParameterOp parameter) {
-    return parameter.getType().getElementType().isF32();
-  });
-  if (!message.has_precision() || (message.precision() == "f32" && isAllF32)) return success();
-  return emitError(plan.locate("precision"))
-         << "this version cannot change a model's precision to \"" << message.precision()
-         << "\"; remove `precision` to keep the model's own";
+  if (!message.has_precision()) return success(succeeded(precisionOf(module)));
+  const Type precision = precisionNamed(module.getContext(), message.precision());
+  if (!precision) {
+    return emitError(plan.locate("precision"))
+           << "there is no precision \"" << message.precision() << R"("; write "bf16", "f16" or )"
+           << R"("f32", or remove `precision` to keep the model's own)";
+  }
+  module->setAttr(nn::kPrecisionAttr, TypeAttr::get(precision));
+  return success();
 }
 
 LogicalResult applyPipeline(ModuleOp module, const PlanFile& plan) {
@@ -99,9 +102,9 @@ LogicalResult applyPlan(ModuleOp module, const PlanFile& plan) {
   Block& body = *modelBody(module);
   if (failed(verifyAnnotations(body)) || failed(applyTies(body, plan))) return failure();
   // Training comes first, because a loss may add an input that a rule then matches.
-  if (failed(checkSettings(body, plan)) || failed(applyTraining(body, plan)) ||
+  if (failed(applySettings(module, plan)) || failed(applyTraining(body, plan)) ||
       failed(checkInputs(body, plan)) || failed(applyPipeline(module, plan)) ||
-      failed(applyShardings(module, body, plan))) {
+      failed(applyShardings(module, body, plan)) || failed(applyMemory(module, body, plan))) {
     return failure();
   }
   if (plan.message().has_seed()) {

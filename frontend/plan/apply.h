@@ -13,6 +13,7 @@ void registerApplyPlanPass();
 // Its parts.
 LogicalResult applyTies(Block& body, const PlanFile& plan);
 LogicalResult applyTraining(Block& body, const PlanFile& plan);
+LogicalResult applyMemory(ModuleOp module, Block& body, const PlanFile& plan);
 LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan);
 /// For a model that is still being written: the mesh, and the rules that match its sources so far.
 LogicalResult applyShardingsToSources(ModuleOp module, Block& body, const PlanFile& plan);

@@ -23,7 +23,8 @@ Value ownerOf(Value value) {
 }
 
 bool isInstruction(Operation* op) {
-  return isa<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::CopyOp>(op);
+  return isa<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::CopyOp,
+             exec::JoinOp>(op);
 }
 
 /// The op at which `op` is done with its operands and results.
@@ -166,21 +167,51 @@ class ClassMemory {
     }
   }
 
+  /// A join's result, and a number of bytes into it.
+  using Part = std::pair<OpResult, int64_t>;
+
+  /// The values that can be written straight into the join that reads them.
+  DenseMap<Value, Part> findParts(Block& task, int64_t alignment) const {
+    DenseMap<Value, Part> parts;
+    for (exec::JoinOp join : task.getOps<exec::JoinOp>()) {
+      if (offsets_.contains(join)) continue;
+      for (int64_t start = 0; const Value input : join.getInputs()) {
+        const Value owner = ownerOf(input);
+        if (isPlaceable(input) && start % alignment == 0 && readersOf(owner).size() == 1 &&
+            !owner.getDefiningOp<exec::JoinOp>()) {
+          parts[owner] = {join->getResult(0), start};
+        }
+        start += bytesIn(input);
+      }
+    }
+    return parts;
+  }
+
   /// Returns the arena's size.
   int64_t placeTemporaries(Block& task, Arena arena) {
     DenseSet<Value> live;  // Temporaries whose memory is theirs to release.
     DenseMap<Operation*, SmallVector<Value>> dying;
+    const auto place = [&](OpResult result, int64_t offset) {
+      offsets_[result] = offset;
+      live.insert(result);
+      Operation* last = endOf(result.getOwner());
+      for (Operation* reader : readersOf(result)) {
+        if (last->isBeforeInBlock(endOf(reader))) last = endOf(reader);
+      }
+      dying[last].push_back(result);
+    };
+    const DenseMap<Value, Part> parts = findParts(task, arena.alignment());
     for (Operation& op : task) {
       for (const OpResult result : op.getResults()) {
         if (!isInstruction(&op) || offsets_.contains(result)) continue;
-        const int64_t offset = claimMemory(result, live, arena);
-        offsets_[result] = offset;
-        live.insert(result);
-        Operation* last = endOf(&op);
-        for (Operation* reader : readersOf(result)) {
-          if (last->isBeforeInBlock(endOf(reader))) last = endOf(reader);
+        const auto [whole, start] = parts.lookup(result);
+        if (!whole) {
+          place(result, claimMemory(result, live, arena));
+          continue;
         }
-        dying[last].push_back(result);
+        if (!offsets_.contains(whole)) place(whole, arena.allocate(bytesIn(whole)));
+        const int64_t offset = offsets_.at(whole) + start;
+        offsets_[result] = offset;
       }
       for (const Value value : dying.lookup(&op)) {
         if (live.erase(value)) arena.release(offsets_.at(value), bytesIn(value));

@@ -25,15 +25,23 @@ void writeMesh(dist::MeshAttr mesh, program::Mesh& out) {
 /// Describes the first values that need not be stored.
 void writeInitializer(exec::TensorOp op, int64_t seed, program::Tensor& out) {
   using Tensor = program::Tensor;
-  if (op.getRole() == exec::Role::OptimizerState) out.set_initializer(Tensor::ZEROS);
+  if (op.getRole() == exec::Role::OptimizerState && !op.getMasterOf()) {
+    out.set_initializer(Tensor::ZEROS);
+  }
   if (auto draw = dyn_cast_if_present<nn::DrawAttr>(op.getInitAttr())) {
     const bool isUniform = draw.getDistribution() == nn::Distribution::Uniform;
-    setDraw(out, isUniform ? Tensor::UNIFORM : Tensor::NORMAL, draw.getFirst().getValueAsDouble(),
-            draw.getSecond().getValueAsDouble(), seed,
-            draw.getStream() ? draw.getStream().getValue() : op.getLabel());
+    setDraw(
+        out, isUniform ? Tensor::UNIFORM : Tensor::NORMAL, draw.getFirst().getValueAsDouble(),
+        draw.getSecond().getValueAsDouble(), seed,
+        draw.getStream() ? draw.getStream().getValue() : op.getMasterOf().value_or(op.getLabel()));
   } else if (auto splat = dyn_cast_if_present<SplatElementsAttr>(op.getInitAttr())) {
     out.set_initializer(Tensor::FILLED);
-    out.set_element(bytesOf(splat.resizeSplat(op.getType().clone(Shape()))));
+    auto element = splat.getSplatValue<TypedAttr>();
+    const Type type = op.getType().getElementType();
+    if (element.getType() != type) {
+      element = FloatAttr::get(type, cast<FloatAttr>(element).getValueAsDouble());
+    }
+    out.set_element(bytesOf(DenseElementsAttr::get(op.getType().clone(Shape()), element)));
   }
 }
 
@@ -47,6 +55,14 @@ void writeTensor(exec::TensorOp op, int64_t seed, program::Tensor& out) {
   out.set_type(dataTypeOf(op.getType().getElementType()));
   out.mutable_shape()->Assign(shape.begin(), shape.end());
   writeInitializer(op, seed, out);
+  out.set_master_of(op.getMasterOf().value_or("").str());
+  if (op.getBucket() && !op.getWhole()) {
+    Tensor::Flat& flat = *out.mutable_flat();
+    for (const int64_t axis : op.getCutAxesAttr().asArrayRef())
+      flat.add_axes(static_cast<int>(axis));
+    for (const int64_t cut : op.getCutsAttr().asArrayRef()) flat.add_cuts(cut);
+    flat.set_position(static_cast<int64_t>(op.getPosition()));
+  }
   for (const dist::DimLayout& layout : dist::Sharding::from(op.getSharding(), shape).dims) {
     program::DimLayout& dim = *out.add_layout();
     for (const dist::Factor& factor : layout) {
@@ -89,6 +105,8 @@ LogicalResult writeKernels(ModuleOp kernels, ProgramTables& tables) {
 }  // namespace
 
 program::DataType dataTypeOf(Type element) {
+  if (element.isF16()) return program::F16;
+  if (element.isBF16()) return program::BF16;
   if (isa<FloatType>(element)) return element.isF32() ? program::F32 : program::F64;
   switch (element.getIntOrFloatBitWidth()) {
     case 1:
@@ -132,7 +150,10 @@ FailureOr<program::Program> writeProgram(ModuleOp module) {
   for (auto tensor : module.getOps<exec::TensorOp>()) {
     auto [mesh, isNew] = meshes.try_emplace(tensor.getSharding().getMesh(), out.meshes_size());
     if (isNew) writeMesh(mesh->first, *out.add_meshes());
-    tables.tensors[{tensor.getRole(), tensor.getLabelAttr()}] = out.tensors_size();
+    const StringAttr name = tensor.getBucket() ? tensor.getBucketAttr() : tensor.getLabelAttr();
+    const int64_t start = tensor.getWhole() ? static_cast<int64_t>(tensor.getPosition()) : 0;
+    tables.tensors[{tensor.getRole(), name}].emplace_back(
+        out.tensors_size(), start * byteWidthOf(tensor.getType().getElementType()));
     writeTensor(tensor, *seed, *out.add_tensors());
     out.mutable_tensors()->rbegin()->set_mesh(mesh->second);
   }

@@ -35,13 +35,22 @@ void writeMatrix(Value tensor, const exec::MatrixAccess& access, program::Matmul
   out.mutable_batch_strides()->Assign(access.batchStrides.begin(), access.batchStrides.end());
 }
 
+/// Of a matmul or a convolution.
+void writeTypes(Operation* op, auto& out) {
+  const Type given = typeOf(op->getOperand(0)).getElementType();
+  const Type written = typeOf(op->getResult(0)).getElementType();
+  out.set_type(dataTypeOf(given));
+  if (written != given) out.set_result_type(dataTypeOf(written));
+}
+
 void writeConvolution(exec::ConvolutionOp op, program::Convolution& out) {
   using program::Convolution;
   constexpr std::array kKinds{Convolution::FORWARD, Convolution::INPUT_GRADIENT,
                               Convolution::WEIGHT_GRADIENT};
   const auto [x, w, y] = op.getTensors();
   out.set_kind(kKinds[static_cast<size_t>(op.getKind())]);
-  out.set_type(dataTypeOf(op.getType().getElementType()));
+  writeTypes(op, out);
+  out.set_widened(op.getWidened());
   out.set_batch(shapeOf(x)[0]);
   out.set_inputs(shapeOf(w)[1]);
   out.set_groups(shapeOf(x)[1] / out.inputs());
@@ -139,9 +148,9 @@ class ClassWriter {
     if (exec::roleOf(op)) return place(op);
     const bool isKnown =
         llvm::TypeSwitch<Operation*, bool>(op)
-            .Case<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::CopyOp, exec::StartOp,
-                  exec::WaitOp, exec::FinishOp, exec::IndexCheckOp, exec::RankConstantOp,
-                  nn::ConstantOp>([&](auto known) {
+            .Case<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::CopyOp, exec::JoinOp,
+                  exec::StartOp, exec::WaitOp, exec::FinishOp, exec::IndexCheckOp,
+                  exec::RankConstantOp, nn::ConstantOp>([&](auto known) {
               add(known);
               return true;
             })
@@ -151,14 +160,16 @@ class ClassWriter {
   }
 
   LogicalResult place(Operation* op) {
-    const auto tensor = tables_.tensors.find({exec::roleOf(op).value(), exec::labelOf(op)});
-    if (tensor == tables_.tensors.end()) return op->emitOpError("has no exec.tensor");
+    const auto named = tables_.tensors.find({exec::roleOf(op).value(), exec::labelOf(op)});
+    if (named == tables_.tensors.end()) return op->emitOpError("has no exec.tensor");
     const bool isSource = isa<nn::Source>(op);
-    program::RankClass::Placement*& placement = placements_[tensor->second];
-    if (!placement) placement = class_.add_placements();
-    placement->set_tensor(tensor->second);
-    placement->set_offset(offsetOf(isSource ? op->getResult(0) : op->getOperand(0)));
-    if (isEval_ && !isSource) placement->set_written_by_eval(true);
+    for (const auto [tensor, start] : named->second) {
+      program::RankClass::Placement*& placement = placements_[tensor];
+      if (!placement) placement = class_.add_placements();
+      placement->set_tensor(tensor);
+      placement->set_offset(offsetOf(isSource ? op->getResult(0) : op->getOperand(0)) + start);
+      if (isEval_ && !isSource) placement->set_written_by_eval(true);
+    }
     return success();
   }
 
@@ -187,7 +198,7 @@ class ClassWriter {
   void add(exec::MatmulOp op) {
     program::Matmul& matmul = *instruction(op).mutable_matmul();
     const auto [lhs, rhs, result] = op.getAccesses();
-    matmul.set_type(dataTypeOf(op.getType().getElementType()));
+    writeTypes(op, matmul);
     matmul.mutable_batch()->Assign(result.sizes.begin(), result.sizes.end());
     matmul.set_m(result.rows);
     matmul.set_n(result.columns);
@@ -211,6 +222,17 @@ class ClassWriter {
     program::Copy& copy = *instruction(op).mutable_copy();
     writeOperand(op.getInput(), *copy.mutable_source());
     writeOperand(op.getResult(), *copy.mutable_destination());
+  }
+
+  void add(exec::JoinOp op) {
+    for (int64_t offset = offsetOf(op); const Value input : op.getInputs()) {
+      if (offsetOf(input) != offset) {
+        program::Copy& copy = *instruction(op).mutable_copy();
+        writeOperand(input, *copy.mutable_source());
+        writeOperand(offset, bytesIn(input), *copy.mutable_destination());
+      }
+      offset += bytesIn(input);
+    }
   }
 
   int groupSetOf(exec::StartOp op) {

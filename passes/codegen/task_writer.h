@@ -9,7 +9,9 @@ namespace meshwright {
 /// A program being written, and where things stand in its lists.
 struct ProgramTables {
   program::Program program;
-  DenseMap<std::pair<exec::Role, StringAttr>, int> tensors;
+  /// For a name that tasks use: each tensor that it stands for, and how many bytes further that
+  /// lies.
+  DenseMap<std::pair<exec::Role, StringAttr>, SmallVector<std::pair<int, int64_t>, 1>> tensors;
   DenseMap<StringAttr, int> kernels;                         // Those with no work are left out.
   DenseMap<std::pair<Attribute, Attribute>, int> groupSets;  // By groups and pieces.
   llvm::StringMap<int> locations;

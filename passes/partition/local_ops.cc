@@ -78,6 +78,23 @@ Tensor unpackAlong(Tensor packed, ArrayRef<int64_t> shape, int64_t dim, ArrayRef
   return reshape(concat(columns, 1), shape);
 }
 
+Tensor joinAt(nn::Builder& builder, ArrayRef<Tensor> parts, ArrayRef<int64_t> positions,
+              RankedTensorType type) {
+  SmallVector<Value> pieces;
+  int64_t end = 0;
+  const auto padUntil = [&](int64_t position) {
+    if (position > end) pieces.push_back(builder.fill(type.clone(position - end), 0));
+  };
+  for (auto [part, position] : llvm::zip_equal(parts, positions)) {
+    if (elementsIn(part) == 0) continue;
+    padUntil(position);
+    pieces.push_back(part);
+    end = position + elementsIn(part);
+  }
+  padUntil(type.getNumElements());
+  return pieces.size() == 1 ? builder(pieces[0]) : builder.make<exec::JoinOp>(type, pieces);
+}
+
 Tensor joinGrid(ArrayRef<Tensor> boxes, ArrayRef<int64_t> grid) {
   SmallVector<Tensor> joined(boxes);
   for (int64_t dim = std::ssize(grid) - 1; dim >= 0; --dim) {

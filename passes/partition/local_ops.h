@@ -21,6 +21,10 @@ nn::Tensor packAlong(nn::Tensor x, int64_t dim, ArrayRef<int64_t> blocks);
 nn::Tensor unpackAlong(nn::Tensor packed, ArrayRef<int64_t> shape, int64_t dim,
                        ArrayRef<int64_t> blocks);
 
+/// As many elements as `type` has: each part's from its position on, and zeros between.
+nn::Tensor joinAt(nn::Builder& builder, ArrayRef<nn::Tensor> parts, ArrayRef<int64_t> positions,
+                  RankedTensorType type);
+
 /// Joins boxes that are listed row-major over a grid with `grid[d]` of them along dimension d.
 nn::Tensor joinGrid(ArrayRef<nn::Tensor> boxes, ArrayRef<int64_t> grid);
 

@@ -1,8 +1,11 @@
 // Turns the global program into a program with local shapes for each class of ranks.
+#include "dialects/dist/bucket.h"
 #include "passes/model.h"
 #include "passes/partition/exchange.h"
+#include "passes/partition/local_ops.h"
 #include "passes/partition/rank_classes.h"
 #include "passes/partition/rank_piece.h"
+#include "passes/partition/tensors.h"
 #include "passes/passes.h"
 #include "passes/pipeline/moments.h"
 #include "passes/pipeline/options.h"
@@ -11,20 +14,6 @@
 
 namespace meshwright {
 namespace {
-
-void declareTensors(Block& body, OpBuilder& builder) {
-  DenseSet<Value> assigned;
-  for (auto assign : body.getOps<nn::AssignOp>()) assigned.insert(assign.getState());
-  for (Operation& op : body) {
-    const std::optional<exec::Role> role = exec::roleOf(&op);
-    if (!role) continue;
-    const bool isSource = isa<nn::Source>(op);
-    const Value value = isSource ? op.getResult(0) : op.getOperand(0);
-    builder.create<exec::TensorOp>(op.getLoc(), *role, exec::labelOf(&op), typeOf(value),
-                                   dist::shardingOf(value).attr(), op.getAttr("init"),
-                                   isSource && assigned.contains(value));
-  }
-}
 
 class TaskBuilder {
  public:
@@ -66,6 +55,11 @@ class TaskBuilder {
           cutter_->buildLoopEdge(&op, operands.empty() ? nn::Tensor() : operands[0], type).value());
       return;
     }
+    if (isa<dist::PackOp, dist::UnpackOp, dist::AgainOp>(op)) {
+      const RankedTensorType type = typeOf(subject).clone(sharding.localShape(coordinates[0]));
+      locals_.map(subject, buildStorageOp(op, operands, type).value());
+      return;
+    }
     if (auto positional = dyn_cast<nn::Positional>(op)) {
       RankPiece piece(builder_, &op, llvm::map_to_vector(tensorsOf(&op), dist::shardingOf),
                       operands, coordinates, fetched_[plan_ ? plan_->unitOf.at(&op) : 0]);
@@ -77,10 +71,25 @@ class TaskBuilder {
     }
     Operation* local = builder_.clone(op, locals_);
     local->removeAttr(dist::kShardingAttr);
-    if (isa<nn::Source>(op)) local->removeAttr("init");
+    if (isa<nn::Source>(op)) {
+      for (const StringRef name : {StringLiteral("init"), dist::kMembersAttr, dist::kPartAttr}) {
+        local->removeAttr(name);
+      }
+    }
     for (Value result : local->getResults()) {
       result.setType(typeOf(subject).clone(sharding.localShape(coordinates[0])));
     }
+  }
+
+  nn::Tensor buildStorageOp(Operation& op, ArrayRef<nn::Tensor> operands, RankedTensorType type) {
+    if (type.getNumElements() == 0) return builder_.fill(type, 0);
+    if (auto pack = dyn_cast<dist::PackOp>(op)) {
+      return reshape(joinAt(builder_, operands, pack.getPositions(), type), type.getShape());
+    }
+    if (auto unpack = dyn_cast<dist::UnpackOp>(op)) {
+      return builder_.make<exec::ViewOp>(type, operands[0].value(), unpack.getPosition());
+    }
+    return builder_.make<exec::AgainOp>(operands[0].value(), cast<dist::AgainOp>(op).getVisit());
   }
 
   /// None if the ranks are outside the mesh.

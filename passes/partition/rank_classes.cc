@@ -5,6 +5,7 @@
 #include "passes/partition/exchange.h"
 #include "passes/partition/halo.h"
 #include "passes/sharding/factor_split.h"
+#include "passes/sharding/op_sharding.h"
 
 namespace meshwright {
 namespace {
@@ -21,9 +22,7 @@ class Differences {
       const Sharding result = dist::shardingOf(op.getResult(0));
       tensors_.push_back(result);
       if (dist::isStep(&op)) steps_.emplace_back(dist::shardingOf(op.getOperand(0)), result);
-      if (isa<nn::Positional>(op)) {
-        halos_.emplace_back(result.mesh, Halos(&op, cast<nn::Shardable>(op).getFactorRule()));
-      }
+      if (isa<nn::Positional>(op)) addHalos(&op, result);
     }
   }
 
@@ -45,6 +44,18 @@ class Differences {
   }
 
  private:
+  /// Micro-batches are classified before each op has been made to follow its rule.
+  void addHalos(Operation* op, const Sharding& result) {
+    auto shardings = llvm::map_to_vector(tensorsOf(op), dist::shardingOf);
+    if (!followsRule(op)) {
+      OpSharding choice = chooseOpSharding(op, result);
+      shardings = std::move(choice.operands);
+      shardings.push_back(choice.result);
+      llvm::append_range(tensors_, shardings);
+    }
+    halos_.emplace_back(result.mesh, Halos(shardings, cast<nn::Shardable>(op).getFactorRule()));
+  }
+
   bool isNew(Operation* op) {
     const bool hasOwnWork = dist::isStep(op) || isa<nn::Positional>(op);
     SmallVector<Attribute> key;

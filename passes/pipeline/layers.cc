@@ -9,16 +9,7 @@ namespace {
 /// A wider gap between the numbers of two layers is a matter of naming.
 constexpr int64_t kMostIdleLayers = 16;
 
-struct Scope {
-  StringRef path;
-  StringRef className;
-};
-
-/// An op, and the layers that were being called when it was made, outermost first.
-struct Call {
-  Operation* op;
-  SmallVector<Scope, 4> scopes;
-};
+using Call = LayerCall;
 
 /// "blocks.3" is {"blocks.", 3}.
 std::optional<std::pair<StringRef, int64_t>> numberOf(StringRef path) {
@@ -74,30 +65,6 @@ llvm::StringSet<> pathsIn(ArrayRef<Call> calls) {
     for (const Scope& scope : call.scopes) paths.insert(scope.path);
   }
   return paths;
-}
-
-/// Leaves out constants, which simplification moves and merges.
-SmallVector<Call> callsOf(Block& body) {
-  SmallVector<Call> calls;
-  DenseSet<Value> varying;
-  for (Operation& op : body) {
-    if (isa<nn::InputOp, nn::ParameterOp, nn::BufferOp>(op)) varying.insert(op.getResult(0));
-    if (llvm::none_of(op.getOperands(), [&](Value v) { return varying.contains(v); })) continue;
-    varying.insert_range(op.getResults());
-    if (op.getNumResults() == 1 && !isa<nn::Derivative>(op)) {
-      calls.push_back({&op, recordedScopes(op.getLoc())});
-    }
-  }
-  // A layer that the locations do not show, or that has been folded away, is known by its weights.
-  const llvm::StringSet<> called = pathsIn(calls);
-  for (Call& call : calls) {
-    const SmallVector<Scope, 4> owners = scopesOfWeight(call.op);
-    if (owners.empty() || called.contains(owners.back().path)) continue;
-    const std::string outer = call.scopes.empty() ? "" : call.scopes.back().path.str() + ".";
-    llvm::copy_if(owners, std::back_inserter(call.scopes),
-                  [&](const Scope& owner) { return owner.path.starts_with(outer); });
-  }
-  return calls;
 }
 
 /// Each op's layer is the outermost of its scopes that has not been opened.
@@ -196,6 +163,29 @@ Layers singleOps(ArrayRef<Call> calls, function_ref<bool(Operation*)> starts) {
 }
 
 }  // namespace
+
+SmallVector<Call> callsOf(Block& body) {
+  SmallVector<Call> calls;
+  DenseSet<Value> varying;
+  for (Operation& op : body) {
+    if (isa<nn::InputOp, nn::ParameterOp, nn::BufferOp>(op)) varying.insert(op.getResult(0));
+    if (llvm::none_of(op.getOperands(), [&](Value v) { return varying.contains(v); })) continue;
+    varying.insert_range(op.getResults());
+    if (op.getNumResults() == 1 && !isa<nn::Derivative>(op)) {
+      calls.push_back({&op, recordedScopes(op.getLoc())});
+    }
+  }
+  // A layer that the locations do not show, or that has been folded away, is known by its weights.
+  const llvm::StringSet<> called = pathsIn(calls);
+  for (Call& call : calls) {
+    const SmallVector<Scope, 4> owners = scopesOfWeight(call.op);
+    if (owners.empty() || called.contains(owners.back().path)) continue;
+    const std::string outer = call.scopes.empty() ? "" : call.scopes.back().path.str() + ".";
+    llvm::copy_if(owners, std::back_inserter(call.scopes),
+                  [&](const Scope& owner) { return owner.path.starts_with(outer); });
+  }
+  return calls;
+}
 
 bool readsState(Operation* op) {
   return op->getNumResults() == 1 && !comesFromState(op->getResult(0)) && stateOf(op);

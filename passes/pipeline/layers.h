@@ -6,6 +6,20 @@
 
 namespace meshwright::pipeline {
 
+struct Scope {
+  StringRef path;
+  StringRef className;
+};
+
+/// An op, and the layers that were being called when it was made, outermost first.
+struct LayerCall {
+  Operation* op;
+  SmallVector<Scope, 4> scopes;
+};
+
+/// Leaves out constants, which simplification moves and merges.
+SmallVector<LayerCall> callsOf(Block& body);
+
 struct Layers {
   std::vector<Layer> list;                  // In the order of their first calls.
   DenseMap<Operation*, int64_t> positions;  // For the ops that lie in one.

@@ -14,6 +14,8 @@ namespace {
 constexpr StringLiteral kSpatialAttr = "spatial";
 constexpr StringLiteral kReshardAttr = "spatial_reshard";
 
+}  // namespace
+
 void putMarksAside(Block& body, dist::MeshAttr mesh) {
   for (Operation* op : opsOf(body)) {
     if (op->getNumResults() == 0) continue;
@@ -34,12 +36,15 @@ void putMarksAside(Block& body, dist::MeshAttr mesh) {
   }
 }
 
-/// The inputs that have as many rows as the first. Others may still be cut, if they meet those.
 FailureOr<SmallVector<nn::InputOp>> batchInputs(Block& body, int64_t count) {
   SmallVector<nn::InputOp> inputs;
   for (nn::InputOp input : body.getOps<nn::InputOp>()) {
     if (rankOf(input) == 0 || input->use_empty() || shapeOf(input)[0] < count) continue;
     if (inputs.empty() || shapeOf(inputs[0])[0] == shapeOf(input)[0]) inputs.push_back(input);
+  }
+  for (nn::InputOp unused : body.getOps<nn::InputOp>()) {
+    if (inputs.empty() && rankOf(unused) > 0 && shapeOf(unused)[0] >= count)
+      inputs.push_back(unused);
   }
   if (!inputs.empty()) return inputs;
   auto all = body.getOps<nn::InputOp>();
@@ -52,7 +57,15 @@ FailureOr<SmallVector<nn::InputOp>> batchInputs(Block& body, int64_t count) {
   return error << "; use fewer, or a larger batch";
 }
 
-}  // namespace
+dist::Sharding cutByRows(Value input, dist::MeshAttr mesh) {
+  const int64_t count = mesh.getRankCount();
+  const int64_t rows = shapeOf(input)[0];
+  dist::Blocks blocks(count, rows / count);
+  std::fill_n(blocks.begin(), rows % count, (rows / count) + 1);
+  dist::Sharding sharding = dist::Sharding::replicated(mesh, shapeOf(input));
+  sharding.dims[0] = {{rows, {0}, blocks}};
+  return sharding;
+}
 
 SpatialMark SpatialMark::takeFrom(Operation* op) {
   const bool isReshard = op->removeAttr(kReshardAttr) != nullptr;
@@ -69,14 +82,7 @@ FailureOr<SmallVector<MicroRun>> propagateMicroBatches(Block& body, int64_t coun
     if (!isa<nn::InputOp>(state))
       dist::setSharding(value, dist::Sharding::replicated(mesh, shapeOf(value)).attr());
   }
-  for (nn::InputOp input : *inputs) {
-    const int64_t rows = shapeOf(input)[0];
-    dist::Blocks blocks(count, rows / count);
-    std::fill_n(blocks.begin(), rows % count, (rows / count) + 1);
-    dist::Sharding sharding = dist::Sharding::replicated(mesh, shapeOf(input));
-    sharding.dims[0] = {{rows, {0}, blocks}};
-    dist::setSharding(input, sharding.attr());
-  }
+  for (nn::InputOp input : *inputs) dist::setSharding(input, cutByRows(input, mesh).attr());
   copyCheapValuesPerUse(body);
   Propagation(body, mesh).run({});
 

@@ -21,7 +21,10 @@ OpMoments::OpMoments(Block& step, bool splitsWeights) {
 
 void OpMoments::findEarliest(Operation& op, bool hasStages) {
   Timing timing;
-  if (isLoopEdge(&op)) {
+  if (auto again = dyn_cast<dist::AgainOp>(op)) {
+    timing.first = static_cast<int64_t>(again.getFirst());
+    timing.count = static_cast<int64_t>(again.getCount());
+  } else if (isLoopEdge(&op)) {
     timing.first = op.getAttrOfType<IntegerAttr>("first").getInt();
     timing.count = op.getAttrOfType<IntegerAttr>("count").getInt();
   }

@@ -1,8 +1,7 @@
 #include "passes/pipeline/options.h"
 
-#include "google/protobuf/io/tokenizer.h"
-#include "google/protobuf/text_format.h"
 #include "llvm/ADT/StringExtras.h"
+#include "passes/settings.h"
 
 namespace meshwright {
 namespace {
@@ -12,13 +11,6 @@ constexpr int64_t kMostVirtualStages = 256;
 constexpr StringLiteral kSchedules[] = {"fthenb", "1f1b", "vpp",  "zb-h1",
                                         "zb-h2",  "zb-v", "auto", "table"};
 constexpr StringLiteral kLosses[] = {"exact", "mean", "sum"};
-
-struct FirstError final : google::protobuf::io::ErrorCollector {
-  void RecordError(int /*line*/, int /*column*/, absl::string_view text) override {
-    if (message.empty()) message = text;
-  }
-  std::string message;
-};
 
 }  // namespace
 
@@ -49,6 +41,13 @@ LogicalResult verifyPipeline(const plan::Pipeline& options,
   if (options.schedule() != "table" && !options.table().empty()) {
     return error("table") << R"(read only with schedule: "table"; say that, or remove the rows)";
   }
+  if (options.has_micro_batch_losses() && options.loss() == "exact") {
+    return error("micro_batch_losses")
+           << R"(only for loss: "mean" or "sum"; with "exact" a micro-batch has no loss of its own)";
+  }
+  if (options.has_micro_batch_losses() && options.micro_batch_losses().empty()) {
+    return error("micro_batch_losses") << R"(empty; name the new output, such as "losses")";
+  }
   if (options.has_memory_gib() && !(options.memory_gib() > 0)) {
     return error("memory_gib") << "not above 0";
   }
@@ -61,11 +60,7 @@ int64_t virtualStagesOf(const plan::Pipeline& options) {
 }
 
 void setPipeline(ModuleOp module, const plan::Pipeline& options) {
-  google::protobuf::TextFormat::Printer printer;
-  printer.SetSingleLineMode(true);
-  std::string text;
-  std::ignore = printer.PrintToString(options, &text);
-  module->setAttr(kPipelineAttr, StringAttr::get(module.getContext(), StringRef(text).trim()));
+  module->setAttr(kPipelineAttr, StringAttr::get(module.getContext(), settingsText(options)));
 }
 
 Location placeOfPipeline(ModuleOp module) {
@@ -77,12 +72,9 @@ FailureOr<plan::Pipeline> pipelineOf(ModuleOp module) {
   const Location place = placeOfPipeline(module);
   plan::Pipeline options;
   if (const Attribute given = module->getAttr(kPipelineAttr)) {
-    FirstError error;
-    google::protobuf::TextFormat::Parser parser;
-    parser.RecordErrorsTo(&error);
     auto text = dyn_cast<StringAttr>(given);
-    if (!text || !parser.ParseFromString(text.str(), &options)) {
-      return emitError(place) << "cannot read " << kPipelineAttr << ": " << error.message
+    if (const auto error = text ? parseSettings(text, options) : "it is no string.") {
+      return emitError(place) << "cannot read " << kPipelineAttr << ": " << *error
                               << " Write it as in a plan, such as \"micro_batches: 8\"";
     }
   }

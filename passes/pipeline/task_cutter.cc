@@ -1,5 +1,6 @@
 #include "passes/pipeline/task_cutter.h"
 
+#include "dialects/nn/precision.h"
 #include "passes/model.h"
 #include "passes/pipeline/micro_layout.h"
 
@@ -15,7 +16,9 @@ constexpr int kMostRedoneDepth = 6;
 constexpr int64_t kMuchSmaller = 8;
 
 Value withoutViews(Value value) {
-  while (value.getDefiningOp<nn::View>()) value = value.getDefiningOp()->getOperand(0);
+  while (isa<nn::View, exec::ViewOp>(value.getDefiningOp()) || nn::widenedFrom(value)) {
+    value = value.getDefiningOp()->getOperand(0);
+  }
   return value;
 }
 
@@ -92,6 +95,9 @@ void TaskCutter::assignTransfer(const TaskPlan::Transfer& transfer, exec::StartO
   int64_t source = buffer;
   if (elementsIn(start.getSource()) > 0) {
     source = bufferCount_++;
+    if (unitOf_.at(start.getSource().getDefiningOp()) == transfer.sender) {
+      sent_.try_emplace(start.getSource(), source);
+    }
     unitOf_[at.create<exec::StoreOp>(place, start.getSource(), source, true, IntegerAttr())] =
         transfer.sender;
     auto load = at.create<exec::LoadOp>(place, start.getSource().getType(), source, true);
@@ -121,7 +127,8 @@ bool TaskCutter::isFree(Value value, int64_t bytes, int depth) const {
 
 /// Whether doing `op` again in a later task keeps less than its result would.
 bool TaskCutter::isWorthRedoing(Operation* op) const {
-  if (op->getNumOperands() == 0 || isa<nn::View>(op) || readsSource(op)) return true;
+  if (op->getNumOperands() == 0 || isa<nn::View, exec::ViewOp>(op) || readsSource(op)) return true;
+  if (nn::widenedFrom(op->getResult(0))) return true;
   const int64_t bytes = bytesIn(op->getResult(0));
   return isRepeated(op) && isCheapElementwise(op) &&
          llvm::all_of(op->getOperands(), [&](Value operand) { return isFree(operand, bytes, 1); });
@@ -148,6 +155,8 @@ Value TaskCutter::import(Value value, int unit, OpBuilder& at) {
         llvm::map_to_vector(op->getOperands(), [&](Value each) { return import(each, unit, at); });
     copy = at.clone(*op)->getResult(0);
     copy.getDefiningOp()->setOperands(operands);
+  } else if (!buffers_.contains(value) && sent_.contains(value)) {
+    copy = at.create<exec::LoadOp>(op->getLoc(), value.getType(), sent_.at(value), true);
   } else {
     const auto [entry, isNew] = buffers_.try_emplace(value, Buffer{bufferCount_, isRepeated(op)});
     const Buffer buffer = entry->second;

@@ -47,6 +47,7 @@ class TaskCutter {
   DenseMap<Operation*, int> unitOf_;
   DenseSet<Value> kept_;  // What other tasks read, directly or through views.
   DenseMap<Value, Buffer> buffers_;
+  DenseMap<Value, int64_t> sent_;  // The buffers that are sent, which later tasks may read too.
   DenseMap<std::pair<Value, int>, Value> imported_;
   std::map<int, exec::TaskOp> tasks_;
   exec::RankClassOp ranks_;

@@ -6,6 +6,7 @@
 #include "passes/pipeline/moments.h"
 #include "passes/pipeline/options.h"
 #include "passes/pipeline/scheduler.h"
+#include "passes/zero/group.h"
 
 namespace meshwright {
 namespace {
@@ -17,8 +18,6 @@ using Kind = pipeline::Task::Kind;
 constexpr double kFlopsPerSecond = 5e10;
 constexpr double kBytesPerSecond = 2e10;
 constexpr double kLatency = 1e-6;
-/// A parameter, its gradient and two moments.
-constexpr int64_t kCopiesOfState = 4;
 
 int64_t localBytes(Value value) {
   return dist::shardingOf(value).largestLocalElements() *
@@ -26,7 +25,7 @@ int64_t localBytes(Value value) {
 }
 
 double secondsFor(Operation* op) {
-  if (isa<nn::View, nn::FillOp>(op)) return 0;
+  if (isa<nn::View, nn::FillOp, dist::UnpackOp, dist::AgainOp>(op)) return 0;
   const double moving = static_cast<double>(localBytes(op->getResult(0))) / kBytesPerSecond;
   auto shardable = dyn_cast<nn::Shardable>(op);
   if (!shardable || isa<nn::Elementwise>(op) || shardable.getFactorRule().linearSets.size() < 2) {
@@ -40,7 +39,9 @@ double secondsFor(Operation* op) {
   return moving + (2 * std::sqrt(sizes) / kFlopsPerSecond);
 }
 
-dist::MeshAttr meshOfValue(Value value) { return dist::shardingAttrOf(value).getMesh(); }
+dist::MeshAttr meshOfValue(Value value) {
+  return zero::undivided(dist::shardingAttrOf(value).getMesh());
+}
 
 class Planner {
  public:
@@ -188,8 +189,9 @@ class Planner {
 
   int64_t roomOn(dist::MeshAttr mesh) {
     auto room = static_cast<int64_t>(std::min(options_.memory_gib(), 1e9) * (1 << 30));
-    for (nn::ParameterOp parameter : body_.getOps<nn::ParameterOp>()) {
-      if (meshOfValue(parameter) == mesh) room -= kCopiesOfState * localBytes(parameter);
+    for (Operation& op : body_) {
+      if (!isa<nn::ParameterOp, nn::OptimizerStateOp, dist::MicroReduceOp>(op)) continue;
+      if (meshOfValue(op.getResult(0)) == mesh) room -= localBytes(op.getResult(0));
     }
     return std::max<int64_t>(room, 0);
   }

@@ -48,7 +48,7 @@ bool comesFromState(Value value) {
   while (isa<nn::View, nn::ConvertOp, nn::WatchOp, dist::ShardOp>(op)) {
     op = op->getOperand(0).getDefiningOp();
   }
-  return isa<nn::ParameterOp, nn::BufferOp, nn::OptimizerStateOp>(op);
+  return isa<nn::ParameterOp, nn::BufferOp, nn::OptimizerStateOp, dist::UnpackOp>(op);
 }
 
 LogicalResult verifyAnnotations(Block& body) {

@@ -244,7 +244,9 @@ OpSharding chooseOpSharding(Operation* op, const Sharding& wanted, Gotten* gotte
 
 LogicalResult verifyShardable(Block& body) {
   for (Operation& op : body) {
-    const bool hasRule = isa<nn::Shardable, nn::Source, dist::ReshardOp>(op) || dist::isStep(&op);
+    const bool hasRule =
+        isa<nn::Shardable, nn::Source, dist::ReshardOp, dist::PackOp, dist::UnpackOp>(op) ||
+        dist::isStep(&op);
     if (op.getNumResults() > 0 && !hasRule) {
       return op.emitOpError("has no sharding rule; run --expand-gradients and --decompose first");
     }

@@ -13,8 +13,11 @@ bool isConsistent(Operation* op) {
   }
   if (isa<nn::OutputOp, nn::MetricOp>(op))
     return dist::shardingOf(op->getOperand(0)).partial.empty();
+  if (auto again = dyn_cast<dist::AgainOp>(op)) {
+    return dist::shardingOf(again.getInput()) == dist::shardingOf(again);
+  }
   if (isa<nn::Shardable>(op) && op->getNumResults() == 1) return followsRule(op);
-  return isa<nn::Source, dist::ReshardOp>(op) || dist::isStep(op);
+  return isa<nn::Source, dist::ReshardOp, dist::PackOp, dist::UnpackOp>(op) || dist::isStep(op);
 }
 
 LogicalResult verifyOp(Operation* op) {

@@ -2,6 +2,7 @@
 #include "dialects/nn/derivatives.h"
 #include "passes/model.h"
 #include "passes/passes.h"
+#include "passes/training/loss_scale.h"
 
 namespace meshwright {
 namespace {
@@ -47,7 +48,14 @@ LogicalResult differentiateLoss(ModuleOp module) {
     builder.create<nn::MetricOp>(kLossMetric, minimize.getLoss());
   }
   const auto variables = llvm::map_to_vector(trained, [&](Value each) { return builder(each); });
-  const auto gradients = nn::grad(builder(minimize.getLoss()), variables);
+  const FailureOr<plan::Optimizer> options = optimizerOf(minimize);
+  if (failed(options)) return failure();
+  const nn::Tensor loss = builder(minimize.getLoss());
+  nn::Tensor seed;
+  if (const auto scaling = lossScaleOf(*body, *options)) {
+    seed = convert(presentLossScale(builder, *scaling), loss.elementType());
+  }
+  const auto gradients = nn::grad(loss, variables, seed);
   for (auto [parameter, gradient] : llvm::zip_equal(trained, gradients)) {
     builder.setLoc(parameter.getLoc());
     builder.create<nn::GradientOp>(parameter, gradient.value());

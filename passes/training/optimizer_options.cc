@@ -3,20 +3,9 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "google/protobuf/io/tokenizer.h"
-#include "google/protobuf/text_format.h"
+#include "passes/settings.h"
 
 namespace meshwright {
-namespace {
-
-struct FirstError final : google::protobuf::io::ErrorCollector {
-  void RecordError(int /*line*/, int /*column*/, absl::string_view text) override {
-    if (message.empty()) message = text;
-  }
-  std::string message;
-};
-
-}  // namespace
 
 AdamSettings adamOf(const plan::Optimizer& options) {
   const auto read = [](const auto& adam) {
@@ -85,28 +74,27 @@ LogicalResult verifyOptimizer(const plan::Optimizer& options, Location place) {
             decay->steps() > 0 && decay->steps() >= decay->warmup(),
             "above 0 and at least its warmup, which they include");
   }
+  const plan::Optimizer::LossScale& scale = options.loss_scale();
+  require("initial loss scale", scale.initial(),
+          scale.initial() >= 1e-30 && scale.initial() <= 1e30, "from 1e-30 to 1e30");
+  require("loss scale's growth", scale.growth(), scale.growth() >= 1, "at least 1");
+  require("loss scale's backoff", scale.backoff(), scale.backoff() > 0 && scale.backoff() <= 1,
+          "above 0 and at most 1");
+  require("loss scale's interval", static_cast<double>(scale.interval()), scale.interval() > 0,
+          "above 0");
   return success(valid);
 }
 
 FailureOr<plan::Optimizer> optimizerOf(nn::MinimizeOp op) {
-  FirstError error;
-  google::protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
   plan::Optimizer options;
-  if (!parser.ParseFromString(op.getOptimizer().str(), &options)) {
-    return op.emitOpError() << "cannot read its optimizer: " << error.message
+  if (const auto error = parseSettings(op.getOptimizer(), options)) {
+    return op.emitOpError() << "cannot read its optimizer: " << *error
                             << " Write it as in a plan, such as \"adamw { lr: 1e-3 }\"";
   }
   if (failed(verifyOptimizer(options, op.getLoc()))) return failure();
   return options;
 }
 
-std::string optimizerText(const plan::Optimizer& options) {
-  google::protobuf::TextFormat::Printer printer;
-  printer.SetSingleLineMode(true);
-  std::string text;
-  std::ignore = printer.PrintToString(options, &text);
-  return StringRef(text).trim().str();
-}
+std::string optimizerText(const plan::Optimizer& options) { return settingsText(options); }
 
 }  // namespace meshwright

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import oracle
-from generator.layouts import Unsharded
-from random_program import sampled
+from generator.layouts import StagedLayout, Unsharded
+from random_program import sampled, staged
 
 LAYOUTS = 5
 SCHEDULES = ["fthenb", "1f1b", "zb-h1", "zb-h2", "auto"]
@@ -77,6 +77,52 @@ def test_micro_batches_give_the_whole_batchs_result(workspace, seed):
     count, schedule = draw.randint(min(2, rows), min(5, rows)), draw.choice(SCHEDULES)
     plan = f'pipeline {{ micro_batches: {count} schedule: "{schedule}" virtual_stages: 1 }}'
     check(workspace, program, program.layout(LAYOUTS), program.outputs, plan)
+
+
+@pytest.mark.parametrize("seed", seeds())
+def test_stages_along_an_axis_give_the_unsharded_result(workspace, seed):
+    program, draw = staged(seed), random.Random(seed)
+    rows = max(len(array) for array in program.inputs.values() if array.ndim > 0)
+    schedule = draw.choice([*SCHEDULES, "vpp", "zb-v"])
+    stages = 2 if schedule in ("vpp", "zb-v") else draw.choice([2, 2, 3, 4])
+    plan = (
+        f'pipeline {{ axis: "pp" micro_batches: {draw.randint(1, min(5, rows))} '
+        f'schedule: "{schedule}" segment: "{draw.choice(["balanced", "uniform"])}" }}'
+    )
+    check(workspace, program, StagedLayout(seed, stages), program.outputs, plan)
+
+
+def in_layers(text, draw):
+    """Deals the ops out to a few layers, in runs."""
+    lines, layer = [], 0
+    for line in text.splitlines():
+        layer += draw.random() < 0.1
+        place = f' loc(fused<{{scopes = ["part.{layer}"], classes = ["Part"]}}>["program"])'
+        lines.append(line + place if re.match(r"\s*%\w+ = ", line) else line)
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", seeds())
+def test_partitioned_state_and_recomputation_give_the_unsharded_result(workspace, seed):
+    program, draw = staged(2 * seed), random.Random(seed)
+    rows = max((len(array) for array in program.inputs.values() if array.ndim > 0), default=1)
+    stages = 'axis: "pp"' if draw.random() < 0.4 else ""
+    layout = StagedLayout(seed, 2) if stages else program.layout(0)
+    axes = layout.meshes[0].axes
+    axis = draw.choice([*axes, "*".join(axes)])
+    fields = [
+        f'axis: "{axis}" stage: {draw.choice([1, 2, 2, 3, 3])} prefetch: {draw.randint(0, 2)}',
+        f'partition: "{draw.choice(["even", "by-size", "in-order", "buckets", "padded"])}"',
+        draw.choice(["", "bucket_mib: 1", "keep_whole: 8"]),
+        "group_size: 2" if axes.get(axis) == 4 else "",
+    ]
+    plan = (
+        f'zero {{ {" ".join(fields)} }} recompute: "part.*" '
+        f"pipeline {{ micro_batches: {draw.randint(1, min(3, rows))} "
+        f'schedule: "{draw.choice(SCHEDULES)}" {stages} }}'
+    )
+    text = in_layers(program.graph.texts(layout)[0], draw)
+    run(workspace, program, text, program.outputs, plan)
 
 
 def without_annotations(text):

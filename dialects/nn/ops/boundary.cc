@@ -6,6 +6,8 @@ LogicalResult ParameterOp::verify() { return verifyInit(*this, getInitAttr(), ge
 
 LogicalResult BufferOp::verify() { return verifyInit(*this, getInitAttr(), getType()); }
 
+LogicalResult OptimizerStateOp::verify() { return verifyInit(*this, getInitAttr(), getType()); }
+
 LogicalResult AssignOp::verify() {
   if (!isa_and_present<ParameterOp, BufferOp, OptimizerStateOp>(getState().getDefiningOp())) {
     return emitOpError("can assign only to a parameter, a buffer or optimizer state");

@@ -42,7 +42,14 @@ def Nn_BufferOp : Nn_SourceOp<"buffer"> {
 }
 
 def Nn_OptimizerStateOp : Nn_SourceOp<"optimizer_state"> {
-  let summary = "State of the optimizer, which starts as zeros";
+  let summary = "State of the optimizer, which starts as zeros or from `init`";
+  let description = "The float32 master of a 16-bit parameter names it, and starts as it does.";
+  let arguments = (ins StrAttr:$label, OptionalAttr<AnyAttr>:$init,
+                       OptionalAttr<StrAttr>:$master_of);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::llvm::StringRef":$label),
+      [{ build($_builder, $_state, type, label, nullptr, nullptr); }]>];
+  let assemblyFormat = "$label (`init` `(` $init^ `)`)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
 }
 
 class Nn_SinkOp<string mnemonic, Type type> : Nn_Op<mnemonic> {
@@ -54,10 +61,10 @@ def Nn_OutputOp : Nn_SinkOp<"output", Nn_Tensor> {
   let summary = "A named result of the model";
 }
 
-def Nn_MetricOp : Nn_SinkOp<"metric", 0DTensorOf<[F32, F64]>> {
+def Nn_MetricOp : Nn_SinkOp<"metric", Nn_FloatScalar> {
   let summary = "A scalar that every step reports";
   let description = "With `training`, evaluation does not compute it.";
-  let arguments = (ins StrAttr:$label, 0DTensorOf<[F32, F64]>:$value, UnitAttr:$training);
+  let arguments = (ins StrAttr:$label, Nn_FloatScalar:$value, UnitAttr:$training);
   let assemblyFormat = "$label $value (`training` $training^)? attr-dict `:` type($value)";
 }
 

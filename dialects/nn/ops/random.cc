@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "dialects/nn/precision.h"
+
 namespace meshwright::nn {
 namespace {
 
@@ -99,7 +101,11 @@ LogicalResult verifyInit(Operation* op, Attribute init, RankedTensorType type) {
   auto drawn = dyn_cast<DrawAttr>(init);
   if (!drawn) {
     auto dense = dyn_cast<DenseElementsAttr>(init);
-    if (dense && dense.getType() == type) return success();
+    // A 16-bit parameter keeps the digits with which its master starts.
+    const Type wide = type.clone(Float32Type::get(op->getContext()));
+    const bool isNarrow = isHalf(type.getElementType());
+    if (dense && (dense.getType() == type || (isNarrow && dense.getType() == wide)))
+      return success();
     InFlightDiagnostic error = op->emitOpError()
                                << "needs an init that is dense and of type " << type;
     if (auto typed = dyn_cast<ElementsAttr>(init))

@@ -19,6 +19,12 @@ bool isResident(Operation* op) {
   return isa<nn::Source, nn::ConstantOp, exec::RankConstantOp, exec::LoadOp, exec::MicroBatchOp>(
       op);
 }
+/// A view that can stand right after its operand, and so keeps no stages apart.
+bool isAttachedView(Operation* op) {
+  if (!isa_and_present<exec::ViewOp>(op)) return false;
+  Operation* base = op->getOperand(0).getDefiningOp();
+  return isResident(base) || isa<exec::WaitOp>(base);
+}
 bool isSink(Operation* op) {
   return isa<nn::OutputOp, nn::MetricOp, nn::AssignOp, exec::StoreOp, exec::FinishOp>(op);
 }
@@ -40,8 +46,9 @@ class TaskFusion {
     for (Operation* op : ops_) {
       if (isGenerated(op)) {
         if (isStage(op->getResult(0))) addStage(op->getResult(0));
-      } else if (!isResident(op) && !isSink(op) && !isa<exec::WaitOp>(op)) {
+      } else if (!isResident(op) && !isSink(op) && !isa<exec::WaitOp>(op) && !isAttachedView(op)) {
         addOp(op);
+        limitScatters(op);
       }
     }
     for (auto wait : task_.getOps<exec::WaitOp>()) await(wait);
@@ -52,8 +59,17 @@ class TaskFusion {
  private:
   /// Waits are put off until a result is needed, so that collectives overlap other work.
   void await(Value value) {
+    if (isAttachedView(value.getDefiningOp())) value = value.getDefiningOp()->getOperand(0);
     auto wait = value.getDefiningOp<exec::WaitOp>();
     if (wait && !unitOf_.contains(value)) addOp(wait);
+  }
+
+  /// A reduce-scatter holds on to its large source, so it ends once the next has started.
+  void limitScatters(Operation* op) {
+    auto start = dyn_cast<exec::StartOp>(op);
+    if (!start || start.getKind() != exec::Collective::ReduceScatter) return;
+    if (lastScatter_) await(lastScatter_->user_begin()->getResult(0));
+    lastScatter_ = start;
   }
 
   void addOp(Operation* op) {
@@ -64,6 +80,9 @@ class TaskFusion {
     }
     for (const Value result : op->getResults()) unitOf_[result] = std::ssize(units_);
     units_.push_back({op});
+    auto views = llvm::to_vector(llvm::make_filter_range(op->getUsers(), isAttachedView));
+    llvm::sort(views, [](Operation* a, Operation* b) { return a->isBeforeInBlock(b); });
+    for (Operation* view : views) addOp(view);
   }
 
   void addStage(Value stage) {
@@ -144,6 +163,7 @@ class TaskFusion {
   DenseMap<Value, int64_t> unitOf_;
   DenseSet<Value> exported_;  // Read outside their own unit.
   Scheduler scheduler_;
+  Operation* lastScatter_ = nullptr;
 };
 
 /// A kernel gets one of a list of integers, such as its random key, as an operand of its own. With
@@ -161,6 +181,20 @@ void viewListEntries(Block& task) {
   }
 }
 
+/// Nothing merges ops from here on, so copies need no more be kept apart from their originals.
+void resolveStorageOps(Block& task) {
+  for (Operation* op : opsOf(task)) {
+    if (auto again = dyn_cast<exec::AgainOp>(op)) {
+      again.replaceAllUsesWith(again.getInput());
+      again.erase();
+    } else if (auto view = dyn_cast<exec::ViewOp>(op)) {
+      const Alias alias = resolveAlias(view.getInput());
+      view.getInputMutable().set(alias.base);
+      view.setOffset(view.getOffset() + alias.offset);
+    }
+  }
+}
+
 LogicalResult verifyFusible(Operation* op) {
   if (isGenerated(op)) {
     const auto isEmpty = [](Value operand) { return elementsIn(operand) == 0; };
@@ -168,7 +202,8 @@ LogicalResult verifyFusible(Operation* op) {
     return op->emitOpError("has an empty operand; run --canonicalize first");
   }
   if (isResident(op) || isSink(op) ||
-      isa<exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::WaitOp>(op)) {
+      isa<exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::WaitOp, exec::ViewOp,
+          exec::JoinOp>(op)) {
     return success();
   }
   return op->emitOpError("has no lowering to a kernel; an nn.dot needs --lower-dots first");
@@ -183,11 +218,13 @@ LogicalResult fuseKernels(ModuleOp module) {
   module.push_back(kernels);
   Outliner outliner(kernels);
   for (exec::TaskOp task : exec::tasksOf(module)) {
+    resolveStorageOps(*task.getBody());
     eraseDeadOps(*task.getBody());
     for (Operation& op : task.getOps()) {
       if (failed(verifyFusible(&op))) return failure();
     }
     viewListEntries(*task.getBody());
+    widenForEachUser(*task.getBody());
     TaskFusion(*task.getBody()).run(outliner);
   }
   return success();
