@@ -1,6 +1,7 @@
 #include "passes/pipeline/layers.h"
 
 #include "llvm/ADT/StringSet.h"
+#include "passes/locations.h"
 #include "passes/sharding/annotations.h"
 
 namespace meshwright::pipeline {
@@ -162,6 +163,21 @@ Layers singleOps(ArrayRef<Call> calls, function_ref<bool(Operation*)> starts) {
   return found;
 }
 
+/// The stages that the model's file gives its ops, each as one layer.
+Layers annotatedStages(ArrayRef<Call> calls) {
+  std::map<int64_t, SmallVector<Operation*>> byNumber;
+  for (const Call& call : calls) {
+    auto stage = dyn_cast_if_present<IntegerAttr>(factOf(call.op->getLoc(), kStageFact));
+    if (stage) byNumber[stage.getValue().getSExtValue()].push_back(call.op);
+  }
+  Layers found;
+  for (const auto& [number, ops] : byNumber) {
+    for (Operation* op : ops) found.positions[op] = std::ssize(found.list);
+    found.list.push_back({"stage " + std::to_string(number), ""});
+  }
+  return found;
+}
+
 }  // namespace
 
 SmallVector<Call> callsOf(Block& body) {
@@ -193,6 +209,9 @@ bool readsState(Operation* op) {
 
 Layers findLayers(Block& body, int64_t atLeast, function_ref<bool(StringRef className)> wanted) {
   const SmallVector<Call> calls = callsOf(body);
+  if (Layers stages = annotatedStages(calls); !wanted && std::ssize(stages.list) >= atLeast) {
+    return stages;
+  }
   Outline outline(calls);
   outline.openAround([](const Scope& scope) { return numberOf(scope.path).has_value(); });
   while (outline.openWrapper()) {

@@ -21,6 +21,15 @@ struct SpatialMark {
   static SpatialMark takeFrom(Operation* op);
 };
 
+/// Moves each op's own mark to where `SpatialMark::takeFrom` finds it. `mesh` counts micro-batches.
+void putMarksAside(Block& body, dist::MeshAttr mesh);
+
+/// The inputs that have as many rows as the first. Others may still be cut, if they meet those.
+/// Fails, with an error, if none has `count` rows.
+FailureOr<SmallVector<nn::InputOp>> batchInputs(Block& body, int64_t count);
+/// In parts that differ by at most one row.
+dist::Sharding cutByRows(Value input, dist::MeshAttr mesh);
+
 /// Gives every value of `body` a sharding over `count` micro-batches, which cut dimension 0 of the
 /// inputs, and puts the ops' own marks aside. Fails, with an error, if there is nothing to cut.
 FailureOr<SmallVector<MicroRun>> propagateMicroBatches(Block& body, int64_t count);

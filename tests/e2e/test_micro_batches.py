@@ -4,6 +4,7 @@ import pytest
 
 import oracle
 from cases import GPU_STEPS, OPTIMIZERS
+from test_launchers import Launched, mpirun
 
 SGD = OPTIMIZERS["sgd"]
 SCHEDULES = ["fthenb", "1f1b", "vpp", "zb-h1", "zb-h2", "zb-v", "auto"]
@@ -29,23 +30,39 @@ def test_gradients_accumulate(workspace, exported, name, mesh, count):
     check(workspace, exported(name), mesh, pipeline(count))
 
 
-@pytest.mark.parametrize(
-    "schedule",
-    [
-        name if name in ("1f1b", "zb-v") else pytest.param(name, marks=pytest.mark.full)
-        for name in SCHEDULES
-    ],
-)
+def schedules(*quick):
+    return [s if s in quick else pytest.param(s, marks=pytest.mark.full) for s in SCHEDULES]
+
+
+@pytest.mark.parametrize("schedule", schedules("1f1b", "zb-v"))
 def test_a_tied_gpt_with_unequal_token_counts(workspace, exported, schedule):
     check(workspace, exported("gpt-ragged"), "pp=2, dp=2, tp=2", pipeline(4, schedule))
 
 
-@pytest.mark.parametrize(
-    "schedule",
-    [name if name == "zb-h1" else pytest.param(name, marks=pytest.mark.full) for name in SCHEDULES],
-)
+@pytest.mark.parametrize("schedule", schedules("vpp"))
+def test_a_pipeline_under_mpi(workspace, exported, schedule):
+    launched = Launched(workspace, *mpirun(8))
+    check(launched, exported("gpt-ragged"), "pp=2, dp=2, tp=2", pipeline(4, schedule))
+
+
+@pytest.mark.parametrize("schedule", schedules("zb-h1"))
 def test_a_pipeline_on_the_gpu(gpu, exported, schedule):
     check(gpu, exported("gpt-ragged"), "pp=2, dp=2, tp=2", pipeline(2, schedule), steps=GPU_STEPS)
+
+
+@pytest.mark.parametrize("loss", ["exact", "mean"])
+def test_a_weight_and_its_gradient_are_sent_once_in_a_step(workspace, exported, loss):
+    case = exported("gpt-ragged")
+
+    def sent(count):
+        fields = f'axis: "pp" micro_batches: {count} loss: "{loss}" segment: "0,3"'
+        report = workspace.report(
+            case.onnx, case.plan("pp=2, dp=2", SGD) + f"pipeline {{{fields}}}"
+        )
+        return [ranks["sent_bytes"] for ranks in report["rank_classes"]]
+
+    # The table alone has 1,472 bytes. A micro-batch's own count of tokens is summed over dp.
+    assert sent(4) == pytest.approx(sent(1), abs=64)
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)

@@ -100,6 +100,24 @@ def test_gpus_draw_the_same_numbers(gpu):
     check_layouts(gpu, "a=2")
 
 
+@pytest.mark.parametrize(
+    ("spec", "count", "loss"), [("a", 3, "exact"), ("_, a", 4, "exact"), ("a", 4, "mean")]
+)
+def test_micro_batches_draw_the_whole_batchs_numbers(workspace, spec, count, loss):
+    text = model(
+        f"""%x = nn.input "x" {{dist.sharding = #dist.sharding<#mesh, [{spec}]>}} : {GRID}
+        %w = nn.parameter "w" init(dense<1.0> : tensor<f32>) : tensor<f32>
+        %ws = nn.broadcast %w [] : tensor<f32> -> {GRID}
+        %h = nn.mul %x, %ws : {GRID}
+        %y = nn.dropout %h rate 0.5 stream "mask" : {GRID}
+        nn.output "y" %y : {GRID}""",
+        "a=2",
+    )
+    plan = f'seed: 5 pipeline {{ micro_batches: {count} loss: "{loss}" }}'
+    outputs = workspace.run_mlir(text, {"x": np.ones((6, 10), np.float32)}, plan)
+    assert np.array_equal(outputs["y"], draws.dropout_factors((6, 10), 0.5, "mask", step=0, seed=5))
+
+
 def test_float64_scalars_and_extreme_rates(target):
     vector = "tensor<37xf64>"
     text = model(

@@ -76,6 +76,52 @@ def test_sums_of_derivatives_agree_across_layouts(tmp_path, case, peer):
         oracle.assert_close(tp, wanted, f"step {step} under tp", 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("case", "stages", "schedule"),
+    [
+        ("norm", 2, "1f1b"),
+        ("plain", 4, "zb-h1"),
+        full("plain", 2, None),
+        full("norm", 4, None),
+        full("plain", 2, "zb-h2"),
+        full("norm", 4, "fthenb"),
+    ],
+)
+def test_sums_of_derivatives_in_a_pipeline(case, stages, schedule):
+    """Each stage has one matrix, and the sum takes its terms from the first and the last."""
+    generator = np.random.default_rng(4)
+    matrices = generator.uniform(-0.5, 0.5, (stages, 8, 8)).astype(np.float32)
+    meshes = [mw.ProcessMesh([rank], dim_names=["pp"]) for rank in range(stages)]
+    ours = [
+        mw.shard_tensor(mw.Parameter(m), at, "") for m, at in zip(matrices, meshes, strict=True)
+    ]
+    theirs = [torch.tensor(m, dtype=torch.float64, requires_grad=True) for m in matrices]
+
+    def step(x):
+        y = mw.tanh(x)
+        for weight, mesh in zip(ours, meshes, strict=True):
+            y = mw.reshard(y, mesh, "") @ weight
+        y = mw.norm(y.unsqueeze(1), p=2, axis=-1) if case == "norm" else y
+        slope = mw.grad(y, x, create_graph=True)[0]
+        return y + slope + mw.grad(slope, x, create_graph=False)[0]
+
+    pipeline = schedule and mw.Pipeline(micro_batches=4, schedule=schedule)
+    trainer = mw.Trainer(step, mw.optim.SGD(lr=0.01, parameters=ours), pipeline=pipeline)
+    optimizer = torch.optim.SGD(theirs, lr=0.01)
+    for batch in generator.random((5, 4, 8), np.float32):
+        x = torch.tensor(batch, dtype=torch.float64, requires_grad=True)
+        y = torch.linalg.multi_dot([x.tanh(), *theirs])
+        y = y.norm(dim=1, keepdim=True) if case == "norm" else y
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        total = y + slope + torch.autograd.grad(slope.sum(), x, retain_graph=True)[0]
+        optimizer.zero_grad()
+        total.sum().backward()
+        optimizer.step()
+        oracle.assert_close(trainer.train_batch(batch), total.detach().numpy(), "the sum", 1e-5)
+    for first, weight, expected in zip(matrices, ours, theirs, strict=True):
+        oracle.assert_close(weight.numpy() - first, expected.detach().numpy() - first, "an update")
+
+
 # A loss that each rank masks in its own way.
 
 STEPS, BATCH = 11, 32

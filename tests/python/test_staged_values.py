@@ -52,3 +52,23 @@ def test_a_penalty_on_a_weights_gradient_sees_the_whole_batch():
     trainer = mw.Trainer(penalty, mw.optim.SGD(lr=1), plan=TWO)
     assert trainer.train_batch(np.array([1.0, 2.0]))[1] == 18
     assert w.numpy() == 3 - 216
+
+
+def test_batches_of_two_lengths_are_both_learned_or_refused():
+    first, second = parameter(2, GRID[0], ""), parameter(3, GRID[1], "")
+
+    def loss(x):
+        return (mw.reshard(first * x, GRID[1], "") * second).sum()
+
+    trainer = mw.Trainer(loss, mw.optim.SGD(lr=1 / 64), plan=TWO)
+    a, b = 2, 3
+    for length in (8, 12, 8):
+        assert trainer.train_batch(np.ones((2, length))) == 2 * length * a * b
+        a, b = a - 2 * length * b / 64, b - 2 * length * a / 64
+        assert (first.numpy(), second.numpy()) == (a, b)
+
+    # Within one step, the lengths must agree.
+    model = nn.PipelineLayer([nn.Linear(1, 2), nn.Linear(2, 1)], nn.MSELoss(), num_stages=2)
+    parts = [np.ones((1, length, 1), np.float32) for length in (8, 12)]
+    with pytest.raises(mw.Error, match=r"\[1, 12, 1\] in micro-batch 1.*\[1, 8, 1\].*pad them"):
+        mw.PipelineTrainer(model, mw.optim.SGD(lr=1), micro_batches=2).train_batch((parts, parts))
