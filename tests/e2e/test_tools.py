@@ -47,12 +47,18 @@ def test_model_written_in_mlir(workspace, plan):
     oracle.assert_close(outputs["dw"], (1 - y**2).T @ x, "dw")
 
 
-@pytest.mark.parametrize(("name", "mesh"), [("tiny", ""), ("gpt-uneven", "dp=2, tp=2")])
-def test_passes_one_by_one_give_the_same_program(workspace, exported, name, mesh):
+FRUGAL = 'zero { stage: 3 group_size: 2 } recompute: "layers" precision: "f16" memory_gib: 1 '
+
+
+@pytest.mark.parametrize(
+    ("name", "mesh", "more"),
+    [("tiny", "dp=4", FRUGAL + "pipeline { micro_batches: 2 }"), ("gpt-uneven", "dp=2, tp=2", "")],
+)
+def test_passes_one_by_one_give_the_same_program(workspace, exported, name, mesh, more):
     case = exported(name)
     model = workspace.folder / "model.mlir"
     workspace.tool("dist-import", case.onnx, "-o", model)
-    plan = workspace.write_plan(case.plan(mesh, OPTIMIZERS["cosine"]))
+    plan = workspace.write_plan(case.plan(mesh, OPTIMIZERS["cosine"]) + more)
     workspace.tool("dist-compile", model, "--plan", plan, "-o", "direct")
 
     flags = workspace.tool("dist-compile", model, "--plan", plan, "--list-passes").splitlines()

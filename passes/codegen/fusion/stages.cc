@@ -1,5 +1,6 @@
 #include "passes/codegen/fusion/stages.h"
 
+#include "dialects/nn/precision.h"
 #include "passes/codegen/aliases.h"
 
 namespace meshwright {
@@ -7,6 +8,8 @@ namespace {
 
 /// In instructions per element.
 constexpr int kMostRecomputed = 8;
+/// Enough for one exponential.
+constexpr int kMostRecomputedFromHalf = 24;
 constexpr int kIndexingCost = 4;
 constexpr int kMostInlinedOps = 48;
 
@@ -21,14 +24,19 @@ struct Expression {
   llvm::SmallSetVector<Value, 4> reads;
 };
 
-/// The ops that use a value's elements, looking through views.
+/// Whether `op` gives its operand's numbers, at next to no cost.
+bool isTransparent(Operation* op) {
+  return isa<nn::View>(op) || (isa<nn::ConvertOp>(op) && nn::widenedFrom(op->getResult(0)));
+}
+
+/// The ops that use a value's elements, looking through views and widenings.
 struct Readers {
   llvm::SmallPtrSet<Operation*, 4> ops;
   bool repeated = false;  // By a broadcast.
 
   void collect(Value tensor) {
     for (Operation* user : tensor.getUsers()) {
-      if (!isa<nn::View>(user) || isStage(user->getResult(0))) {
+      if (!isTransparent(user) || isStage(user->getResult(0))) {
         ops.insert(user);
       } else {
         collect(user->getResult(0));
@@ -40,15 +48,57 @@ struct Readers {
 
 bool isWorthKeeping(Value tensor, const Expression& expression) {
   if (expression.ops > kMostInlinedOps) return true;
-  if (tensor.getDefiningOp<nn::View>()) return false;
+  if (isTransparent(tensor.getDefiningOp())) return false;
   Readers readers;
   readers.collect(tensor);
   const bool costly = expression.cost > kMostRecomputed;
   if (readers.repeated) return costly || !expression.reads.empty();
   // Recomputing from one large operand moves no more memory than reading the value back would.
   const auto isLarge = [&](Value read) { return 2 * bytesIn(read) > bytesIn(tensor); };
-  return readers.ops.size() > 1 && (costly || llvm::count_if(expression.reads, isLarge) > 1);
+  // What follows from 16-bit values, such as the logits' exponentials, is not kept at twice their
+  // size.
+  const auto isHalfOfIt = [&](Value read) {
+    return nn::isHalf(read) && 2 * bytesIn(read) == bytesIn(tensor);
+  };
+  if (expression.cost <= kMostRecomputedFromHalf && llvm::none_of(expression.reads, isLarge) &&
+      llvm::count_if(expression.reads, isHalfOfIt) == 1 && !nn::isHalf(tensor)) {
+    return false;
+  }
+  const auto isWider = [&](Value read) {
+    return nn::isHalf(tensor) && !nn::isHalf(read) && bytesIn(read) > bytesIn(tensor);
+  };
+  return readers.ops.size() > 1 && (costly || llvm::count_if(expression.reads, isLarge) > 1 ||
+                                    llvm::any_of(expression.reads, isWider));
 }
+
+/// Recomputing a value much later must not hold on to a bucket of weights that was gathered for it.
+class GatheredBuckets {
+ public:
+  explicit GatheredBuckets(Block& task) {
+    for (int64_t count = 0; Operation& op : task) {
+      auto start = dyn_cast<exec::StartOp>(op);
+      if (start && start.getKind() == exec::Collective::AllGather) ++count;
+      gathersBefore_[&op] = count;
+    }
+  }
+
+  bool wouldBeHeld(Value tensor, const Expression& expression) const {
+    const auto isInBucket = [](Value read) {
+      auto view = read.getDefiningOp<exec::ViewOp>();
+      return view && view.getInput().getDefiningOp<exec::WaitOp>();
+    };
+    if (isTransparent(tensor.getDefiningOp()) || llvm::none_of(expression.reads, isInBucket))
+      return false;
+    Readers readers;
+    readers.collect(tensor);
+    return llvm::any_of(readers.ops, [&](Operation* reader) {
+      return gathersBefore_.at(reader) > gathersBefore_.at(tensor.getDefiningOp()) + 1;
+    });
+  }
+
+ private:
+  DenseMap<Operation*, int64_t> gathersBefore_;
+};
 
 void markRequiredStages(Block& task) {
   for (Operation& op : task) {
@@ -90,8 +140,20 @@ bool isStored(Value tensor) {
   return !op || isStage(tensor) || !isInlinable(op);
 }
 
+void widenForEachUser(Block& task) {
+  for (nn::ConvertOp op : llvm::to_vector(task.getOps<nn::ConvertOp>())) {
+    if (!nn::widenedFrom(op)) continue;
+    for (Operation* user : SetVector<Operation*>(op->user_begin(), op->user_end())) {
+      if (isGenerated(user) && !isa<nn::Indexed, nn::View>(user)) continue;
+      user->replaceUsesOfWith(op, OpBuilder(user).clone(*op)->getResult(0));
+    }
+    if (op->use_empty()) op.erase();
+  }
+}
+
 void chooseStages(Block& task) {
   markRequiredStages(task);
+  const GatheredBuckets buckets(task);
   DenseMap<Value, Expression> expressions;
   for (Operation& op : task) {
     if (!isInlinable(&op) || isStage(op.getResult(0))) continue;
@@ -109,7 +171,8 @@ void chooseStages(Block& task) {
       expression.ops += inlined.ops;
       expression.reads.insert_range(inlined.reads);
     }
-    if (isWorthKeeping(op.getResult(0), expression)) {
+    if (isWorthKeeping(op.getResult(0), expression) ||
+        buckets.wouldBeHeld(op.getResult(0), expression)) {
       markStage(op.getResult(0));
     } else {
       expressions[op.getResult(0)] = std::move(expression);
