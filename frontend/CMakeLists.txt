@@ -1,5 +1,6 @@
 add_subdirectory(functions)
 add_subdirectory(onnx)
+add_subdirectory(paddle)
 
 meshwright_proto(meshwright_plan_schema plan/plan.proto)
 target_link_libraries(meshwright_plan_schema PUBLIC meshwright_optimizer_schema
@@ -8,15 +9,19 @@ target_link_libraries(meshwright_plan_schema PUBLIC meshwright_optimizer_schema
 meshwright_mlir_library(meshwright_frontend
   compile.cc
   model_file.cc
+  model_kind.cc
   plan/apply.cc
+  plan/apply_lost.cc
   plan/apply_memory.cc
   plan/apply_shardings.cc
   plan/apply_ties.cc
   plan/apply_training.cc
   plan/named_values.cc
   plan/plan_file.cc
+  plan/spelling.cc
   report.cc
-  DEPS meshwright_onnx meshwright_passes meshwright_plan_schema meshwright_validation)
+  summary.cc
+  DEPS meshwright_onnx meshwright_paddle meshwright_passes meshwright_plan_schema meshwright_validation)
 
 if(MESHWRIGHT_BUILD_PYTHON)
   add_subdirectory(python)

@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "dialects/nn/ops.h"
+#include "frontend/model_kind.h"
+#include "frontend/paddle/import.h"
 #include "mlir/Parser/Parser.h"
 #include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
@@ -31,8 +33,8 @@ FailureOr<ImportedModel> readMlir(MLIRContext& context, const std::string& path)
   return model;
 }
 
-FailureOr<ImportedModel> readOnnx(MLIRContext& context, const std::string& path,
-                                  const PlanFile& plan) {
+FailureOr<ImportedModel> importModel(MLIRContext& context, const ModelSource& source,
+                                     const PlanFile& plan) {
   const plan::Plan::Loss& loss = plan.message().loss();
   const std::string& label = (loss.has_mse() ? loss.mse() : loss.cross_entropy()).label();
   InputShapes shapes;
@@ -40,7 +42,11 @@ FailureOr<ImportedModel> readOnnx(MLIRContext& context, const std::string& path,
     if (input.name() != label)
       shapes[input.name()].assign(input.shape().begin(), input.shape().end());
   }
-  FailureOr<ImportedModel> model = importOnnx(context, path, shapes);
+  FailureOr<ImportedModel> model =
+      source.format == ModelSource::Format::Paddle
+          ? importPaddle(context, source.path, shapes)
+          : importOnnx(context, source.path, shapes,
+                       {plan.message().mesh(), plan.message().pipeline().axis()});
   if (failed(model) && !shapes.empty()) {
     emitRemark(plan.locate("input", 0), "the plan gives the inputs' shapes here");
   }
@@ -55,11 +61,10 @@ LogicalResult check(MLIRContext& context, const absl::Status& status) {
 
 FailureOr<ImportedModel> readModel(MLIRContext& context, const std::string& path,
                                    const PlanFile& plan) {
-  const std::string extension = StringRef(fs::path(path).extension().string()).lower();
-  if (extension == ".mlir") return readMlir(context, path);
-  if (extension == ".onnx") return readOnnx(context, path, plan);
-  return emitError(UnknownLoc::get(&context))
-         << "cannot tell what kind of model '" << path << "' is; give an .onnx or an .mlir file";
+  const absl::StatusOr<ModelSource> source = identifyModel(path);
+  if (failed(check(context, source.status()))) return failure();
+  if (source->format == ModelSource::Format::Mlir) return readMlir(context, path);
+  return importModel(context, *source, plan);
 }
 
 LogicalResult writeModel(ImportedModel& model, const std::string& path) {

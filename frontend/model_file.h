@@ -1,4 +1,4 @@
-// Models as files: ONNX or MLIR text in, MLIR text out.
+// Models as files: ONNX, Paddle or MLIR text in, MLIR text out.
 #pragma once
 
 #include "frontend/onnx/import.h"
@@ -6,8 +6,8 @@
 
 namespace meshwright {
 
-/// The plan binds an ONNX model's symbolic dimensions. An `.mlir` file's weights are in the file
-/// that its `nn.weights` names, relative to its own folder.
+/// The plan binds an imported model's symbolic dimensions. An `.mlir` file's weights are in the
+/// file that its `nn.weights` names, relative to its own folder.
 FailureOr<ImportedModel> readModel(MLIRContext& context, const std::string& path,
                                    const PlanFile& plan);
 

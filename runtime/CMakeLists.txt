@@ -7,6 +7,7 @@ target_sources(meshwright_schema PRIVATE
 add_library(meshwright_io STATIC
   io/checksums.cc
   io/file.cc
+  io/file_kind.cc
   io/mapped_pages.cc
   io/npz.cc
   io/safetensors.cc
@@ -63,9 +64,12 @@ add_library(meshwright_runtime STATIC
   cpu/matmul.cc
   cpu/onednn.cc
   cpu/unfolding.cc
+  cpu/widening.cc
+  executor/data_conversion.cc
   executor/dataset.cc
   executor/executor.cc
   executor/sequence.cc
+  executor/shuffle.cc
   executor/trace.cc
   launch/children.cc
   launch/launch.cc

@@ -1,6 +1,7 @@
 #include "frontend/plan/apply.h"
 
 #include "dialects/nn/random.h"
+#include "frontend/paddle/import.h"
 #include "frontend/plan/named_values.h"
 #include "mlir/Pass/Pass.h"
 #include "passes/locations.h"
@@ -59,6 +60,10 @@ LogicalResult applyPipeline(ModuleOp module, const PlanFile& plan) {
   if (!message.has_pipeline() && !module->hasAttr(kPipelineAttr)) return success();
   FailureOr<plan::Pipeline> options = message.pipeline();
   if (message.has_pipeline()) {
+    // A model that lies in stages stays in them.
+    const FailureOr<plan::Pipeline> own = pipelineOf(module);
+    if (failed(own)) return failure();
+    if (!options->has_axis() && own->has_axis()) options->set_axis(own->axis());
     const auto locate = [&](StringRef field) { return plan.locateInPipeline(field); };
     if (failed(verifyPipeline(*options, locate))) return failure();
     module->setAttr(kPipelinePlaceAttr, LocationAttr(plan.locate("pipeline")));
@@ -70,6 +75,19 @@ LogicalResult applyPipeline(ModuleOp module, const PlanFile& plan) {
   }
   setPipeline(module, *options);
   return success();
+}
+
+/// Takes dropout, the batch's statistics and updates of buffers out of a model that only infers.
+void applyInference(ModuleOp module, Block& body) {
+  if (!module->removeAttr(kInfersByDefaultAttr) || !body.getOps<nn::MinimizeOp>().empty()) return;
+  for (Operation* op : opsOf(body)) {
+    if (auto dropout = dyn_cast<nn::DropoutOp>(op)) {
+      dropout.replaceAllUsesWith(dropout.getInput());
+    } else if (auto question = dyn_cast<nn::IsTrainingOp>(op)) {
+      question.replaceAllUsesWith(nn::Builder(op).fill(question.getType(), 0).value());
+    }
+    if (isa<nn::DropoutOp, nn::IsTrainingOp, nn::AssignOp>(op)) op->erase();
+  }
 }
 
 class ApplyPlanPass final : public PassWrapper<ApplyPlanPass, OperationPass<ModuleOp>> {
@@ -107,6 +125,7 @@ LogicalResult applyPlan(ModuleOp module, const PlanFile& plan) {
       failed(applyShardings(module, body, plan)) || failed(applyMemory(module, body, plan))) {
     return failure();
   }
+  applyInference(module, body);
   if (plan.message().has_seed()) {
     module->setAttr(nn::kSeedAttr, Builder(module).getI64IntegerAttr(plan.message().seed()));
   }

@@ -1,6 +1,6 @@
 #include "frontend/plan/plan_file.h"
 
-#include "absl/strings/str_replace.h"
+#include "frontend/plan/spelling.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/util/json_util.h"
 #include "llvm/Support/GlobPattern.h"
@@ -13,7 +13,7 @@ namespace {
 
 namespace protobuf = google::protobuf;
 
-constexpr StringLiteral kUnsupportedFields[] = {"zero", "recompute", "auto"};
+constexpr StringLiteral kUnsupportedFields[] = {"auto"};
 
 struct FirstError final : protobuf::io::ErrorCollector {
   void RecordError(int atLine, int atColumn, absl::string_view text) override {
@@ -67,12 +67,14 @@ FailureOr<PlanFile> PlanFile::read(MLIRContext& context, const std::string& path
 FailureOr<PlanFile> PlanFile::parse(MLIRContext& context, StringRef contents,
                                     const std::string& name) {
   PlanFile file(context, name);
-  StringRef unmarked = contents;
-  unmarked.consume_front("\xEF\xBB\xBF");  // Some editors start UTF-8 with a byte order mark.
-  // To protobuf, a comment that ends in a lone carriage return would run on over the next lines.
-  const std::string text = absl::StrReplaceAll(unmarked.str(), {{"\r\n", "\n"}, {"\r", "\n"}});
+  const std::optional<std::string> decoded = decodeText(contents);
+  if (!decoded || StringRef(*decoded).contains('\0')) {
+    return emitError(file.at(0, 0), "the plan is not text that can be read; save it as UTF-8");
+  }
+  const std::string text = respellFields(*decoded, *plan::Plan::descriptor());
   const bool isJson = StringRef(text).ltrim().starts_with("{");
   if (failed(isJson ? file.parseJson(text) : file.parseText(text))) return failure();
+  respellValues(file.message_);
   if (file.message_.ByteSizeLong() == 0) {
     emitWarning(file.at(0, 0), "the plan is empty, so it adds no mesh and no optimizer");
   }
@@ -83,6 +85,12 @@ PlanFile PlanFile::withoutOptimizer() const {
   PlanFile copy = *this;
   copy.message_.clear_optimizer();
   return copy;
+}
+
+void PlanFile::addInput(const std::string& name, ArrayRef<int64_t> shape) {
+  plan::Plan::Input& input = *message_.add_input();
+  input.set_name(name);
+  input.mutable_shape()->Add(shape.begin(), shape.end());
 }
 
 LogicalResult PlanFile::parseText(const std::string& text) {

@@ -18,6 +18,7 @@ class PlanFile {
                                    const std::string& name);
 
   PlanFile withoutOptimizer() const;
+  void addInput(const std::string& name, ArrayRef<int64_t> shape);
 
   const plan::Plan& message() const { return message_; }
   /// Where a top-level field is written; `index` picks an entry of a repeated one.

@@ -138,14 +138,12 @@ absl::Status Executor::enqueueStep(StepKind kind, const Dataset& data, int64_t p
 
 absl::Status Executor::uploadInputs(const Dataset& data, int64_t position) {
   for (const Input& input : inputs_) {
-    const Dataset::Batch batch = data.batch(input.tensor, position);
-    const program::DataType type = context_.program.tensors(input.tensor).type();
+    absl::Status read;
     MW_RETURN_IF_ERROR(context_.device.upload(
         addresses_[input.tensor], input.bytes, [&](std::span<std::byte> bytes) {
-          for (const ElementRun& run : input.runs) {
-            copyRun(run, batch.type, batch.data, type, bytes.data());
-          }
+          read = data.read(input.tensor, position, input.runs, bytes.data());
         }));
+    MW_RETURN_IF_ERROR(read);
   }
   return absl::OkStatus();
 }

@@ -73,11 +73,19 @@ program::DataType typeOfDescriptor(std::string_view descriptor) {
   return program::DATA_TYPE_UNSPECIFIED;
 }
 
+// Unsigned integers get the names that safetensors has for them.
+std::string foreignName(std::string_view descriptor) {
+  if (descriptor.size() == 3 && descriptor[1] == 'u') {
+    return absl::StrCat("U", 8 * (descriptor[2] - '0'));
+  }
+  return absl::StrCat("NumPy's '", descriptor, "'");
+}
+
 // A copy that is little-endian and in C order.
 absl::StatusOr<HostTensor> normalize(const HostTensor& source, bool fortranOrder, bool bigEndian) {
-  HostTensor result{.type = source.type, .shape = source.shape};
+  HostTensor result = source;
   MW_ASSIGN_OR_RETURN(const std::span<std::byte> data, allocateTensorData(result));
-  const int64_t width = byteWidth(source.type);
+  const int64_t width = elementWidth(source);
   const int64_t count = std::ssize(data) / width;
   for (int64_t from = 0; from < count; ++from) {
     int64_t to = from;
@@ -103,25 +111,31 @@ absl::StatusOr<HostTensor> readArray(const ZipMember& member,
     MW_ASSIGN_OR_RETURN(const auto inflated, allocateTensorData(tensor, member.size));
     MW_RETURN_IF_ERROR(inflateZipMember(member, inflated));
   }
-  const auto header = parseNpyHeader(asText(tensor.data));
+  return parseNpy(tensor.data, tensor.owner);
+}
+
+}  // namespace
+
+absl::StatusOr<HostTensor> parseNpy(std::span<const std::byte> bytes,
+                                    const std::shared_ptr<const void>& owner) {
+  const auto header = parseNpyHeader(asText(bytes));
   if (!header) return invalidInput("it has no well-formed .npy header");
-  tensor.data = tensor.data.subspan(header->dataOffset);
-  tensor.shape = header->shape;
-  tensor.type = typeOfDescriptor(header->descriptor);
+  HostTensor tensor{.type = typeOfDescriptor(header->descriptor),
+                    .shape = header->shape,
+                    .data = bytes.subspan(header->dataOffset),
+                    .owner = owner};
   if (tensor.type == program::DATA_TYPE_UNSPECIFIED) {
-    tensor.foreignType = absl::StrCat("NumPy's '", header->descriptor, "'");
-    return tensor;
+    tensor.foreignType = foreignName(header->descriptor);
+    if (elementWidth(tensor) == 0) return tensor;
   }
-  if (checkedByteSize(byteWidth(tensor.type), tensor.shape) != std::ssize(tensor.data)) {
-    return invalidInput("it is ", dataTypeName(tensor.type), " ", formatShape(tensor.shape),
-                        " but has ", tensor.data.size(), " bytes");
+  if (checkedByteSize(elementWidth(tensor), tensor.shape) != std::ssize(tensor.data)) {
+    return invalidInput("it is ", elementTypeName(tensor), " ", formatShape(tensor.shape),
+                        " but has ", tensor.data.size(), " bytes; write or copy it again");
   }
   const bool bigEndian = header->descriptor.starts_with('>');
   if (!header->fortranOrder && !bigEndian) return tensor;
   return normalize(tensor, header->fortranOrder, bigEndian);
 }
-
-}  // namespace
 
 absl::StatusOr<TensorSet> parseNpz(std::span<const std::byte> bytes,
                                    const std::shared_ptr<const void>& owner) {

@@ -1,4 +1,4 @@
-// NumPy's .npz archives, as numpy.savez and numpy.savez_compressed write them.
+// NumPy's .npy arrays, and the .npz archives of numpy.savez and numpy.savez_compressed.
 #pragma once
 
 #include <memory>
@@ -11,6 +11,8 @@ namespace meshwright {
 
 // A stored, little-endian array in C order points into `bytes`, which `owner` keeps alive. Any
 // other is converted in memory.
+absl::StatusOr<HostTensor> parseNpy(std::span<const std::byte> bytes,
+                                    const std::shared_ptr<const void>& owner);
 absl::StatusOr<TensorSet> parseNpz(std::span<const std::byte> bytes,
                                    const std::shared_ptr<const void>& owner);
 

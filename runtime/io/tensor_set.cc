@@ -1,8 +1,12 @@
 #include "runtime/io/tensor_set.h"
 
+#include <algorithm>
+#include <filesystem>
 #include <new>
 
+#include "absl/strings/ascii.h"
 #include "runtime/io/file.h"
+#include "runtime/io/file_kind.h"
 #include "runtime/io/npz.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/program/data_type.h"
@@ -10,9 +14,39 @@
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<std::vector<std::string>> dataFilesIn(const std::string& folder) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const std::string extension = absl::AsciiStrToLower(entry.path().extension().string());
+    const bool isHidden = entry.path().filename().string().starts_with('.');
+    if (!isHidden && (extension == ".npy" || extension == ".npz" || extension == ".safetensors")) {
+      paths.push_back(entry.path());
+    }
+  }
+  if (error) return invalidInput("cannot list '", folder, "': ", error.message());
+  if (paths.empty()) {
+    return invalidInput("the folder '", folder, "' has no .npy, .npz or .safetensors file; save ",
+                        "each input there as NAME.npy");
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+}  // namespace
+
+int64_t elementWidth(const HostTensor& tensor) {
+  if (tensor.foreignType == "U16") return 2;
+  if (tensor.foreignType == "U32") return 4;
+  return tensor.foreignType == "U64" ? 8 : byteWidth(tensor.type);
+}
 
 absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor) {
-  const auto bytes = checkedByteSize(byteWidth(tensor.type), tensor.shape);
+  const auto bytes = checkedByteSize(elementWidth(tensor), tensor.shape);
   if (!bytes) return invalidInput("the shape ", formatShape(tensor.shape), " is impossible");
   return allocateTensorData(tensor, *bytes);
 }
@@ -30,7 +64,7 @@ absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor, size
 }
 
 absl::Status checkDataSize(std::string_view name, const HostTensor& tensor) {
-  if (checkedByteSize(byteWidth(tensor.type), tensor.shape) == std::ssize(tensor.data)) {
+  if (checkedByteSize(elementWidth(tensor), tensor.shape) == std::ssize(tensor.data)) {
     return absl::OkStatus();
   }
   return invalidInput("tensor '", name, "' is ", elementTypeName(tensor), " ",
@@ -50,15 +84,43 @@ std::vector<std::string> tensorNames(const TensorSet& tensors) {
 absl::StatusOr<TensorSet> readTensorFile(const std::string& path) {
   MW_ASSIGN_OR_RETURN(const auto file, MappedFile::open(path));
   const std::string_view text = asText(file->bytes());
-  if (text.starts_with("\x93NUMPY")) {
-    return invalidInput("'", path, "' is a single .npy array, which has no name; write it with ",
-                        "numpy.savez(path, name=array)");
+  MW_RETURN_IF_ERROR(checkIsDownloaded(path, text));
+  const FileKind kind = kindOfFile(text);
+  if (kind == FileKind::kTorchArchive) {
+    return invalidInput("'", path, "' is a PyTorch .pt file, a pickle from torch.save; load it in ",
+                        "PyTorch, and write the tensors with safetensors.torch.save_file");
   }
-  const bool isZip = text.starts_with("PK\3\4") || text.starts_with("PK\5\6");
+  if (kind == FileKind::kPickle) {
+    return invalidInput("'", path, "' is a Python pickle, as from paddle.save or an older ",
+                        "torch.save; load it in Python, and write the tensors with numpy.savez");
+  }
+  const auto invalid = [&](const absl::Status& status, std::string_view format) {
+    return withPrefix(status, absl::StrCat("'", path, "' is not a valid ", format, " file: "));
+  };
+  if (kind == FileKind::kNpy) {
+    absl::StatusOr<HostTensor> array = parseNpy(file->bytes(), file);
+    if (!array.ok()) return invalid(array.status(), ".npy");
+    return TensorSet{{fs::path(path).stem(), *std::move(array)}};
+  }
+  const bool isZip = kind == FileKind::kZip;
   auto tensors = isZip ? parseNpz(file->bytes(), file) : parseSafetensors(file->bytes(), file);
   if (tensors.ok()) return tensors;
-  return withPrefix(tensors.status(), absl::StrCat("'", path, "' is not a valid ",
-                                                   isZip ? ".npz" : "safetensors", " file: "));
+  return invalid(tensors.status(), isZip ? ".npz" : "safetensors");
+}
+
+absl::StatusOr<std::vector<TensorFile>> readDataFiles(std::span<const std::string> paths) {
+  std::vector<TensorFile> files;
+  for (const std::string& given : paths) {
+    std::vector<std::string> members = {given};
+    if (std::error_code error; fs::is_directory(given, error)) {
+      MW_ASSIGN_OR_RETURN(members, dataFilesIn(given));
+    }
+    for (const std::string& path : members) {
+      MW_ASSIGN_OR_RETURN(TensorSet tensors, readTensorFile(path));
+      files.push_back({path, std::move(tensors)});
+    }
+  }
+  return files;
 }
 
 }  // namespace meshwright

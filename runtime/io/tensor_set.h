@@ -31,6 +31,14 @@ struct HostTensor {
 
 using TensorSet = std::map<std::string, HostTensor>;
 
+struct TensorFile {
+  std::string path;
+  TensorSet tensors;
+};
+
+// In bytes. Of the foreign types, only the unsigned "U16", "U32" and "U64" have more than 0.
+int64_t elementWidth(const HostTensor& tensor);
+
 // Gives `tensor` uninitialized data for its type and shape, and returns them to be filled.
 absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor);
 
@@ -45,7 +53,10 @@ std::string_view elementTypeName(const HostTensor& tensor);
 
 std::vector<std::string> tensorNames(const TensorSet& tensors);
 
-// Reads safetensors or .npz, whichever the contents are.
+// Reads safetensors, .npz or .npy, whichever the contents are. NAME.npy holds the tensor NAME.
 absl::StatusOr<TensorSet> readTensorFile(const std::string& path);
+
+// A folder stands for its files of those three kinds, in the order of their names.
+absl::StatusOr<std::vector<TensorFile>> readDataFiles(std::span<const std::string> paths);
 
 }  // namespace meshwright

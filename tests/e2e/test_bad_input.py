@@ -87,7 +87,7 @@ BAD_DATA = {
     "shape": (lambda data: {**data, "x": data["x"][:, :15]}, ["'x'", "[40, 15]", "16]"]),
     "rank": (lambda data: {**data, "x": data["x"].ravel()}, ["'x'", "[640]", "16]"]),
     "less than a batch": (lambda data: {name: data[name][:3] for name in data}, ["[3, 16]"]),
-    "type": (lambda data: {**data, "y": data["y"].astype(np.float32)}, ["'y'", "32", "64"]),
+    "type": (lambda data: {**data, "y": data["y"].astype(np.float32) + 0.5}, ["'y'", "32", "64"]),
 }
 
 

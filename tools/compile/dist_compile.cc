@@ -47,8 +47,9 @@ Request parseRequest(int argc, char** argv) {
                                         cl::desc("Only print the passes, as flags of dist-opt"));
   static const cl::opt<bool> timePasses("timing", cl::desc("Print each pass's time"),
                                         cl::cat(options));
-  parseCommandLine(argc, argv, "dist-compile", options,
-                   "dist-compile compiles a model (.onnx or .mlir) into a program for dist-run.\n");
+  parseCommandLine(
+      argc, argv, "dist-compile", options,
+      "dist-compile compiles an ONNX, Paddle or MLIR model into a program for dist-run.\n");
   return {model, plan, output, target, report, kernels, explain, listPasses, timePasses};
 }
 

@@ -34,6 +34,7 @@ def _test(options: argparse.Namespace) -> bool:
     if options.full:
         add_python_packages(prefix, "full")
         add_python_packages(prefix, "paddle", apart=True)
+        add_python_packages(prefix, "paddle2", apart=True)
     return run_tests(prefix, selection)
 
 

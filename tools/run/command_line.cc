@@ -69,7 +69,7 @@ absl::StatusOr<CommandLine> CommandLine::parse(const Tool& tool, std::span<char*
     if (flag == flags.end()) return unknownFlag(tool, name);
 
     const bool isJoined = name != argument;
-    std::string& value = line.values_[flag->name] = "";
+    std::string& value = line.values_[flag->name].emplace_back();
     if (flag->valueName.empty()) {
       if (isJoined) return invalidInput(name, " takes no value");
       continue;
@@ -86,7 +86,11 @@ absl::StatusOr<CommandLine> CommandLine::parse(const Tool& tool, std::span<char*
 }
 
 std::string CommandLine::text(std::string_view flag) const {
-  return has(flag) ? values_.at(flag) : "";
+  return has(flag) ? values_.at(flag).back() : "";
+}
+
+std::vector<std::string> CommandLine::texts(std::string_view flag) const {
+  return has(flag) ? values_.at(flag) : std::vector<std::string>();
 }
 
 absl::StatusOr<int64_t> CommandLine::integer(std::string_view flag, int64_t fallback, int64_t least,

@@ -35,12 +35,14 @@ class CommandLine {
   bool has(std::string_view flag) const { return values_.contains(flag); }
   // Empty if the flag is absent.
   std::string text(std::string_view flag) const;
+  // Every value of a flag that may be repeated.
+  std::vector<std::string> texts(std::string_view flag) const;
   absl::StatusOr<int64_t> integer(std::string_view flag, int64_t fallback, int64_t least,
                                   int64_t most) const;
 
  private:
   std::vector<std::string> positional_;
-  std::map<std::string_view, std::string> values_;
+  std::map<std::string_view, std::vector<std::string>> values_;
 };
 
 // Handles --help, --version and errors around `run`, and returns the exit status.

@@ -12,7 +12,7 @@
 #include "runtime/session/session.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
-#include "tools/run/command_line.h"
+#include "tools/run/data_request.h"
 #include "tools/run/step_loop.h"
 
 namespace meshwright {
@@ -21,7 +21,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::array kFlags = {
-    Flag{"--data", "FILE", "Safetensors or .npz, with a tensor for each input, by name."},
+    Flag{"--data", "FILE", "Safetensors, .npz, .npy or a folder of them; may be repeated."},
+    Flag{"--shuffle", "SEED", "Take the data in a new random order in each epoch."},
+    Flag{"--last-batch", "MODE", "For rows that fill no batch: wrap (default), drop or refuse."},
     Flag{"--steps", "N", "How many steps this run makes (default 1)."},
     Flag{"--eval", "", "Run the forward pass only, and leave the state as it is."},
     Flag{"--outputs", "FILE.safetensors", "Write the last step's outputs."},
@@ -46,7 +48,8 @@ constexpr Tool kTool = {
     kFlags};
 
 struct Request : StepRequest {
-  std::string program, data, load, outputs, metrics, trace, save;
+  DataRequest data;
+  std::string program, load, outputs, metrics, trace, save;
   int64_t keep = 0;
   SessionOptions session;
 };
@@ -70,7 +73,7 @@ absl::StatusOr<Request> parseRequest(const CommandLine& line) {
   }
   Request request;
   request.program = line.positional().front();
-  request.data = line.text("--data");
+  MW_ASSIGN_OR_RETURN(request.data, DataRequest::parse(line));
   request.load = line.text("--load");
   request.outputs = line.text("--outputs");
   request.metrics = line.text("--metrics");
@@ -115,10 +118,9 @@ bool isSameFile(const std::string& a, const std::string& b) {
 
 absl::Status checkDestinations(const Request& request) {
   using Named = std::pair<std::string_view, std::string>;
-  std::vector<Named> taken = {{"the program", request.program},
-                              {"--data", request.data},
-                              {"--load", request.load},
-                              {"--save", request.save}};
+  std::vector<Named> taken = {
+      {"the program", request.program}, {"--load", request.load}, {"--save", request.save}};
+  for (const std::string& path : request.data.paths) taken.emplace_back("--data", path);
   for (const auto& [flag, path] :
        {Named{"--metrics", request.metrics}, Named{"--outputs", request.outputs},
         Named{"--trace", request.trace}}) {
@@ -135,25 +137,15 @@ absl::Status checkDestinations(const Request& request) {
 }
 
 absl::Status checkSourcesCanBeShared(const Request& request) {
-  for (const std::string& path : {request.data, request.load}) {
+  std::vector<std::string> paths = request.data.paths;
+  paths.push_back(request.load);
+  for (const std::string& path : paths) {
     if (std::error_code error; fs::is_other(path, error)) {
       return invalidInput("'", path, "' is a pipe or a device, and the process of each rank must ",
                           "read it; copy it to a file");
     }
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<Dataset> bindData(const Request& request, const program::Program& program) {
-  TensorSet tensors;
-  if (!request.data.empty()) {
-    MW_ASSIGN_OR_RETURN(tensors, readTensorFile(request.data));
-  }
-  absl::StatusOr<Dataset> data = Dataset::bind(program, tensors);
-  if (data.ok()) return data;
-  return withPrefix(data.status(), request.data.empty()
-                                       ? "--data FILE is needed: "
-                                       : absl::StrCat("in '", request.data, "', "));
 }
 
 absl::Status loadState(const std::string& path, Session& session) {
@@ -222,7 +214,7 @@ absl::Status useSession(const Request& request, Session& session) {
   ProcessGroup& processes = session.processes();
   Dataset data;
   if (request.steps > 0) {
-    MW_ASSIGN_OR_RETURN(data, bindData(request, session.program()));
+    MW_ASSIGN_OR_RETURN(data, request.data.bind(session.program(), session.processes().isFirst()));
   }
   if (savesOnlyToLoseState(request, session)) {
     return invalidInput("the program has no optimizer, so saving over '", request.save,
