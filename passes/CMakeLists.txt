@@ -41,6 +41,8 @@ meshwright_mlir_library(meshwright_passes
   codegen/loops/lower_loops.cc
   codegen/lower_convolutions.cc
   codegen/lower_dots.cc
+  codegen/in_place.cc
+  codegen/packing.cc
   codegen/plan_memory.cc
   codegen/program_writer.cc
   codegen/split_reductions.cc

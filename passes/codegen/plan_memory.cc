@@ -3,7 +3,8 @@
 #include "dialects/exec/ops.h"
 #include "passes/codegen/arena.h"
 #include "passes/codegen/buffers.h"
-#include "passes/codegen/fusion/schedule.h"
+#include "passes/codegen/in_place.h"
+#include "passes/codegen/packing.h"
 #include "passes/codegen/target.h"
 #include "passes/passes.h"
 
@@ -14,85 +15,16 @@ constexpr int64_t kCacheLine = 64;
 /// What cuBLASLt's fastest kernels ask for.
 constexpr int64_t kCudaAlignment = 256;
 
-/// The value that owns the memory in which `value` lies.
-Value ownerOf(Value value) {
-  while (isa<exec::ViewOp, exec::WaitOp>(value.getDefiningOp())) {
-    value = value.getDefiningOp()->getOperand(0);
-  }
-  return value;
-}
-
-bool isInstruction(Operation* op) {
-  return isa<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::CopyOp,
-             exec::JoinOp>(op);
-}
-
-/// The op at which `op` is done with its operands and results.
-Operation* endOf(Operation* op) { return isa<exec::StartOp>(op) ? *op->user_begin() : op; }
-
-/// The instructions that read the memory of `value`.
-void collectReaders(Value value, SmallVector<Operation*>& readers) {
-  for (Operation* user : value.getUsers()) {
-    if (isa<exec::ViewOp, exec::WaitOp>(user)) collectReaders(user->getResult(0), readers);
-    if (isInstruction(user)) readers.push_back(user);
-  }
-}
-
-SmallVector<Operation*> readersOf(Value owner) {
-  SmallVector<Operation*> readers;
-  collectReaders(owner, readers);
-  return readers;
-}
-
-class Kernels {
- public:
-  LogicalResult analyze(ModuleOp kernels) {
-    for (auto kernel : kernels.getOps<func::FuncOp>()) {
-      std::optional<Schedule> schedule = scheduleOf(kernel);
-      if (!schedule) return failure();
-      byName_[kernel.getSymNameAttr()] = {kernel, std::move(*schedule)};
-    }
-    return success();
-  }
-
-  /// Whether `result` can be written into the memory of `owner`, which is as large.
-  bool canReplace(OpResult result, Value owner) {
-    Operation* writer = result.getOwner();
-    for (Operation* reader : readersOf(owner)) {
-      if (reader != writer && !endOf(reader)->isBeforeInBlock(writer)) return false;
-    }
-    return llvm::all_of(writer->getOpOperands(), [&](OpOperand& operand) {
-      return ownerOf(operand.get()) != owner || worksInPlace(result, operand);
-    });
-  }
-
- private:
-  bool worksInPlace(OpResult result, OpOperand& operand) {
-    if (auto start = dyn_cast<exec::StartOp>(result.getOwner())) {
-      return start.getKind() == exec::Collective::AllReduce;
-    }
-    auto launch = dyn_cast<exec::LaunchOp>(result.getOwner());
-    const auto entry = launch ? byName_.find(launch.getKernel().getLeafReference()) : byName_.end();
-    if (entry == byName_.end()) return false;
-    auto& [kernel, schedule] = entry->second;
-    return schedule.mayOverwrite(
-        kernel.front().getTerminator()->getOperand(result.getResultNumber()),
-        kernel.getArgument(operand.getOperandNumber()));
-  }
-
-  DenseMap<StringAttr, std::pair<func::FuncOp, Schedule>> byName_;
-};
-
 class ClassMemory {
  public:
-  ClassMemory(Kernels& kernels, int64_t alignment) : kernels_(kernels), fixed_(alignment) {}
+  ClassMemory(InPlace& kernels, int64_t alignment) : kernels_(kernels), fixed_(alignment) {}
 
   void plan(exec::RankClassOp ranks) {
     placeBuffers(ranks, fixed_);
     for (auto task : ranks.getOps<exec::TaskOp>()) placeFixedValues(task);
     int64_t size = fixed_.size();
     for (auto task : ranks.getOps<exec::TaskOp>()) {
-      size = std::max(size, placeTemporaries(*task.getBody(), fixed_));
+      size = std::max(size, fixed_.size() + placeTemporaries(*task.getBody()));
     }
     ranks.setArenaBytes(size);
   }
@@ -187,51 +119,54 @@ class ClassMemory {
     return parts;
   }
 
-  /// Returns the arena's size.
-  int64_t placeTemporaries(Block& task, Arena arena) {
-    DenseSet<Value> live;  // Temporaries whose memory is theirs to release.
-    DenseMap<Operation*, SmallVector<Value>> dying;
-    const auto place = [&](OpResult result, int64_t offset) {
-      offsets_[result] = offset;
-      live.insert(result);
-      Operation* last = endOf(result.getOwner());
-      for (Operation* reader : readersOf(result)) {
-        if (last->isBeforeInBlock(endOf(reader))) last = endOf(reader);
-      }
-      dying[last].push_back(result);
+  /// They follow the fixed places. Returns how many bytes they span.
+  int64_t placeTemporaries(Block& task) {
+    DenseMap<Operation*, int64_t> moments;
+    for (Operation& op : task) moments.try_emplace(&op, moments.size());
+    std::vector<Lifetime> blocks;
+    DenseMap<Value, std::pair<size_t, int64_t>> places;  // A block, and bytes into it.
+    DenseSet<Value> heirless;  // Those whose whole block another value can take over.
+    const auto occupy = [&](OpResult result, std::optional<size_t> inherited, Operation* now) {
+      if (!inherited) blocks.push_back({bytesIn(result), moments.at(now)});
+      places[result] = {inherited.value_or(blocks.size() - 1), 0};
+      heirless.insert(result);
+      int64_t& last = blocks[places[result].first].last = moments.at(endOf(result.getOwner()));
+      for (Operation* reader : readersOf(result)) last = std::max(last, moments.at(endOf(reader)));
     };
-    const DenseMap<Value, Part> parts = findParts(task, arena.alignment());
+    const DenseMap<Value, Part> parts = findParts(task, fixed_.alignment());
     for (Operation& op : task) {
       for (const OpResult result : op.getResults()) {
-        if (!isInstruction(&op) || offsets_.contains(result)) continue;
-        const auto [whole, start] = parts.lookup(result);
-        if (!whole) {
-          place(result, claimMemory(result, live, arena));
-          continue;
+        if (!isInstruction(&op) || offsets_.contains(result) || places.contains(result)) continue;
+        if (const auto [whole, start] = parts.lookup(result); whole) {
+          if (!places.contains(whole)) occupy(whole, std::nullopt, &op);
+          const size_t block = places.at(whole).first;
+          places[result] = {block, start};
+        } else {
+          const Value before = takeOver(result, heirless);
+          occupy(result, before ? std::optional(places.at(before).first) : std::nullopt, &op);
         }
-        if (!offsets_.contains(whole)) place(whole, arena.allocate(bytesIn(whole)));
-        const int64_t offset = offsets_.at(whole) + start;
-        offsets_[result] = offset;
       }
-      for (const Value value : dying.lookup(&op)) {
-        if (live.erase(value)) arena.release(offsets_.at(value), bytesIn(value));
-      }
-      record(&op);
     }
-    return arena.size();
+    const int64_t size = packLifetimes(blocks, fixed_.alignment());
+    for (const auto& [value, place] : places) {
+      const Lifetime& block = blocks[place.first];
+      offsets_[value] = block.bytes == 0 ? 0 : fixed_.size() + block.offset + place.second;
+    }
+    for (Operation& op : task) record(&op);
+    return size;
   }
 
-  /// An operand's memory, which is in the cache already, or else fresh memory.
-  int64_t claimMemory(OpResult result, DenseSet<Value>& live, Arena& arena) {
+  /// An operand whose memory `result` can have, which is in the cache already; or null.
+  Value takeOver(OpResult result, DenseSet<Value>& heirless) {
     for (const Value operand : result.getOwner()->getOperands()) {
       const Value owner = ownerOf(operand);
-      if (live.contains(owner) && bytesIn(owner) == bytesIn(result) &&
+      if (heirless.contains(owner) && bytesIn(owner) == bytesIn(result) &&
           kernels_.canReplace(result, owner)) {
-        live.erase(owner);
-        return offsets_.at(owner);
+        heirless.erase(owner);
+        return owner;
       }
     }
-    return arena.allocate(bytesIn(result));
+    return nullptr;
   }
 
   void record(Operation* op) {
@@ -249,7 +184,7 @@ class ClassMemory {
     op->setAttr(exec::kOffsetsAttr, DenseI64ArrayAttr::get(op->getContext(), offsets));
   }
 
-  Kernels& kernels_;
+  InPlace& kernels_;
   Arena fixed_;
   DenseMap<std::pair<OperationName, Attribute>, int64_t> places_;
   DenseMap<Value, int64_t> offsets_;
@@ -261,7 +196,7 @@ LogicalResult planMemory(ModuleOp module) {
   const ModuleOp kernelModule = exec::kernelModuleOf(module);
   if (!kernelModule)
     return emitError(module.getLoc(), "there are no kernels; run --fuse-kernels first");
-  Kernels kernels;
+  InPlace kernels;
   if (failed(kernels.analyze(kernelModule))) return failure();
   const int64_t alignment = isForCuda(module) ? kCudaAlignment : kCacheLine;
   for (auto ranks : module.getOps<exec::RankClassOp>()) ClassMemory(kernels, alignment).plan(ranks);

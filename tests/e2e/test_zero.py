@@ -4,6 +4,7 @@ import pytest
 
 import oracle
 from cases import GPU_STEPS, OPTIMIZERS, STEPS
+from test_launchers import Launched, mpirun
 
 EVERYTHING = "pp=2, dp=2, tp=2"
 ONE_F_ONE_B = 'pipeline { axis: "pp" micro_batches: 2 }\n'
@@ -61,6 +62,16 @@ def test_on_the_gpu(gpu, exported, stage):
     plan = case.plan("pp=2, dp=2", optimizer) + zero(stage, "bucket_mib: 0.0005") + ONE_F_ONE_B
     run = gpu.train(gpu.compile(case.onnx, plan), case.data, steps=GPU_STEPS)
     oracle.assert_matches(run, case.reference(optimizer, GPU_STEPS))
+
+
+@pytest.mark.parametrize("stage", [full(1), full(2), 3])
+def test_under_mpi(workspace, exported, reference, stage):
+    case = exported("gpt-ragged")
+    plan = case.plan("dp=2", OPTIMIZERS["momentum"]) + zero(stage, 'partition: "in-order"')
+    run = Launched(workspace, *mpirun(2)).train(
+        workspace.compile(case.onnx, plan), case.data, steps=STEPS
+    )
+    oracle.assert_matches(run, reference("gpt-ragged", "momentum"))
 
 
 def test_frozen_parameters_are_partitioned_too(workspace, exported):
