@@ -108,6 +108,36 @@ class Tiny(nn.Module):
         return functional.mse_loss(self.layers(x), y)
 
 
+class Rows(nn.Module):
+    """Deals all the elements of a batch out to rows of `width`, whatever samples they are of."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(-1, self.width)
+
+
+class AlexNet(nn.Module):
+    """AlexNet's layers with only three channels. It returns its cross entropy."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+
+        def convolution(size: int, stride: int = 1) -> tuple[nn.Module, nn.Module]:
+            return nn.Conv2d(3, 3, size, stride, padding=size // 2), nn.ReLU()
+
+        self.layers = nn.Sequential(
+            *(*convolution(11, stride=4), nn.MaxPool2d(2), *convolution(5), nn.MaxPool2d(2)),
+            *(*convolution(3), *convolution(3), *convolution(3), nn.MaxPool2d(2)),
+            *(Rows(width), nn.Linear(width, classes)),
+        )
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return functional.cross_entropy(self.layers(x), y)
+
+
 # Megatron's layout. PyTorch stores a linear layer's weight as [out, in].
 GPT_TENSOR_PARALLEL = """
 shard { match: "blocks.*.[qkv].weight"  spec: "tp, _" }

@@ -80,4 +80,40 @@ Result batchNorm(Tensor x, Tensor average, Tensor variance, Tensor weight, Tenso
   return scaleAndShiftChannels(centered * overChannels(inverse, x), weight, bias);
 }
 
+Result trainingBatchNorm(Tensor x, RunningStatistics& running, Tensor weight, Tensor bias,
+                         double epsilon) {
+  if (failed(checkChannels(x, {running.mean, running.variance}))) return failure();
+  const Shape dims = otherDims(x.rank(), 1);
+  const auto count = static_cast<double>(elementsIn(pick(x.shape(), dims)));
+  if (count < 2 && running.isUnbiased) {
+    return refuse(
+        x, "a batch norm in training needs more than one value per channel, but its input is {0}",
+        listText(x.shape()));
+  }
+  Builder& builder = x.builder();
+  const Tensor wide = x.elementType().isF64() ? x : convert(x, builder.getF32Type());
+  const Tensor average = mean(wide, dims);
+  const Tensor centered = wide - overChannels(average, wide);
+  const Tensor variance = mean(centered * centered, dims);
+  const auto inTraining = [&](Tensor trained, Tensor evaluated) {
+    if (!running.servesEvaluation) return trained;
+    const Tensor trains =
+        builder.make<IsTrainingOp>(RankedTensorType::get({}, builder.getI1Type()));
+    return select(broadcast(trains, trained.shape(), {}), trained, evaluated);
+  };
+  const auto advance = [&](Tensor& old, Tensor ofBatch, double correction) {
+    const Tensor fixed = convert(apply<StopGradientOp>(old), ofBatch.elementType());
+    // The correction stays a factor of its own, in which micro-batching can find the count.
+    const Tensor fresh = (apply<StopGradientOp>(ofBatch) * correction) * (1 - running.kept);
+    // A second call of the layer reads this, in evaluation too.
+    old = convert(inTraining((fixed * running.kept) + fresh, fixed), old.elementType());
+    return inTraining(ofBatch, fixed);
+  };
+  const Tensor usedMean = advance(running.mean, average, 1);
+  const Tensor usedVariance =
+      advance(running.variance, variance, running.isUnbiased ? count / (count - 1) : 1);
+  MW_TRY(const Tensor y, batchNorm(wide, usedMean, usedVariance, weight, bias, epsilon));
+  return convert(y, x.elementType());
+}
+
 }  // namespace meshwright::fn

@@ -48,6 +48,10 @@ FailureOr<SmallVector<nn::InputOp>> batchInputs(Block& body, int64_t count) {
   }
   if (!inputs.empty()) return inputs;
   auto all = body.getOps<nn::InputOp>();
+  // The step may not need its batch at all.
+  for (nn::InputOp input : all) {
+    if (rankOf(input) > 0 && shapeOf(input)[0] >= count) return SmallVector<nn::InputOp>{input};
+  }
   InFlightDiagnostic error =
       emitError(all.empty() ? body.getParentOp()->getLoc() : (*all.begin()).getLoc());
   error << "cannot make " << count << " micro-batches: no input has that many rows";

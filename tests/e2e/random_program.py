@@ -39,14 +39,14 @@ class RandomProgram:
     One that trains runs two steps. PyTorch then gives only the parameters that the second sees.
     """
 
-    def __init__(self, seed, element, scale=LARGE, trains=False, parts=1):
+    def __init__(self, seed, element, scale=LARGE, trains=False, parts=1, steps=ALL_STEPS):
         self.seed, self.element, self.steps = seed, element, 2 if trains else 1
         self.graph = g = Graph(seed, element, scale, trains)
         for _ in range(parts):
             g.start_part()
             chain = [g.floats(g.some_shape())]
             for _ in range(LENGTH):
-                chain.append(grown(g, chain[-1], ALL_STEPS))
+                chain.append(grown(g, chain[-1], steps))
             for value in (g.random.choice(chain[1:-1]), chain[-1]):
                 g.output(value.name[1:], value.name, value.tensor)
             (self._train if trains else self._differentiate)(chain[-1])
@@ -95,3 +95,9 @@ def sampled(seed):
     element, scale = ("f32", LARGE) if seed % 7 == 6 else ("f64", SMALL)
     trains = seed % 5 == 4
     return RandomProgram(seed, element, scale, trains, parts=1 if trains else 3)
+
+
+def staged(seed):
+    """Has no local_map, which would span the stages. Every other one trains."""
+    steps = [*ops.STEPS, *windows.STEPS, *[derivatives.grad, derivatives.jvp] * 3]
+    return RandomProgram(seed, "f64", SMALL, trains=seed % 2 == 0, steps=steps)

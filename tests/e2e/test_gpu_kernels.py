@@ -99,4 +99,5 @@ def test_ptxas_assembles_convolutions_and_pools(gpu, element):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_benchmarks_kernels_do_not_spill(gpu, name):
     prepare.write_model(WORKLOADS[name], gpu.folder)
-    assert assemble(gpu, gpu.folder / prepare.MODEL_FILE, prepare.plan(WORKLOADS[name])) == 0
+    model, *with_plan = prepare.compiler_arguments(WORKLOADS[name], gpu.folder)
+    assert assemble(gpu, model, with_plan[-1].read_text() if with_plan else None) == 0

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 import draws
+import models
 import oracle
 from cases import GPU_STEPS, OPTIMIZERS, Case, random_batches
 
@@ -122,6 +124,32 @@ def statistics(tmp_path_factory):
 )
 def test_statistics_are_the_micro_batchs_own(workspace, statistics, mesh, count, loss):
     check(workspace, statistics, mesh, count, loss)
+
+
+class Normalized(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            *(nn.Conv2d(2, 3, 3, bias=False), nn.BatchNorm2d(3), nn.Tanh()),
+            *(nn.Flatten(), nn.Linear(12, 2)),
+        )
+
+    def forward(self, x, y):
+        return functional.mse_loss(self.layers(x), y)
+
+
+@pytest.mark.full
+def test_batch_norm_sees_each_micro_batch_in_turn(workspace):
+    torch.manual_seed(0)
+    case = Case(Normalized(), random_batches(x=(ROWS, 2, 4, 4), y=(ROWS, 2)), "")
+    batch = {name: torch.from_numpy(rows) for name, rows in case.batches[0].items()}
+    path = models.export(copy.deepcopy(case.module), batch, workspace.new_path("model", ".onnx"))
+    program = workspace.compile(path, case.plan("pp=2, dp=2", SGD) + pipeline(3, "mean", "pp"))
+    run, parts = workspace.train(program, case.data, steps=1), InParts(case.module, 3, "mean")
+    oracle.assert_matches(run, oracle.train(parts, case.batches[:1], SGD))
+    parts(*batch.values())
+    for name in ("layers.1.running_mean", "layers.1.running_var"):
+        oracle.assert_close(run.parameters[name], case.module.get_buffer(name).numpy(), name)
 
 
 def model(*lines, rows=6):

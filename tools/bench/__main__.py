@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
 import math
 import os
@@ -13,13 +14,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import prepare
+from bench import checkpoints, prepare
 from bench.workloads import DATA_FILE, RANKS, WORKLOADS, Turn, Workload
 from devtool.host import build_dir
 
 OURS = "Meshwright"
 PEERS = {"PyTorch": "bench.torch_peer", "JAX": "bench.jax_peer"}
 SYSTEMS = [OURS, *PEERS]
+# Not a workload: it times the compiler alone.
+MICRO_BATCHES = "micro-batches"
+MICRO_BATCH_COUNTS = (8, 256)
 # The later ones follow updates, so they also show that the optimizers agree.
 CHECKED_LOSSES = 3
 LOSS_TOLERANCE = 1e-4
@@ -65,9 +69,14 @@ def take_turn(system: str, workload: Workload, folder: Path) -> Turn:
     return Turn([line["loss"] for line in lines], [line["step_ms"] for line in lines])
 
 
+def peers_of(workload: Workload) -> list[str]:
+    """JAX has no pipeline of its own."""
+    return [peer for peer in PEERS if workload.axis != "pp" or peer != "JAX"]
+
+
 def check_same_model(workload: Workload, turns: dict[str, Turn]) -> None:
     ours = turns[OURS].losses[:CHECKED_LOSSES]
-    for peer in PEERS:
+    for peer in peers_of(workload):
         theirs = turns[peer].losses[:CHECKED_LOSSES]
         pairs = zip(ours, theirs, strict=True)
         if not all(math.isclose(a, b, rel_tol=LOSS_TOLERANCE) for a, b in pairs):
@@ -77,26 +86,39 @@ def check_same_model(workload: Workload, turns: dict[str, Turn]) -> None:
 def measure(workload: Workload, folder: Path, rounds: int) -> list[str]:
     """Returns the workload's row of the table."""
     compile_seconds = []
-    medians: dict[str, list[float]] = {system: [] for system in SYSTEMS}
+    systems = [OURS, *peers_of(workload)]
+    medians: dict[str, list[float]] = {system: [] for system in systems}
     for index in range(rounds):
         compile_seconds.append(compile_program(workload, folder))
-        first = index % len(SYSTEMS)
-        order = SYSTEMS[first:] + SYSTEMS[:first]
+        first = index % len(systems)
+        order = systems[first:] + systems[:first]
         turns = {system: take_turn(system, workload, folder) for system in order}
         check_same_model(workload, turns)
         for system, turn in turns.items():
             medians[system].append(turn.median_ms(workload))
 
     step_ms = {system: statistics.median(values) for system, values in medians.items()}
-    faster = min(PEERS, key=step_ms.__getitem__)
+    faster = min(peers_of(workload), key=step_ms.__getitem__)
     by_round = [theirs / ours for theirs, ours in zip(medians[faster], medians[OURS], strict=True)]
     return [
         workload.name,
-        *(f"{value:.4g}" for value in step_ms.values()),
+        *(f"{step_ms[system]:.4g}" if system in step_ms else "-" for system in SYSTEMS),
         f"{step_ms[faster] / step_ms[OURS]:.2f}",
         f"{min(by_round):.2f}-{max(by_round):.2f}",
         f"{statistics.median(compile_seconds):.2f}",
     ]
+
+
+def compare_micro_batch_counts(folder: Path, rounds: int) -> str:
+    workload = dataclasses.replace(WORKLOADS["gpt-pp"], batch=max(MICRO_BATCH_COUNTS), batches=1)
+    prepare.write_model(workload, folder)
+    few, many = (dataclasses.replace(workload, micro_batches=n) for n in MICRO_BATCH_COUNTS)
+    times = [[compile_program(each, folder) for each in (few, many)] for _ in range(rounds)]
+    short, long = map(statistics.median, zip(*times, strict=True))
+    return (
+        f"Compiling {workload.name} takes {short:.2f} s with {few.micro_batches} micro-batches, "
+        f"and {long:.2f} s with {many.micro_batches}: {long / short:.2f} times as long."
+    )
 
 
 def print_row(cells: list[str]) -> None:
@@ -111,10 +133,12 @@ def main() -> None:
     if options.rounds < 1:
         parser.error(f"--rounds is {options.rounds}; it must be at least 1")
     selected: dict[str, Workload] = {}
-    for word in options.workloads or WORKLOADS:
+    names = [*WORKLOADS, MICRO_BATCHES, checkpoints.NAME]
+    words = options.workloads or names
+    for word in words:
         matches = {name: w for name, w in WORKLOADS.items() if word in (name, w.model)}
-        if not matches:
-            parser.error(f"there is no workload '{word}'; choose from {', '.join(WORKLOADS)}")
+        if not matches and word not in names:
+            parser.error(f"there is no workload '{word}'; choose from {', '.join(names)}")
         selected |= matches
 
     print(f"Median step on CPUs {pin_to_one_core_per_rank()}, in {options.rounds} round(s).")
@@ -127,6 +151,10 @@ def main() -> None:
                 folder.mkdir()
                 prepare.write_model(workload, folder)
             print_row(measure(workload, folder, options.rounds))
+        if MICRO_BATCHES in words:
+            print(f"\n{compare_micro_batch_counts(Path(scratch), options.rounds)}")
+        if checkpoints.NAME in words:
+            print(f"\n{checkpoints.measure(Path(scratch) / checkpoints.NAME, options.rounds)}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from safetensors.numpy import load_file
 
 from bench.jax_models import LOSSES, Loss, Parameters
 from bench.workloads import (
-    BATCHES,
     DATA_FILE,
     LEARNING_RATE,
     RANKS,
@@ -37,7 +36,12 @@ def train_step(
     workload: Workload, model: Loss, state: State, x: Array, y: Array
 ) -> tuple[State, Array]:
     parameters, means, squares, count = state
-    loss, gradients = jax.value_and_grad(model)(parameters, x, y)
+    used = parameters
+    if workload.axis == "zero3":
+        used = jax.lax.with_sharding_constraint(parameters, split_along(None))
+    loss, gradients = jax.value_and_grad(model)(used, x, y)
+    if workload.axis == "zero3":
+        gradients = jax.lax.with_sharding_constraint(gradients, split_along(0))
     if workload.clip_norm:
         norm = jnp.sqrt(sum((gradient**2).sum() for gradient in gradients.values()))
         scale = workload.clip_norm / jnp.maximum(norm, workload.clip_norm)
@@ -62,12 +66,12 @@ def split_along(dimension: int | None) -> NamedSharding:
 def initial_state(workload: Workload, folder: Path, transposed: bool) -> State:
     parameters = {}
     for name, value in load_file(folder / WEIGHTS_FILE).items():
-        dimension = workload.split_dimension(name)
+        key, stored, dimension = name, value, workload.split_dimension(name)
         if transposed and value.ndim == 2 and name not in EMBEDDINGS:
-            sharding = split_along(None if dimension is None else 1 - dimension)
-            parameters[name.replace("weight", "kernel")] = jax.device_put(value.T.copy(), sharding)
-        else:
-            parameters[name] = jax.device_put(value, split_along(dimension))
+            key, stored = name.replace("weight", "kernel"), value.T.copy()
+            dimension = None if dimension is None else 1 - dimension
+        sharding = split_along(0 if workload.axis == "zero3" else dimension)
+        parameters[key] = jax.device_put(stored, sharding)
     means, squares = (jax.tree.map(jnp.zeros_like, parameters) for _ in range(2))
     return parameters, means, squares, jax.device_put(np.float32(0), split_along(None))
 
@@ -76,8 +80,8 @@ def train(workload: Workload, model: Loss, folder: Path, transposed: bool) -> Tu
     state = initial_state(workload, folder, transposed)
     data = load_file(folder / DATA_FILE)
     batches = jax.device_put(
-        list(zip(np.split(data["x"], BATCHES), np.split(data["y"], BATCHES), strict=True)),
-        split_along(0 if workload.axis == "dp" else None),
+        list(zip(*(np.split(data[name], workload.batches) for name in "xy"), strict=True)),
+        split_along(0 if workload.splits_batch else None),
     )
     step = jax.jit(
         functools.partial(train_step, workload, model),
@@ -88,7 +92,7 @@ def train(workload: Workload, model: Loss, folder: Path, transposed: bool) -> Tu
     turn = Turn()
     previous = time.perf_counter()
     for index in range(workload.steps):
-        state, loss = step(state, *batches[index % BATCHES])
+        state, loss = step(state, *batches[index % len(batches)])
         turn.losses.append(float(loss))
         now = time.perf_counter()
         turn.step_ms.append(1000 * (now - previous))

@@ -22,17 +22,23 @@ def make_module(workload: Workload) -> nn.Module:
         return models.Wide(**workloads.WIDE_SIZES)
     if workload.model == "pinn":
         return models.Pinn(**workloads.PINN_SIZES)
+    if workload.model == "alexnet":
+        return models.AlexNet(**workloads.ALEXNET_SIZES)
     return models.Tiny(**workloads.TINY_SIZES)
 
 
 def _make_data(workload: Workload) -> dict[str, Tensor]:
-    rows = workloads.BATCHES * workload.batch
+    rows = workload.batches * workload.batch
     if workload.model == "gpt":
         gpt = workloads.GPT_SIZES
         return {name: torch.randint(gpt["vocabulary"], (rows, gpt["length"])) for name in "xy"}
     if workload.model == "pinn":
         points = torch.rand(rows, workloads.PINN_SIZES["inputs"])
         return {"x": points, "y": (torch.pi * points).sin().prod(1, keepdim=True)}
+    if workload.model == "alexnet":
+        width, classes = workloads.ALEXNET_SIZES["width"], workloads.ALEXNET_SIZES["classes"]
+        labels = torch.randint(classes, (rows * workloads.IMAGE_FEATURES // width,))
+        return {"x": torch.randn(rows, *workloads.IMAGE_SHAPE), "y": labels}
     sizes = workloads.WIDE_SIZES if workload.model == "wide" else workloads.TINY_SIZES
     outputs = sizes.get("outputs", sizes["width"])
     return {"x": torch.randn(rows, sizes["width"]), "y": torch.randn(rows, outputs)}
@@ -44,7 +50,7 @@ def write_model(workload: Workload, folder: Path) -> None:
     save_file(module.state_dict(), folder / workloads.WEIGHTS_FILE)
     save_file(data, folder / workloads.DATA_FILE)
     if workload.model != "pinn":
-        batch = {name: rows[: workload.batch] for name, rows in data.items()}
+        batch = {name: rows.chunk(workload.batches)[0] for name, rows in data.items()}
         models.export(module, batch, folder / MODEL_FILE)
 
 
@@ -61,12 +67,22 @@ def compiler_arguments(workload: Workload, folder: Path) -> list[str | Path]:
     return [folder / MODEL_FILE, "--plan", folder / "plan.txtpb"]
 
 
+def _layout(workload: Workload) -> str:
+    mesh = f'mesh: "{"dp" if workload.splits_batch else workload.axis}={workloads.RANKS}"\n'
+    if workload.axis == "pp":
+        fields = f'micro_batches: {workload.micro_batches} segment: "0,{workload.cut}"'
+        return mesh + f'pipeline {{ axis: "pp" schedule: "1f1b" loss: "mean" {fields} }}\n'
+    if workload.axis == "tp":
+        is_gpt = workload.model == "gpt"
+        return mesh + (models.GPT_TENSOR_PARALLEL if is_gpt else models.WIDE_TENSOR_PARALLEL)
+    zero = 'zero { axis: "dp" stage: 3 }\n' if workload.axis == "zero3" else ""
+    return mesh + models.DATA_PARALLEL + zero
+
+
 def plan(workload: Workload) -> str:
-    split = models.GPT_TENSOR_PARALLEL if workload.model == "gpt" else models.WIDE_TENSOR_PARALLEL
     clip = f"clip_norm: {workload.clip_norm}" if workload.clip_norm else ""
     return (
-        f'mesh: "{workload.axis}={workloads.RANKS}"'
-        + (models.DATA_PARALLEL if workload.axis == "dp" else split)
+        _layout(workload)
         + 'loss { output: "loss" }\n'
         + f"optimizer {{ adamw {{ lr: {workloads.LEARNING_RATE} }} {clip} }}\n"
     )

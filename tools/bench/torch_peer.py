@@ -12,12 +12,14 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, distributed, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.multiprocessing.spawn import spawn
 from torch.nn import functional
 
 from bench.prepare import make_module
+from bench.torch_pipeline import Stage
 from bench.workloads import (
-    BATCHES,
     DATA_FILE,
     LEARNING_RATE,
     RANKS,
@@ -73,6 +75,12 @@ def split_as_megatron(module: nn.Module, workload: Workload, rank: int) -> None:
             layer.register_forward_hook(lambda _, inputs, output: SumBackward.apply(output))
 
 
+def split_all_state(module: nn.Module) -> None:
+    mesh = init_device_mesh("cpu", (RANKS,))
+    for part in (*module.get_submodule("blocks").children(), module):
+        fully_shard(part, mesh=mesh)
+
+
 def clip(module: nn.Module, workload: Workload, limit: float) -> None:
     whole, split = torch.zeros(()), torch.zeros(())
     for name, parameter in module.named_parameters():
@@ -90,12 +98,24 @@ def run_rank(rank: int, workload: Workload, folder: Path, store: Path, result: P
     module = make_module(workload)
     module.load_state_dict(load_file(folder / WEIGHTS_FILE))
     data = load_file(folder / DATA_FILE)
-    batches = list(zip(data["x"].chunk(BATCHES), data["y"].chunk(BATCHES), strict=True))
+    batches = list(zip(*(data[name].chunk(workload.batches) for name in "xy"), strict=True))
     if workload.model == "pinn":
         # The Laplacian does not depend on it, and DDP would wait for its gradient.
         [*module.parameters()][-1].requires_grad_(False)
-    if workload.axis == "dp":
+    if workload.splits_batch:
         batches = [(x.chunk(RANKS)[rank], y.chunk(RANKS)[rank]) for x, y in batches]
+
+    def accumulate(x: Tensor, y: Tensor) -> float:
+        loss = module(x, y)
+        loss.backward()
+        return float(loss.item())
+
+    stage = Stage(module, workload, rank) if workload.axis == "pp" else None
+    if stage:
+        module = stage.module
+    elif workload.axis == "zero3":
+        split_all_state(module)
+    elif workload.axis == "dp":
         module = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
     else:
         split_as_megatron(module, workload, rank)
@@ -105,12 +125,11 @@ def run_rank(rank: int, workload: Workload, folder: Path, store: Path, result: P
     previous = time.perf_counter()
     for step in range(workload.steps):
         optimizer.zero_grad()
-        loss = module(*batches[step % BATCHES])
-        loss.backward()
+        loss = (stage.accumulate if stage else accumulate)(*batches[step % len(batches)])
         if workload.clip_norm:
             clip(module, workload, workload.clip_norm)
         optimizer.step()
-        turn.losses.append(loss.item())
+        turn.losses.append(loss)
         now = time.perf_counter()
         turn.step_ms.append(1000 * (now - previous))
         previous = now

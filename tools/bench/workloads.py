@@ -8,13 +8,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 RANKS = 2
-# A run goes round this many different batches.
-BATCHES = 4
 LEARNING_RATE = 1e-4
 GPT_SIZES = {"layers": 4, "width": 384, "heads": 6, "vocabulary": 4096, "length": 128}
 WIDE_SIZES = {"width": 256, "hidden": 102400, "outputs": 10}
 PINN_SIZES = {"inputs": 2, "width": 128, "layers": 4}
 TINY_SIZES = {"layers": 8, "width": 8}
+ALEXNET_SIZES = {"width": 256, "classes": 10}
+IMAGE_SHAPE = (3, 224, 224)
+# What the convolutions leave of an image.
+IMAGE_FEATURES = 3 * 7 * 7
 
 WEIGHTS_FILE = "weights.safetensors"
 DATA_FILE = "data.safetensors"
@@ -23,13 +25,18 @@ DATA_FILE = "data.safetensors"
 @dataclass(frozen=True)
 class Workload:
     model: str
-    axis: str
+    axis: str  # dp, tp, pp, or zero3: dp with all the state split.
     batch: int
     warmup_steps: int
     timed_steps: int
     clip_norm: float | None = None
     # For pinn: we write the Laplacian as gradients of gradients, not with `laplacian`.
     nested: bool = False
+    # For pp: the first layer of the second stage.
+    cut: int = 0
+    micro_batches: int = 1
+    # A run goes round this many different batches.
+    batches: int = 4
 
     @property
     def name(self) -> str:
@@ -38,6 +45,10 @@ class Workload:
     @property
     def steps(self) -> int:
         return self.warmup_steps + self.timed_steps
+
+    @property
+    def splits_batch(self) -> bool:
+        return self.axis in ("dp", "zero3")
 
     def split_dimension(self, parameter: str) -> int | None:
         """Where Megatron's layout cuts a parameter, with weights stored as [out, in]."""
@@ -54,11 +65,17 @@ WORKLOADS = {
     for workload in (
         Workload("gpt", "dp", batch=8, warmup_steps=3, timed_steps=12),
         Workload("gpt", "tp", batch=8, warmup_steps=3, timed_steps=12),
+        Workload("gpt", "zero3", batch=8, warmup_steps=3, timed_steps=12),
+        Workload("gpt", "pp", batch=8, warmup_steps=3, timed_steps=12, cut=4, micro_batches=4),
         Workload("wide", "dp", batch=32, warmup_steps=3, timed_steps=12, clip_norm=1.0),
         Workload("wide", "tp", batch=32, warmup_steps=3, timed_steps=12, clip_norm=1.0),
         Workload("pinn", "dp", batch=4096, warmup_steps=5, timed_steps=25),
         Workload("pinn", "dp", batch=4096, warmup_steps=5, timed_steps=25, nested=True),
         Workload("tiny", "dp", batch=8, warmup_steps=100, timed_steps=1000),
+        Workload("tiny", "pp", batch=8, warmup_steps=50, timed_steps=250, cut=4, micro_batches=8),
+        Workload(
+            "alexnet", "pp", 1024, warmup_steps=2, timed_steps=5, cut=7, micro_batches=4, batches=1
+        ),
     )
 }
 

@@ -203,3 +203,20 @@ class Layout:
         if self.chance(self.density):
             marks = self.random.choice([["shard"], ["reshard"]] * 3 + [["shard", "reshard"]])
         return lines + self._defined(value, text, marks)
+
+
+class StagedLayout(Layout):
+    """Has one mesh, with an axis `pp` that no annotation uses."""
+
+    def __init__(self, seed, stages):
+        self.random = random.Random(seed)
+        axes = dict(zip("ab", self.random.choice([[1], [2], [2], [3], [2, 2]]), strict=False))
+        self.world_size = stages * math.prod(axes.values())
+        self.mesh = Mesh("#mesh0", axes, list(range(self.world_size)))
+        self.meshes = [self.mesh]
+        self.whole = Mesh("#mesh0", dict(self.shuffled([("pp", stages), *axes.items()])), [])
+        self.density = self.random.choice([0.05, 0.15, 0.3])
+        self.copies = itertools.count()
+
+    def header(self, attributes):
+        return super().header(attributes).replace(self.mesh.text(), self.whole.text())
