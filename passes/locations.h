@@ -20,6 +20,8 @@ inline constexpr StringLiteral kReasonFact = "reason";
 inline constexpr StringLiteral kMeshFact = "mesh";
 /// The region whose inner values are computed again for their derivatives.
 inline constexpr StringLiteral kRecomputeFact = "recompute";
+/// The number of the pipeline stage that the model's file gives the op.
+inline constexpr StringLiteral kStageFact = "stage";
 /// The op is part of a derivative of the one that is written there.
 inline constexpr StringLiteral kDerivedFact = "derived";
 

@@ -13,6 +13,7 @@ meshwright_mlir_library(meshwright_functions
   products.cc
   ranking.cc
   reductions.cc
+  resampling.cc
   shapes.cc
   slicing.cc
   windows.cc

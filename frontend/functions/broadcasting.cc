@@ -34,7 +34,12 @@ Type commonType(ArrayRef<Tensor> operands) {
     return std::tuple(isFloat(x), !isBool(x), x.rank() > 0,
                       x.elementType().getIntOrFloatBitWidth());
   };
-  return std::ranges::max(operands, {}, standing).elementType();
+  const Tensor first = std::ranges::max(operands, {}, standing);
+  // Neither of float16 and bfloat16 holds the other.
+  const bool hasRival = llvm::any_of(operands, [&](Tensor x) {
+    return standing(x) == standing(first) && x.elementType() != first.elementType();
+  });
+  return hasRival ? first.builder().getF32Type() : first.elementType();
 }
 
 Tensors promoteTogether(ArrayRef<Tensor> operands) {

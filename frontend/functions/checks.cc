@@ -10,6 +10,7 @@ constexpr int64_t kMostElements = int64_t{1} << 44;
 
 std::string typeName(Type element) {
   if (element.isInteger(1)) return "bool";
+  if (element.isBF16()) return "bfloat16";
   return (element.isInteger() ? "int" : "float") + std::to_string(element.getIntOrFloatBitWidth());
 }
 

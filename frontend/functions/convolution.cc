@@ -1,3 +1,4 @@
+#include "dialects/nn/precision.h"
 #include "frontend/functions/windows.h"
 
 namespace meshwright::fn {
@@ -7,6 +8,7 @@ LogicalResult checkWeight(Tensor x, Tensor weight, Tensor bias, int64_t groups) 
   if (failed(checkFloat(x, "the input of a convolution"))) return failure();
   for (const Tensor other : {weight, bias}) {
     if (!other || other.elementType() == x.elementType()) continue;
+    if (isHalf(other) && x.elementType().isF32()) continue;
     return refuse(x,
                   "the input of a convolution is {0}, but its weight or bias is {1}; convert one",
                   typeName(x.elementType()), typeName(other.elementType()));
@@ -26,6 +28,8 @@ LogicalResult checkWeight(Tensor x, Tensor weight, Tensor bias, int64_t groups) 
 /// x, or y if transposed, gives the tensor in the role `computed`, whose spatial sizes are `sizes`.
 Result convolveWithBias(Convolution::Role computed, Tensor input, Tensor weight, Tensor bias,
                         const Sliding& sliding, int64_t groups, ArrayRef<int64_t> sizes) {
+  weight = convert(weight, input.elementType());
+  if (bias) bias = convert(bias, input.elementType());
   int64_t inputs = weight.shape()[1] * groups;
   int64_t outputs = weight.shape()[0];
   if (computed == Convolution::X) std::swap(inputs, outputs);

@@ -129,11 +129,40 @@ Tensor written(Tensor x, Tensor updates, Write write, function_ref<Tensor(Tensor
   return select(untouched, x, convert(means, x.elementType()));
 }
 
+/// A scatter that multiplies or takes extremes, of `updates` in the shape that a gather gives.
+Result combined(Tensor x, Tensor indices, int64_t dim, int64_t batchDims, Tensor updates,
+                Write write) {
+  const ArrayRef<int64_t> data = x.shape();
+  const int64_t size = data[dim];
+  const Shape pairs{elementsIn(data.take_front(batchDims)),
+                    elementsIn(data.slice(batchDims, dim - batchDims)), size,
+                    elementsIn(indices.shape().drop_front(batchDims)),
+                    elementsIn(data.drop_front(dim + 1))};
+  if (failed(checkShape(x, pairs))) return failure();
+  const Reduction extreme = write == Write::Max ? Reduction::Max : Reduction::Min;
+  const Reduction kind = write == Write::Multiply ? Reduction::Prod : extreme;
+  const Type element = isBool(x) ? x.builder().getI64Type() : x.elementType();
+  const auto over = [&](Tensor values, ArrayRef<int64_t> dims) {
+    return broadcast(reshape(values, pick(pairs, dims)), pairs, dims);
+  };
+  const Tensor checked = x.builder().make<CheckIndexOp>(
+      indices.value(), size, llvm::formatv("a dimension of size {0}", size).str());
+  const Tensor hits = equal(over(checked, {0, 3}), x.builder().iota(pairs, 2));
+  const Tensor offered = over(convert(updates, element), {0, 1, 3, 4});
+  const Tensor terms = select(hits, offered, x.builder().fill(pairs, identityOf(kind, element)));
+  // With `x` among the terms, all that tie for an extreme share its gradient equally.
+  const Tensor own = reshape(convert(x, element), withUnitDims(pairs, {3}));
+  return convert(reshape(reduce(kind, concat({own, terms}, 3), {3}), data), x.elementType());
+}
+
+bool isSum(Write write) { return write == Write::Add || write == Write::Overwrite; }
+
 Result writeSlices(Tensor x, Tensor indices, int64_t dim, int64_t batchDims, Tensor updates,
                    Write write) {
   if (failed(checkLookUp(x, indices, dim, batchDims))) return failure();
   MW_TRY(updates, stretch(updates, gatheredShape(x.shape(), indices.shape(), dim, batchDims)));
   indices = wrapped(indices, x.shape()[dim]);
+  if (!isSum(write)) return combined(x, indices, dim, batchDims, updates, write);
   return written(x, updates, write,
                  [&](Tensor all) { return scatterAdd(all, indices, x.shape(), dim, batchDims); });
 }
@@ -210,6 +239,16 @@ Result scatterElements(Tensor x, int64_t axis, Tensor indices, Tensor updates, W
   if (reached[dim] == 0) return refuseEmpty(x);
   const int64_t last = x.rank() - 1;
   const Tensor targets = moveDim(wrapped(indices, reached[dim]), dim, last);
+  if (!isSum(write)) {
+    MW_TRY(const Tensor part,
+           combined(moveDim(corner(x, reached), dim, last), targets, last, last,
+                    moveDim(corner(updates, indices.shape()), dim, last), write));
+    const auto widened = [&](Tensor y) {
+      return pad(y, x.shape(), Shape(x.rank(), 0), Shape(x.rank(), 1));
+    };
+    const Tensor isReached = widened(x.builder().fill(reached, x.builder().getBoolAttr(true)));
+    return select(isReached, widened(moveDim(part, last, dim)), x);
+  }
   const Shape rows = joined(targets.shape().drop_back(), reached[dim]);
   return written(x, corner(updates, indices.shape()), write, [&](Tensor all) {
     const Tensor sums = scatterAdd(moveDim(all, dim, last), targets, rows, last, last);

@@ -24,8 +24,9 @@ struct EmbeddingOptions {
 };
 Result embedding(Tensor table, Tensor indices, const EmbeddingOptions& options = {});
 
-/// With Overwrite, an index that repeats gets the mean of its updates.
-enum class Write { Overwrite, Add };
+/// With Overwrite, an index that repeats gets the mean of its updates. The last three compare each
+/// index with every position along the axis.
+enum class Write { Overwrite, Add, Multiply, Max, Min };
 
 /// torch.scatter and scatter_add. `updates` is at least as large as `indices`, or has no
 /// dimensions.

@@ -18,4 +18,20 @@ Result groupNorm(Tensor x, int64_t groups, Tensor weight, Tensor bias, double ep
 Result batchNorm(Tensor x, Tensor average, Tensor variance, Tensor weight, Tensor bias,
                  double epsilon);
 
+struct RunningStatistics {
+  Tensor mean;
+  Tensor variance;
+  /// The share of the old values in the new.
+  double kept = 0.9;
+  /// Whether the variance that goes into them divides by the count less 1, as in PyTorch.
+  bool isUnbiased = true;
+  /// Whether evaluation normalizes with them.
+  bool servesEvaluation = true;
+};
+
+/// Normalizes with the whole batch's statistics, and moves `running` toward those. It is for the
+/// caller to assign them.
+Result trainingBatchNorm(Tensor x, RunningStatistics& running, Tensor weight, Tensor bias,
+                         double epsilon);
+
 }  // namespace meshwright::fn

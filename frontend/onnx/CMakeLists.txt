@@ -1,7 +1,11 @@
 find_package(ONNX CONFIG REQUIRED)
 
 meshwright_mlir_library(meshwright_onnx
+  annotate.cc
   dependencies.cc
+  device_mesh.cc
+  device_specs.cc
+  devices.cc
   gradient.cc
   graph.cc
   import.cc
@@ -16,15 +20,27 @@ meshwright_mlir_library(meshwright_onnx
   ops/convolution.cc
   ops/elementwise.cc
   ops/indexing.cc
+  ops/loop.cc
   ops/loss.cc
   ops/normalization.cc
   ops/product.cc
   ops/random.cc
+  ops/recurrent.cc
   ops/reduction.cc
+  ops/resize.cc
   ops/sequence.cc
   ops/shape.cc
   ops/slicing.cc
   ops/table.cc
+  recovery/contents.cc
+  recovery/dropped_calls.cc
+  recovery/editor.cc
+  recovery/from_calls.cc
+  recovery/from_names.cc
+  recovery/readings.cc
   schema.cc
+  state.cc
   tensors.cc
-  DEPS meshwright_dialects meshwright_functions meshwright_io meshwright_recognize ONNX::onnx ONNX::onnx_proto)
+  torch_call.cc
+  wire.cc
+  DEPS meshwright_dialects meshwright_functions meshwright_io meshwright_passes meshwright_recognize ONNX::onnx ONNX::onnx_proto)

@@ -12,6 +12,7 @@ using llvm::StringRef;
 void addOuterNames(const onnx::GraphProto& subgraph, std::vector<StringRef>& names) {
   llvm::StringSet<> own;
   for (const onnx::TensorProto& tensor : subgraph.initializer()) own.insert(tensor.name());
+  for (const onnx::ValueInfoProto& input : subgraph.input()) own.insert(input.name());
   std::vector<StringRef> read;
   for (const onnx::NodeProto& node : subgraph.node()) {
     own.insert(node.output().begin(), node.output().end());

@@ -19,7 +19,7 @@ std::string typeText(Value tensor) {
   return "tensor(" + onnxTypeName(elementTypeToOnnx(typeOf(tensor).getElementType())) + ")";
 }
 
-std::string typeText(const GraphImporter::Entry& entry) {
+std::string typeText(const Entry& entry) {
   if (entry.tensor) return typeText(entry.tensor);
   return "seq(" + (entry.sequence.empty() ? "tensor(float)" : typeText(entry.sequence[0])) + ")";
 }
@@ -45,9 +45,10 @@ Result runConverter(Converter converter, Node& node) {
 
 }  // namespace
 
-GraphImporter::GraphImporter(const ModelFile& file, MLIRContext* context, Block& body,
-                             TensorSet& weights)
+GraphImporter::GraphImporter(const ModelFile& file, const Devices& devices, MLIRContext* context,
+                             Block& body, TensorSet& weights)
     : file_(file),
+      devices_(devices),
       body_(body),
       weights_(weights),
       builder_(UnknownLoc::get(context), context),
@@ -66,7 +67,12 @@ LogicalResult GraphImporter::importModel(const InputShapes& shapes) {
   if (failed(importSources(shapes)) || failed(importNodes(graph, file_.opset, nullptr))) {
     return failure();
   }
-  return importOutputs();
+  if (failed(importOutputs())) return failure();
+  for (auto [buffer, next] : updates_) {
+    builder_.setLoc(next.getLoc());
+    builder_.create<nn::AssignOp>(buffer, next);
+  }
+  return success();
 }
 
 LogicalResult GraphImporter::importSources(const InputShapes& shapes) {
@@ -78,7 +84,7 @@ LogicalResult GraphImporter::importSources(const InputShapes& shapes) {
     bind(name, {builder_.create<nn::InputOp>(type, name)});
   }
   const auto aliases = parameterAliases(graph);
-  for (auto [proto, role] : llvm::zip_equal(graph.initializer(), initializerRoles(*file_.model))) {
+  for (auto [proto, role] : llvm::zip_equal(graph.initializer(), initializerRoles(file_))) {
     builder_.setLoc(NameLoc::get(builder_.getStringAttr(proto.name())));
     const absl::StatusOr<Value> value = importTensor(proto, role, proto.name());
     if (!value.ok())
@@ -131,14 +137,16 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto& proto, int opset,
                 ", which is not supported; write that part of the model with other operators");
   }
   if (failed(checkInputs(proto, opset, origin))) return failure();
-  builder_.setLoc(origin.location(builder_.getContext()));
+  if (!caller) builder_.setLoc(devices_.staged(proto, origin.location(builder_.getContext())));
+  MW_TRY(const Bindings unmarked, markTensors(proto, proto.input(), origin));
   Node node(*this, proto, origin, opset);
   const Result result = runConverter(converter, node);
   if (failed(result)) return failure();
   if (*result) node.setOutput(0, *result);
   if (failed(checkNewOps(origin))) return failure();
   if (!caller && reevaluating_.empty()) nameResults(proto);
-  return success();
+  for (auto [name, tensor] : llvm::reverse(unmarked)) entries_[name].tensor = tensor;
+  return markTensors(proto, proto.output(), origin);
 }
 
 LogicalResult GraphImporter::checkInputs(const onnx::NodeProto& proto, int opset,
@@ -176,17 +184,23 @@ LogicalResult GraphImporter::checkNewOps(const Origin& origin) {
       return fail(origin.describe() + ": " + fault + "; check its inputs' shapes and types");
     }
     lastChecked_ = &op;
-    const auto isConstant = [&](Value value) { return constantDepths_.contains(value); };
-    if (isa<nn::Source, nn::WatchOp, nn::Derivative>(op) ||
-        !llvm::all_of(op.getOperands(), isConstant))
-      continue;
-    int depth = 0;
-    for (Value operand : op.getOperands()) depth = std::max(depth, constantDepths_[operand] + 1);
-    const bool isSlow =
-        isa<nn::ReduceOp>(op) && elementsIn(op.getOperand(0)) > kMostEvaluatedElements;
-    constantDepths_[result] = isSlow ? kDeepestEvaluation + 1 : depth;
+    noteIfConstant(op);
   }
   return success();
+}
+
+void GraphImporter::noteIfConstant(Operation& op) {
+  const auto isConstant = [&](Value value) { return constantDepths_.contains(value); };
+  if (isa<nn::Source, nn::WatchOp, nn::Derivative, nn::IsTrainingOp, nn::RandomOp, nn::DropoutOp>(
+          op) ||
+      !llvm::all_of(op.getOperands(), isConstant)) {
+    return;
+  }
+  int depth = 0;
+  for (Value operand : op.getOperands()) depth = std::max(depth, constantDepths_[operand] + 1);
+  const bool isSlow =
+      isa<nn::ReduceOp>(op) && elementsIn(op.getOperand(0)) > kMostEvaluatedElements;
+  constantDepths_[op.getResult(0)] = isSlow ? kDeepestEvaluation + 1 : depth;
 }
 
 // Constants get no names, which would keep equal ones apart.
@@ -236,12 +250,13 @@ void GraphImporter::bind(StringRef name, Entry entry) {
   entries_[name] = std::move(entry);
 }
 
-const GraphImporter::Entry* GraphImporter::find(StringRef name) const {
+const Entry* GraphImporter::find(StringRef name) const {
   const auto found = entries_.find(name);
   return found == entries_.end() ? nullptr : &found->second;
 }
 
-DenseElementsAttr GraphImporter::constantOf(Value tensor) const {
+DenseElementsAttr GraphImporter::constantOf(Value tensor) {
+  if (Operation* op = tensor.getDefiningOp(); isa<nn::FillOp>(op)) noteIfConstant(*op);
   const auto depth = constantDepths_.find(tensor);
   if (depth == constantDepths_.end() || depth->second > kDeepestEvaluation ||
       elementsIn(tensor) > kMostEvaluatedElements) {

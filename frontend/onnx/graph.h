@@ -3,8 +3,10 @@
 
 #include "dialects/nn/builder.h"
 #include "frontend/onnx/dependencies.h"
+#include "frontend/onnx/devices.h"
+#include "frontend/onnx/entry.h"
 #include "frontend/onnx/inputs.h"
-#include "frontend/onnx/metadata.h"
+#include "frontend/onnx/state.h"
 #include "frontend/onnx/tensors.h"
 #include "llvm/ADT/StringMap.h"
 
@@ -14,14 +16,9 @@ class Node;
 
 class GraphImporter {
  public:
-  /// A tensor, or a sequence. Sequences exist only while importing.
-  struct Entry {
-    Value tensor;
-    SmallVector<Value, 0> sequence;
-  };
-
   /// Appends ops to `body`, and the values of parameters and buffers to `weights`.
-  GraphImporter(const ModelFile& file, MLIRContext* context, Block& body, TensorSet& weights);
+  GraphImporter(const ModelFile& file, const Devices& devices, MLIRContext* context, Block& body,
+                TensorSet& weights);
 
   LogicalResult importModel(const InputShapes& shapes);
 
@@ -39,9 +36,16 @@ class GraphImporter {
   absl::StatusOr<Value> importTensor(const onnx::TensorProto& proto, Role role,
                                      const std::string& name);
 
-  /// The elements of `tensor`, if it is small and follows from constants alone.
-  DenseElementsAttr constantOf(Value tensor) const;
+  /// A buffer's value after the updates so far, or else `tensor` itself.
+  Value latest(Value tensor) const {
+    return updates_.contains(tensor) ? updates_.lookup(tensor) : tensor;
+  }
+  void update(Value buffer, Value next) { updates_[buffer] = next; }
 
+  /// The elements of `tensor`, if it is small and follows from constants alone.
+  DenseElementsAttr constantOf(Value tensor);
+
+  const ModelFile& file() const { return file_; }
   nn::Builder& builder() { return builder_; }
   std::string uniquePrefix() { return std::to_string(prefixes_++); }
 
@@ -49,10 +53,18 @@ class GraphImporter {
   LogicalResult fail(const Twine& message) const;
 
  private:
+  using Names = google::protobuf::RepeatedPtrField<std::string>;
+  using Bindings = SmallVector<std::pair<StringRef, Value>>;
+
   LogicalResult importSources(const InputShapes& shapes);
   LogicalResult importNode(const onnx::NodeProto& proto, int opset, const Origin* caller);
   LogicalResult checkInputs(const onnx::NodeProto& proto, int opset, const Origin& origin);
   LogicalResult checkNewOps(const Origin& origin);
+  void noteIfConstant(Operation& op);
+  /// Binds those of `names` that the node has shardings for to marked values. Returns the old ones.
+  FailureOr<Bindings> markTensors(const onnx::NodeProto& node, const Names& names,
+                                  const Origin& origin);
+  FailureOr<Value> marked(Value tensor, const Placement& placement, const Origin& origin);
   void nameResults(const onnx::NodeProto& proto);
   LogicalResult importOutputs();
   /// A Gradient's y, with `values` in place of the tensors that it names.
@@ -60,6 +72,7 @@ class GraphImporter {
                               const Ancestry& ancestry, int opset);
 
   const ModelFile& file_;
+  const Devices& devices_;
   Block& body_;
   TensorSet& weights_;
   nn::Builder builder_;
@@ -72,6 +85,7 @@ class GraphImporter {
   SmallVector<const onnx::NodeProto*> reevaluating_;
   /// For each value that follows from constants alone, the longest chain of ops that leads to it.
   DenseMap<Value, int> constantDepths_;
+  llvm::MapVector<Value, Value> updates_;
   Operation* lastChecked_ = nullptr;
   int prefixes_ = 0;
 };

@@ -22,24 +22,25 @@ LogicalResult simplify(ModuleOp module) {
 }  // namespace
 
 FailureOr<ImportedModel> importOnnx(MLIRContext& context, const std::string& path,
-                                    const InputShapes& shapes) {
+                                    const InputShapes& shapes, const PlannedMesh& planned) {
   context.loadDialect<func::FuncDialect, nn::NnDialect>();
   OpBuilder builder(&context);
   const Location nowhere = builder.getUnknownLoc();
-  const absl::StatusOr<onnx_import::ModelFile> file = onnx_import::readModelFile(path);
+  absl::StatusOr<onnx_import::ModelFile> file = onnx_import::readModelFile(path);
   if (!file.ok()) return emitError(nowhere, file.status().message());
-  onnx_import::warnOfOmissions(*file, &context);
 
   ImportedModel imported{ModuleOp::create(nowhere)};
+  if (failed(onnx_import::makeUpForOmissions(*file, *imported.module))) return failure();
+  const auto devices = onnx_import::Devices::read(*file, planned, *imported.module);
+  if (failed(devices)) return failure();
   builder.setInsertionPointToEnd(imported.module->getBody());
   auto main = builder.create<func::FuncOp>(nowhere, "main", builder.getFunctionType({}, {}));
   Block& body = *main.addEntryBlock();
-  if (failed(onnx_import::GraphImporter(*file, &context, body, imported.weights)
+  if (failed(onnx_import::GraphImporter(*file, *devices, &context, body, imported.weights)
                  .importModel(shapes))) {
     return failure();
   }
-  // After the nodes, since a batch norm has a better message for its statistics.
-  if (failed(onnx_import::checkUpdatedState(*file, &context))) return failure();
+  if (failed(onnx_import::checkUpdatedState(*file, body))) return failure();
   OpBuilder::atBlockEnd(&body).create<func::ReturnOp>(nowhere);
   if (failed(simplify(*imported.module))) return failure();
   return imported;

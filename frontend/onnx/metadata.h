@@ -2,10 +2,24 @@
 #pragma once
 
 #include "dialects/mlir.h"
-#include "llvm/ADT/StringMap.h"
 #include "onnx/onnx_pb.h"
 
 namespace meshwright::onnx_import {
+
+/// The entry of that key among a proto's `metadata_props`, or empty.
+template <typename Proto>
+StringRef property(const Proto& proto, StringRef key) {
+  for (const onnx::StringStringEntryProto& entry : proto.metadata_props()) {
+    if (entry.key() == key) return entry.value();
+  }
+  return "";
+}
+
+/// The strings of a Python list, "['a', 'b']".
+SmallVector<std::string> listItems(StringRef text);
+
+/// The first few `items`, each between `quote`s, for a message: "'a', 'b' and 7 more".
+std::string someOf(ArrayRef<std::string> items, StringRef quote);
 
 /// Where in the user's program a node comes from.
 struct Origin {
@@ -32,24 +46,7 @@ struct Origin {
 /// Whether the exporter made `name` up, so that it means nothing to the user.
 bool isTemporaryName(StringRef name);
 
-enum class Role : uint8_t { Parameter, Buffer, Constant };
-
-/// The role of each initializer of `model`, in order.
-std::vector<Role> initializerRoles(const onnx::ModelProto& model);
-
-/// The other names of each tied parameter, by the name that the exporter kept.
-llvm::StringMap<SmallVector<StringRef>> parameterAliases(const onnx::GraphProto& graph);
-
-/// The buffers and parameters that the model's `forward` changes in place.
-SmallVector<StringRef> updatedState(const onnx::GraphProto& graph);
-
 /// "model.py:12" if `node` seems to come from a torch.autograd.Function, or else empty.
 std::string placeOfCustomFunction(const onnx::NodeProto& node);
-
-/// Whether PyTorch wrote `model` without recording the calls that it translated.
-bool lacksTorchMetadata(const onnx::ModelProto& model);
-
-/// A sign that the exporter's optimizer rewrote `model`; empty if there is none.
-std::string signOfOptimizer(const onnx::ModelProto& model);
 
 }  // namespace meshwright::onnx_import

@@ -1,9 +1,8 @@
 #include "frontend/onnx/model_file.h"
 
-#include <climits>
-
 #include "frontend/onnx/dependencies.h"
 #include "frontend/onnx/schema.h"
+#include "frontend/onnx/wire.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/StringSet.h"
 #include "runtime/io/file.h"
@@ -71,12 +70,12 @@ void dropUnneededNodes(onnx::GraphProto& graph) {
   nodes.DeleteSubrange(kept, nodes.size() - kept);
 }
 
-absl::StatusOr<ModelFile> parseModel(const std::string& path, std::string_view bytes) {
+absl::StatusOr<ModelFile> parseModel(const std::string& path,
+                                     const std::shared_ptr<const MappedFile>& file) {
+  const std::string_view bytes = asText(file->bytes());
   auto model = std::make_shared<onnx::ModelProto>();
-  if (bytes.size() > INT_MAX ||
-      !model->ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model->has_graph()) {
-    return notAModel(bytes);
-  }
+  RawData raw;
+  if (!parseAroundWeights(bytes, *model, raw) || !model->has_graph()) return notAModel(bytes);
   MW_ASSIGN_OR_RETURN(const int opset, standardOpset(*model));
   if (model->graph().output().empty()) {
     return invalidInput("the model has no outputs; return its loss or prediction when exporting");
@@ -88,14 +87,17 @@ absl::StatusOr<ModelFile> parseModel(const std::string& path, std::string_view b
   MW_RETURN_IF_ERROR(inlineLocalFunctions(*model));
   MW_RETURN_IF_ERROR(checkDefinedOnce(model->graph()));
   dropUnneededNodes(*model->mutable_graph());
-  return ModelFile{path, std::move(model), opset};
+  ModelFile parsed{path, std::move(model), opset};
+  for (const auto& [name, data] : raw)
+    parsed.contents[name] = {.data = asBytes(data), .owner = file};
+  return parsed;
 }
 
 }  // namespace
 
 absl::StatusOr<ModelFile> readModelFile(const std::string& path) {
   MW_ASSIGN_OR_RETURN(const auto file, MappedFile::open(path));
-  absl::StatusOr<ModelFile> parsed = parseModel(path, asText(file->bytes()));
+  absl::StatusOr<ModelFile> parsed = parseModel(path, file);
   if (parsed.ok()) return parsed;
   return withPrefix(parsed.status(), absl::StrCat(path, ": "));
 }

@@ -81,6 +81,18 @@ SmallVector<Tensor> Node::sequenceInput(int i) const {
                              [&](Value value) { return builder()(value); });
 }
 
+SmallVector<Entry> Node::entries(int first) const {
+  SmallVector<Entry> found;
+  for (int i = first; i < proto_.input_size(); ++i) found.push_back(*graph_.find(proto_.input(i)));
+  return found;
+}
+
+bool Node::isInTorchExport() const { return graph_.file().model->producer_name() == "pytorch"; }
+
+Tensor Node::latest(Tensor buffer) const { return builder()(graph_.latest(buffer)); }
+
+void Node::update(Tensor buffer, Tensor next) { graph_.update(buffer, next); }
+
 DenseElementsAttr Node::constantOf(Tensor tensor) const { return graph_.constantOf(tensor); }
 
 FailureOr<DenseElementsAttr> Node::constantInput(int i) const {
@@ -120,6 +132,15 @@ FailureOr<double> Node::constantNumber(int i) const {
   return cast<FloatAttr>(value).getValueAsDouble();
 }
 
+FailureOr<SmallVector<double>> Node::constantNumbers(int i) const {
+  MW_TRY(const DenseElementsAttr values, constantInput(i));
+  return llvm::map_to_vector(values.getValues<Attribute>(), [](Attribute value) {
+    auto integer = dyn_cast<IntegerAttr>(value);
+    return integer ? static_cast<double>(integer.getValue().getSExtValue())
+                   : cast<FloatAttr>(value).getValueAsDouble();
+  });
+}
+
 FailureOr<Shape> Node::list(int i, StringRef attribute, ArrayRef<int64_t> fallback) const {
   if (input(i)) return constantIntegers(i);
   return has(attribute) ? integers(attribute) : Shape(fallback);
@@ -153,6 +174,11 @@ StringRef Node::text(StringRef attribute, StringRef fallback) const {
 Shape Node::integers(StringRef attribute) const {
   if (!has(attribute)) return {};
   return {find(attribute)->ints().begin(), find(attribute)->ints().end()};
+}
+
+SmallVector<StringRef> Node::texts(StringRef attribute) const {
+  if (!has(attribute)) return {};
+  return {find(attribute)->strings().begin(), find(attribute)->strings().end()};
 }
 
 FailureOr<StringRef> Node::choice(StringRef attribute, ArrayRef<StringRef> choices) const {
@@ -190,6 +216,10 @@ void Node::setOutput(int i, Value tensor) {
   if (wantsOutput(i)) graph_.bind(proto_.output(i), {tensor});
 }
 
+void Node::setEntry(int i, const Entry& entry) {
+  if (wantsOutput(i)) graph_.bind(proto_.output(i), entry);
+}
+
 void Node::setSequenceOutput(ArrayRef<Tensor> tensors) {
   graph_.bind(proto_.output(0), {nullptr, {tensors.begin(), tensors.end()}});
 }
@@ -206,25 +236,31 @@ Result Node::expandDefinition(Node& node) {
   return Tensor();
 }
 
-Result Node::expandSubgraph(StringRef attribute) {
+FailureOr<SmallVector<Entry>> Node::callSubgraph(StringRef attribute, ArrayRef<Entry> arguments,
+                                                 int count) {
   const onnx::GraphProto& subgraph = find(attribute)->g();
-  if (subgraph.output_size() != outputCount()) {
-    return invalid("it has {0} outputs, but its {1} has {2}", outputCount(), attribute,
-                   subgraph.output_size());
+  if (subgraph.input_size() != std::ssize(arguments) || subgraph.output_size() != count) {
+    return invalid("its {0} needs {1} inputs and {2} outputs, but has {3} and {4}", attribute,
+                   arguments.size(), count, subgraph.input_size(), subgraph.output_size());
   }
   for (const onnx::TensorProto& stored : subgraph.initializer()) {
+    if (hasCalledSubgraph_) break;
     const absl::StatusOr<Value> value = graph_.importTensor(stored, Role::Constant, stored.name());
     if (!value.ok())
       return fail("initializer '" + stored.name() + "': " + Twine(value.status().message()));
     graph_.bind(stored.name(), {*value});
   }
+  hasCalledSubgraph_ = true;
+  for (auto [input, entry] : llvm::zip(subgraph.input(), arguments))
+    graph_.bind(input.name(), entry);
   if (failed(graph_.importNodes(subgraph, opset_, nullptr))) return failure();
-  for (auto [name, inner] : llvm::zip_equal(proto_.output(), subgraph.output())) {
-    const GraphImporter::Entry* entry = graph_.find(inner.name());
-    if (!entry) return invalid("its {0} does not compute '{1}'", attribute, inner.name());
-    graph_.bind(name, *entry);
+  SmallVector<Entry> results;
+  for (const onnx::ValueInfoProto& output : subgraph.output()) {
+    const Entry* entry = graph_.find(output.name());
+    if (!entry) return invalid("its {0} does not compute '{1}'", attribute, output.name());
+    results.push_back(*entry);
   }
-  return Tensor();
+  return results;
 }
 
 FailureOr<int64_t> Node::dim(int64_t axis, int64_t rank) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "frontend/functions/shapes.h"
+#include "frontend/onnx/entry.h"
 
 namespace onnx {
 class AttributeProto;
@@ -41,6 +42,8 @@ class Node {
   Tensor input(int i) const;
   SmallVector<Tensor> inputs() const;
   SmallVector<Tensor> sequenceInput(int i) const;
+  /// The inputs from `first` on, be they tensors or sequences.
+  SmallVector<Entry> entries(int first) const;
 
   /// Null unless `tensor`, which is an input, is known now and small.
   DenseElementsAttr constantOf(Tensor tensor) const;
@@ -48,6 +51,7 @@ class Node {
   FailureOr<Shape> constantIntegers(int i) const;
   FailureOr<int64_t> constantInteger(int i) const;
   FailureOr<double> constantNumber(int i) const;
+  FailureOr<SmallVector<double>> constantNumbers(int i) const;
   /// A list that is input `i` or, in older opsets, an attribute; or else `fallback`.
   FailureOr<Shape> list(int i, StringRef attribute, ArrayRef<int64_t> fallback = {}) const;
 
@@ -57,6 +61,7 @@ class Node {
   double number(StringRef attribute, double fallback) const;
   StringRef text(StringRef attribute, StringRef fallback = "") const;
   Shape integers(StringRef attribute) const;
+  SmallVector<StringRef> texts(StringRef attribute) const;
   /// A text attribute that must be one of `choices`, the first being the default.
   FailureOr<StringRef> choice(StringRef attribute, ArrayRef<StringRef> choices) const;
   FailureOr<Type> elementType(StringRef attribute) const;
@@ -66,14 +71,23 @@ class Node {
   int outputCount() const;
   bool wantsOutput(int i) const;
   void setOutput(int i, Value tensor);
+  void setEntry(int i, const Entry& entry);
   void setSequenceOutput(ArrayRef<Tensor> tensors);
+
+  /// Whether PyTorch wrote the file, with either exporter.
+  bool isInTorchExport() const;
+  /// A buffer's value after the updates of earlier nodes.
+  Tensor latest(Tensor buffer) const;
+  /// Gives `buffer`, an nn.buffer, its value for later nodes' `latest` and for the next step.
+  void update(Tensor buffer, Tensor next);
 
   /// A converter: puts the standard's definition of the operator in the node's place.
   static Result expandDefinition(Node& node);
   /// The converter of Gradient.
   static Result differentiate(Node& node);
-  /// Puts the subgraph in `attribute` in the node's place.
-  Result expandSubgraph(StringRef attribute);
+  /// Imports the subgraph in `attribute` on `arguments`. It must have `count` outputs.
+  FailureOr<SmallVector<Entry>> callSubgraph(StringRef attribute, ArrayRef<Entry> arguments,
+                                             int count);
 
   /// The dimension that `axis` names. A negative one counts from the end.
   FailureOr<int64_t> dim(int64_t axis, int64_t rank) const;
@@ -107,6 +121,7 @@ class Node {
   const onnx::NodeProto& proto_;
   const Origin& origin_;
   int opset_;
+  bool hasCalledSubgraph_ = false;
 };
 
 Tensor toIndices(Tensor integers);

@@ -1,13 +1,14 @@
 #include "frontend/onnx/omissions.h"
 
-#include "frontend/onnx/metadata.h"
+#include "dialects/nn/ops.h"
+#include "frontend/onnx/import.h"
+#include "frontend/onnx/recovery/recovery.h"
+#include "frontend/onnx/state.h"
 
 namespace meshwright::onnx_import {
 namespace {
 
 constexpr size_t kMostPlacesShown = 5;
-constexpr StringLiteral kExportAgain =
-    "export it with torch.onnx.export(..., dynamo=True, optimize=False)";
 
 bool isStored(const onnx::GraphProto& graph, StringRef name) {
   return llvm::any_of(graph.initializer(),
@@ -25,38 +26,133 @@ SmallVector<std::string> placesOfCustomFunctions(const onnx::GraphProto& graph) 
   return places;
 }
 
-}  // namespace
-
-void warnOfOmissions(const ModelFile& file, MLIRContext* context) {
-  const onnx::GraphProto& graph = file.model->graph();
-  const auto warn = [&] { return emitWarning(UnknownLoc::get(context), file.path + ": "); };
-  if (lacksTorchMetadata(*file.model)) {
-    warn() << "it has none of PyTorch's metadata, as after an export with dynamo=False. Without "
-           << "that, detach(), padding_idx, label_smoothing and updates of buffers are lost, so "
-           << "this model may not train as the original does; " << kExportAgain;
-  }
-  if (const std::string sign = signOfOptimizer(*file.model); !sign.empty()) {
-    warn() << "the exporter's optimizer has run (" << sign << "). It renames, merges, unties and "
-           << "drops parameters, so this model may not train as the original does; "
-           << kExportAgain;
-  }
-  if (const auto places = placesOfCustomFunctions(graph); !places.empty()) {
-    warn() << "the model seems to use a torch.autograd.Function, at " << llvm::join(places, ", ")
-           << ". The file lacks its backward, so it gets the gradient of its forward; if they "
-           << "differ, write it with detach(), as in x + (x.round() - x).detach()";
-  }
+InFlightDiagnostic warn(const ModelFile& file, MLIRContext* context) {
+  return emitWarning(UnknownLoc::get(context), file.path + ": ");
 }
 
-LogicalResult checkUpdatedState(const ModelFile& file, MLIRContext* context) {
+/// Parameters whose names do not say that they are.
+std::vector<std::string> possibleBuffers(const ModelFile& file) {
+  std::vector<std::string> names;
+  for (auto [tensor, role] : llvm::zip(file.model->graph().initializer(), initializerRoles(file))) {
+    const StringRef name = tensor.name();
+    if (role == Role::Parameter && !name.contains("weight") && !name.contains("bias") &&
+        !name.starts_with("onnx::")) {
+      names.push_back(name.str());
+    }
+  }
+  return names;
+}
+
+void warnOfOlderExporter(const ModelFile& file, MLIRContext* context) {
+  InFlightDiagnostic warning = warn(file, context);
+  warning << "it has none of PyTorch's metadata, as after an export with dynamo=False. That loses "
+          << "detach() and padding_idx, and by default turns dropout and batch norm to evaluation, "
+          << "so this model may not train as the original does. ";
+  if (const auto names = possibleBuffers(file); !names.empty()) {
+    warning << "Buffers look like parameters, so freeze any among " << someOf(names, "'") << ". ";
+  }
+  warning << "Export it with " << kExportLine;
+}
+
+void describeRecovery(const Recovery& recovery, const ModelFile& file, MLIRContext* context) {
+  InFlightDiagnostic warning = warn(file, context);
+  warning << "an optimizer has rewritten this export. ";
+  if (!recovery.repairs.empty()) {
+    warning << "The import has undone that " << someOf(recovery.repairs, "") << ". ";
+  }
+  for (const std::string& doubt : recovery.doubts) warning << doubt << ". ";
+  if (recovery.losses.empty()) {
+    warning << "To rule out changes that the file does not show";
+  } else {
+    warning << "But " << recovery.losses[0].cause << ", which cannot be undone. To train the model";
+  }
+  warning << ", export it with " << kExportLine;
+}
+
+/// The dropout layers that do nothing in this file.
+std::vector<std::string> idleDropouts(const onnx::GraphProto& graph) {
+  std::vector<std::string> paths;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.op_type() != "Identity") continue;
+    const Origin origin(node);
+    if (!origin.classes.empty() && origin.classes.back().starts_with("torch.nn.modules.dropout.")) {
+      paths.push_back(origin.scopes.back());
+    }
+  }
+  return paths;
+}
+
+void listLosses(const Recovery& recovery, const onnx::GraphProto& graph, ModuleOp module) {
+  Builder builder(module);
+  SmallVector<Attribute> entries;
+  for (const Loss& loss : recovery.losses) {
+    NamedAttrList fields;
+    fields.set("cause", builder.getStringAttr(loss.cause));
+    if (!loss.parameter.empty()) fields.set("parameter", builder.getStringAttr(loss.parameter));
+    fields.set("stand_ins",
+               builder.getStrArrayAttr(SmallVector<StringRef>(ArrayRef(loss.standIns))));
+    entries.push_back(builder.getDictionaryAttr(fields));
+  }
+  if (const auto idle = idleDropouts(graph); !idle.empty()) {
+    const std::string note = "the dropout of " + someOf(idle, "'") + " is off in this export; if " +
+                             "its rate is not 0 and training should use it, export model.train()";
+    entries.push_back(
+        builder.getDictionaryAttr(builder.getNamedAttr("note", builder.getStringAttr(note))));
+  }
+  if (!entries.empty()) module->setAttr(kLostAttr, builder.getArrayAttr(entries));
+}
+
+}  // namespace
+
+LogicalResult makeUpForOmissions(ModelFile& file, ModuleOp module) {
+  MLIRContext* context = module.getContext();
   const onnx::GraphProto& graph = file.model->graph();
-  const Location nowhere = UnknownLoc::get(context);
-  const SmallVector<StringRef> updated = updatedState(graph);
+  const bool bearsMarks = isOptimized(*file.model);
+  const absl::StatusOr<Recovery> recovery = recoverOriginal(file);
+  if (!recovery.ok())
+    return emitError(module.getLoc(), file.path + ": ") << recovery.status().message();
+  listLosses(*recovery, graph, module);
+  if (file.model->producer_name() == "pytorch" && !recordsCalls(*file.model)) {
+    warnOfOlderExporter(file, context);
+  }
+  // A file with no mark of the optimizer is expected to lack the parameters that are unused.
+  const bool hasDoubts = !recovery->doubts.empty() && !recordsCalls(*file.model);
+  if (bearsMarks || hasDoubts || !recovery->repairs.empty() || !recovery->losses.empty()) {
+    describeRecovery(*recovery, file, context);
+  }
+  if (const auto places = placesOfCustomFunctions(graph); !places.empty()) {
+    warn(file, context)
+        << "the model seems to use a torch.autograd.Function, at " << llvm::join(places, ", ")
+        << ". The file lacks its backward, so it gets the gradient of its forward; if they "
+        << "differ, write it with detach(), as in x + (x.round() - x).detach()";
+  }
+  return success();
+}
+
+LogicalResult checkUpdatedState(const ModelFile& file, Block& body) {
+  const onnx::GraphProto& graph = file.model->graph();
+  const Location nowhere = UnknownLoc::get(body.getParentOp()->getContext());
+  SmallVector<StringRef> updated = updatedState(graph);
+  for (auto output : body.getOps<nn::OutputOp>()) {
+    if (StringRef name = output.getLabel(); name.consume_front(kUpdatePrefix))
+      llvm::erase(updated, name);
+  }
+  for (auto assign : body.getOps<nn::AssignOp>()) {
+    StringRef name = assign.getState().getDefiningOp<nn::Source>().getLabel();
+    llvm::erase(updated, name);
+    // Nothing reads a batch norm's count, and the file lacks it.
+    if (name.consume_back("running_mean")) llvm::erase(updated, name.str() + "num_batches_tracked");
+  }
+  const auto folded = foldedValues(graph);
   for (StringRef name : updated) {
-    if (!isStored(graph, name)) continue;
+    const auto holdsIt = [&](const auto& value) {
+      return isStored(graph, value.first()) && llvm::is_contained(value.second, name);
+    };
+    if (!isStored(graph, name) && llvm::none_of(folded, holdsIt)) continue;
     return emitError(nowhere) << file.path << ": the model's forward updates '" << name
                               << "' in place and its outputs depend on it, but the export drops "
-                              << "the update; remove it from forward, or call model.eval() before "
-                              << "exporting if that turns it off";
+                              << "the update; use meshwright.from_torch, which keeps it, or call "
+                              << "model.eval() before exporting if that turns it off";
   }
   if (!updated.empty()) {
     emitWarning(nowhere) << file.path << ": the model's forward updates '"

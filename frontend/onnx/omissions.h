@@ -1,4 +1,4 @@
-// What an export has left out of a model, where the file shows it and the import cannot restore it.
+// What an export has left out of a model, where the file shows it.
 #pragma once
 
 #include "dialects/mlir.h"
@@ -6,10 +6,11 @@
 
 namespace meshwright::onnx_import {
 
-/// Warns of each sign that the model may not train as its original does.
-void warnOfOmissions(const ModelFile& file, MLIRContext* context);
+/// Restores what can be. The rest gets a warning, and is listed in `module` for the plan to judge.
+LogicalResult makeUpForOmissions(ModelFile& file, ModuleOp module);
 
-/// Fails if the outputs depend on a stored tensor that the original's `forward` updates.
-LogicalResult checkUpdatedState(const ModelFile& file, MLIRContext* context);
+/// Fails if the outputs depend on a stored tensor that the original's `forward` updates, and `body`
+/// does not.
+LogicalResult checkUpdatedState(const ModelFile& file, Block& body);
 
 }  // namespace meshwright::onnx_import

@@ -20,11 +20,13 @@ struct ElementType {
   unsigned bits;
 };
 
-constexpr std::array<ElementType, 7> kElementTypes{{{Proto::BOOL, program::BOOL, 1},
+constexpr std::array<ElementType, 9> kElementTypes{{{Proto::BOOL, program::BOOL, 1},
                                                     {Proto::INT8, program::I8, 8},
                                                     {Proto::INT16, program::I16, 16},
                                                     {Proto::INT32, program::I32, 32},
                                                     {Proto::INT64, program::I64, 64},
+                                                    {Proto::FLOAT16, program::F16, 16},
+                                                    {Proto::BFLOAT16, program::BF16, 16},
                                                     {Proto::FLOAT, program::F32, 32},
                                                     {Proto::DOUBLE, program::F64, 64}}};
 
@@ -32,14 +34,14 @@ absl::StatusOr<ElementType> findElementType(int64_t code) {
   for (const ElementType& type : kElementTypes) {
     if (type.code == code) return type;
   }
-  const bool isHalf = code == Proto::FLOAT16 || code == Proto::BFLOAT16;
   return invalidInput("the type ", onnxTypeName(code), ", which is not supported; ",
-                      isHalf ? "export the model in float32, after model.float()"
-                             : "use float32, float64, bool or a signed integer");
+                      "use a float of 16 bits or more, bool or a signed integer");
 }
 
 Type mlirType(MLIRContext* context, const ElementType& type) {
   if (!isFloatingPoint(type.stored)) return IntegerType::get(context, type.bits);
+  if (type.stored == program::F16) return Float16Type::get(context);
+  if (type.stored == program::BF16) return BFloat16Type::get(context);
   return type.bits == 32 ? Type(Float32Type::get(context)) : Float64Type::get(context);
 }
 
@@ -114,6 +116,11 @@ absl::StatusOr<HostTensor> TensorReader::read(const Proto& proto) {
     if (proto.raw_data().size() != bytes) return wrongSize(proto.raw_data().size(), bytes, tensor);
     tensor.data = asBytes(proto.raw_data());
     tensor.owner = file_.model;
+  } else if (const auto kept = file_.contents.find(proto.name()); kept != file_.contents.end()) {
+    if (kept->second.data.size() != bytes)
+      return wrongSize(kept->second.data.size(), bytes, tensor);
+    tensor.data = kept->second.data;
+    tensor.owner = kept->second.owner;
   } else {
     MW_RETURN_IF_ERROR(copyListedValues(proto, tensor));
   }

@@ -14,6 +14,9 @@ void registerApplyPlanPass();
 LogicalResult applyTies(Block& body, const PlanFile& plan);
 LogicalResult applyTraining(Block& body, const PlanFile& plan);
 LogicalResult applyMemory(ModuleOp module, Block& body, const PlanFile& plan);
+/// For what an export has lost: `freeze` makes up for a parameter, and the rest cannot be trained.
+LogicalResult applyLost(Block& body, const PlanFile& plan);
+std::vector<std::string> lostParameters(Block& body);
 LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan);
 /// For a model that is still being written: the mesh, and the rules that match its sources so far.
 LogicalResult applyShardingsToSources(ModuleOp module, Block& body, const PlanFile& plan);

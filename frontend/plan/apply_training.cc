@@ -16,7 +16,8 @@ bool isFloat(Value value) { return isa<FloatType>(typeOf(value).getElementType()
 
 LogicalResult applyFreeze(Block& body, const PlanFile& plan) {
   const NamedValues parameters = NamedValues::parameters(body);
-  const std::vector<std::string>& names = parameters.names();
+  std::vector<std::string> names = parameters.names();
+  llvm::append_range(names, lostParameters(body));
   for (auto [index, pattern] : llvm::enumerate(plan.message().freeze())) {
     const std::vector<std::string> matches = matchNames(pattern, names);
     if (matches.empty()) {
@@ -157,7 +158,7 @@ std::optional<std::string> defaultLoss(ArrayRef<std::string> scalarOutputs, bool
 }
 
 LogicalResult applyTraining(Block& body, const PlanFile& plan) {
-  if (failed(applyFreeze(body, plan))) return failure();
+  if (failed(applyFreeze(body, plan)) || failed(applyLost(body, plan))) return failure();
   const FailureOr<Value> loss = findLoss(body, plan);
   if (failed(loss) || !*loss) return loss;
 

@@ -69,6 +69,12 @@ class Workspace:
         assert result.returncode == 0, f"{command}\nended with {result.returncode}\n{result.stderr}"
         return result.stdout
 
+    def warnings(self, tool, *arguments):
+        """Runs a tool that must succeed, and returns its standard error."""
+        result = self._call(tool, arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
     def refused(self, tool, *arguments, mentions=()):
         """Runs a tool that must fail cleanly and leave no file behind. Returns its message."""
         before = set(self.folder.rglob("*"))

@@ -85,14 +85,6 @@ def test_gradients_at_bounds_ties_and_extremes(workspace):
     assert run.metrics[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
 
 
-def test_batch_norm_in_training_mode_is_refused(workspace):
-    module = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
-    path = export(workspace, module.train(), torch.randn(4, 3))
-    mentions = ["batch norm in training mode", "model.eval()"]
-    workspace.refused("dist-import", path, "-o", "out.mlir", mentions=mentions)
-    assert not warnings_of(export(workspace, module.eval(), torch.randn(4, 3)))
-
-
 class Averaging(nn.Module):
     def __init__(self, subtracts):
         super().__init__()

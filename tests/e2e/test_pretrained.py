@@ -1,11 +1,16 @@
-"""Fine-tunes a published model, which is downloaded from the Hugging Face hub."""
+"""Fine-tunes published models, which are downloaded from the Hugging Face hub."""
+
+import shutil
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
+import hub_models
 import oracle
 from cases import Case
+from hub_models import ARCHITECTURES
 from oracle import Optimizer
 
 NAME = "distilbert/distilgpt2"
@@ -41,8 +46,6 @@ class WithLoss(nn.Module):
 
 
 def distilgpt2():
-    import transformers  # Installed only for --full.
-
     module = WithLoss(transformers.AutoModelForCausalLM.from_pretrained(NAME)).eval()
     tokens = torch.tensor(transformers.AutoTokenizer.from_pretrained(NAME)(TEXT).input_ids)
     batches = [{"x": rows.numpy()} for rows in tokens[: 3 * 2 * 16].view(3, 2, 16)]
@@ -55,3 +58,32 @@ def test_distilgpt2_fine_tunes_with_split_mlps(workspace):
     program = workspace.compile(case.onnx, case.plan("tp=2", OPTIMIZER))
     run = workspace.train(program, case.data, steps=3)
     oracle.assert_matches(run, case.reference(OPTIMIZER))
+
+
+# One step, at a rate whose updates stand well above the weights' rounding.
+ONE_STEP = Optimizer("sgd", lr=0.01)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "opset", "mesh"),
+    [
+        ("gpt2", 20, "pp=2, tp=2"),
+        ("bert", 20, "dp=2, tp=2"),
+        ("t5", 20, "dp=2, tp=2"),
+        ("vit", 20, "pp=2, tp=2"),
+        ("resnet", 20, "dp=2, tp=2"),
+        ("llama", 20, "pp=2, tp=2"),
+        ("llama", 23, "dp=2, tp=2"),
+    ],
+)
+def test_published_weights_take_pytorchs_step(workspace, name, opset, mesh):
+    architecture = ARCHITECTURES[name]
+    case = architecture.case(architecture.pretrained(), steps=1, batch=2)
+    hub_models.export(case, workspace.folder / "model.onnx", optimize=False, opset_version=opset)
+    reference = case.reference(ONE_STEP)
+    stages = 'pipeline { axis: "pp" micro_batches: 2 }' if "pp" in mesh else ""
+    for plan in (case.plan("", ONE_STEP), case.plan(mesh, ONE_STEP) + stages):
+        run = workspace.train(workspace.compile(case.onnx, plan), case.data, steps=1)
+        oracle.assert_matches(run, reference)
+    shutil.rmtree(workspace.folder)  # Several gigabytes.

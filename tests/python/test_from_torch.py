@@ -146,3 +146,34 @@ def test_the_imports_errors_start_with_the_users_line():
     del layer, caught
     gc.collect()
     assert not os.path.exists(folder)
+
+
+class Tracking(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(5, 3, padding_idx=0)
+        self.norm = torch.nn.BatchNorm1d(3, momentum=0.25)
+        self.register_buffer("level", torch.zeros(3))
+
+    def forward(self, tokens):
+        h = self.norm(self.table(tokens) + 1)
+        if self.training:
+            self.level.lerp_(h.detach().amax(0), 0.5)
+        return (h - self.level).exp().mean()
+
+
+def test_batch_norm_and_other_buffers_are_updated():
+    torch.manual_seed(0)
+    module, tokens = Tracking(), torch.tensor([[0, 1, 4, 0, 2], [3, 3, 0, 1, 4]])
+    layer = mw.from_torch(module)
+    plan = 'mesh: "dp=2" shard { match: "a" spec: "dp" }'
+    trainer = mw.Trainer(lambda a, b: layer(a) * layer(b), mw.optim.SGD(lr=0.1), plan=plan)
+    stepper = torch.optim.SGD(module.parameters(), lr=0.1)
+    for _ in range(2):
+        stepper.zero_grad()
+        loss = module(tokens[0]) * module(tokens[1])
+        loss.backward()
+        stepper.step()
+        assert trainer.train_batch(*tokens) == pytest.approx(loss.item(), rel=1e-5)
+    assert_all_close(layer.state_dict(), module.state_dict(), 1e-5)
+    assert layer.state_dict()["norm.num_batches_tracked"] == 4

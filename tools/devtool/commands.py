@@ -32,7 +32,6 @@ def _test(options: argparse.Namespace) -> bool:
     prefix = build()
     add_python_packages(prefix, "test")
     if options.full:
-        add_python_packages(prefix, "full")
         add_python_packages(prefix, "paddle", apart=True)
         add_python_packages(prefix, "paddle2", apart=True)
     return run_tests(prefix, selection)

@@ -2,6 +2,8 @@
 // not taken, which spoils a gradient.
 #include "frontend/functions/activations.h"
 #include "frontend/functions/broadcasting.h"
+#include "frontend/functions/indexing.h"
+#include "frontend/functions/ranking.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
@@ -26,6 +28,12 @@ Result alongAxis(Node& node) {
   const Shape rows = joined(x.shape().take_front(dim), elementsIn(x.shape().drop_front(dim)));
   MW_TRY(const Tensor y, formula(reshape(x, rows), dim));
   return reshape(y, x.shape());
+}
+
+Result hardmax(Tensor x, int64_t axis) {
+  MW_TRY(const int64_t dim, fn::dimOf(x, axis));
+  MW_TRY(const fn::Picked first, fn::extreme(Reduction::Max, x, dim, /*keepDims=*/false));
+  return convert(fn::isHot(first.indices, x.shape()[dim], dim), x.elementType());
 }
 
 Result convertGelu(Node& node) {
@@ -76,6 +84,7 @@ Converters activationConverters() {
       {"Gelu", convertGelu},
       {"HardSigmoid", convertHardSigmoid},
       {"HardSwish", byFormula<fn::hardSwish>},
+      {"Hardmax", alongAxis<hardmax>},
       {"LeakyRelu", convertLeakyRelu},
       {"LogSoftmax", alongAxis<fn::logSoftmax>},
       {"Mish", byFormula<fn::mish>},

@@ -44,7 +44,9 @@ Result convertAttention(Node& node) {
 }  // namespace
 
 Converters attentionConverters() {
-  return {{"Attention", convertAttention}, {"RotaryEmbedding", Node::expandDefinition}};
+  return {{"Attention", convertAttention},
+          {"LinearAttention", Node::expandDefinition},
+          {"RotaryEmbedding", Node::expandDefinition}};
 }
 
 }  // namespace meshwright::onnx_import

@@ -85,10 +85,16 @@ Result convertTrilu(Node& node) {
 
 Converters constantConverters() {
   return {
-      {"Constant", convertConstant}, {"ConstantOfShape", convertConstantOfShape},
-      {"EyeLike", convertEyeLike},   {"Range", convertRange},
-      {"Shape", convertShape},       {"Size", convertSize},
+      {"Constant", convertConstant},
+      {"ConstantOfShape", convertConstantOfShape},
+      {"EyeLike", convertEyeLike},
+      {"Range", convertRange},
+      {"Shape", convertShape},
+      {"Size", convertSize},
       {"Trilu", convertTrilu},
+      {"BlackmanWindow", Node::expandDefinition},
+      {"HammingWindow", Node::expandDefinition},
+      {"HannWindow", Node::expandDefinition},
   };
 }
 

@@ -126,6 +126,7 @@ Result convertGlobalMaxPool(Node& node) {
 Converters convolutionConverters() {
   return {
       {"AveragePool", convertAveragePool},
+      {"CausalConvWithState", Node::expandDefinition},
       {"Conv", convertConv},
       {"ConvTranspose", convertConvTranspose},
       {"GlobalAveragePool", convertGlobalAveragePool},

@@ -1,6 +1,7 @@
 // Gathers and scatters.
 #include "frontend/functions/indexing.h"
 #include "frontend/onnx/ops/table.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "passes/recognize/position.h"
 
 namespace meshwright::onnx_import {
@@ -69,8 +70,13 @@ Result convertGatherNd(Node& node) {
 }
 
 FailureOr<fn::Write> writeOf(Node& node) {
-  MW_TRY(const StringRef reduction, node.choice("reduction", {"none", "add"}));
-  return reduction == "add" ? fn::Write::Add : fn::Write::Overwrite;
+  MW_TRY(const StringRef reduction, node.choice("reduction", {"none", "add", "mul", "max", "min"}));
+  return llvm::StringSwitch<fn::Write>(reduction)
+      .Case("add", fn::Write::Add)
+      .Case("mul", fn::Write::Multiply)
+      .Case("max", fn::Write::Max)
+      .Case("min", fn::Write::Min)
+      .Default(fn::Write::Overwrite);
 }
 
 Result convertScatterElements(Node& node) {

@@ -6,6 +6,9 @@
 namespace meshwright::onnx_import {
 namespace {
 
+constexpr int64_t kWidestLrn = 1024;
+constexpr StringLiteral kTrainingCall = "_native_batch_norm_legit_functional";
+
 double epsilonOf(Node& node) { return node.number("epsilon", 1e-5); }
 
 Result convertLayerNormalization(Node& node) {
@@ -51,13 +54,32 @@ Result convertMeanVarianceNormalization(Node& node) {
   return centered / broadcastTo(deviation + 1e-9, x.shape());
 }
 
+bool isBuffer(Tensor x) { return x.value().getDefiningOp<BufferOp>() != nullptr; }
+
+// ONNX gives the new statistics as outputs that nothing reads. Where the old ones are stored, they
+// are updated.
+Result trainBatchNorm(Node& node) {
+  const bool areStored = isBuffer(node.input(3)) && isBuffer(node.input(4));
+  fn::RunningStatistics running{.mean = node.latest(node.input(3)),
+                                .variance = node.latest(node.input(4)),
+                                .kept = node.number("momentum", 0.9),
+                                .isUnbiased = node.isInTorchExport(),
+                                .servesEvaluation = areStored};
+  if (const auto momentum = node.torchNumber(kTrainingCall, 6)) running.kept = 1 - *momentum;
+  MW_TRY(const Tensor y, fn::trainingBatchNorm(node.input(0), running, node.input(1), node.input(2),
+                                               epsilonOf(node)));
+  for (auto [i, next] : {std::pair(1, running.mean), std::pair(2, running.variance)}) {
+    node.setOutput(i, next);
+    if (areStored) node.update(node.input(i + 2), next);
+  }
+  return y;
+}
+
 Result convertBatchNormalization(Node& node) {
   // PyTorch writes training_mode = 0 in either mode.
   if (node.flag("training_mode") || node.outputCount() > 1 ||
-      node.torchArgument("_native_batch_norm_legit_functional", 5) == "True") {
-    return node.fail(
-        "batch norm in training mode is not supported; call model.eval() before "
-        "exporting, to train with its statistics fixed");
+      node.torchArgument(kTrainingCall, 5) == "True") {
+    return trainBatchNorm(node);
   }
   // With track_running_stats=False, earlier nodes compute the statistics from the batch.
   const bool ofBatch = node.torchArgument("_native_batch_norm_legit", 3) == "True";
@@ -67,6 +89,21 @@ Result convertBatchNormalization(Node& node) {
                        epsilonOf(node));
 }
 
+Result convertLrn(Node& node) {
+  const Tensor x = node.input(0);
+  const int64_t size = node.integer("size");
+  MW_TRY(const int64_t dim, fn::dimOf(x, 1));
+  const int64_t channels = x.shape()[dim];
+  if (size < 1 || size > kWidestLrn) return node.invalid("its size is {0}", size);
+  MW_TRY(const Tensor squares,
+         fn::padMargins(x * x, {{dim, (size - 1) / 2, size / 2}}, fn::PadMode::Constant));
+  Tensor total = sliceDim(squares, dim, 0, channels);
+  for (int64_t i = 1; i < size; ++i) total = total + sliceDim(squares, dim, i, channels);
+  const double alpha = node.number("alpha", 1e-4) / static_cast<double>(size);
+  const Tensor base = (total * alpha) + node.number("bias", 1);
+  return x * apply<PowOp>(base, x.filled(-node.number("beta", 0.75)));
+}
+
 }  // namespace
 
 Converters normalizationConverters() {
@@ -74,6 +111,7 @@ Converters normalizationConverters() {
       {"BatchNormalization", convertBatchNormalization},
       {"GroupNormalization", convertGroupNormalization},
       {"InstanceNormalization", convertInstanceNormalization},
+      {"LRN", convertLrn},
       {"LayerNormalization", convertLayerNormalization},
       {"MeanVarianceNormalization", convertMeanVarianceNormalization},
       {"RMSNormalization", convertRmsNormalization},

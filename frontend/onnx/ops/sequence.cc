@@ -81,7 +81,10 @@ Result convertIdentity(Node& node) {
 
 Result convertIf(Node& node) {
   MW_TRY(const int64_t condition, node.constantInteger(0));
-  return node.expandSubgraph(condition != 0 ? "then_branch" : "else_branch");
+  const StringRef branch = condition != 0 ? "then_branch" : "else_branch";
+  MW_TRY(const SmallVector<Entry> results, node.callSubgraph(branch, {}, node.outputCount()));
+  for (auto [i, entry] : llvm::enumerate(results)) node.setEntry(static_cast<int>(i), entry);
+  return Tensor();
 }
 
 }  // namespace
@@ -97,6 +100,7 @@ Converters sequenceConverters() {
       {"SequenceErase", convertSequenceErase},
       {"SequenceInsert", convertSequenceInsert},
       {"SequenceLength", convertSequenceLength},
+      {"SequenceMap", Node::expandDefinition},
       {"SplitToSequence", convertSplitToSequence},
   };
 }

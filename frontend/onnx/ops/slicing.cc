@@ -70,6 +70,7 @@ Result convertPad(Node& node) {
 
 Converters slicingConverters() {
   return {
+      {"CenterCropPad", Node::expandDefinition},
       {"Concat", convertConcat},
       {"Pad", convertPad},
       {"Slice", convertSlice},

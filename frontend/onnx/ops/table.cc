@@ -1,5 +1,6 @@
 #include "frontend/onnx/ops/table.h"
 
+#include "frontend/onnx/import.h"
 #include "frontend/onnx/metadata.h"
 #include "frontend/onnx/schema.h"
 #include "llvm/ADT/StringMap.h"
@@ -9,14 +10,35 @@ namespace {
 
 constexpr size_t kMostNodesShown = 5;
 
+struct Family {
+  StringLiteral title;
+  Converters (*converters)();
+};
+
+constexpr Family kFamilies[] = {
+    {"Arithmetic and logic", elementwiseConverters},
+    {"Activations", activationConverters},
+    {"Reductions", reductionConverters},
+    {"Products", productConverters},
+    {"Convolution and pooling", convolutionConverters},
+    {"Normalization", normalizationConverters},
+    {"Attention", attentionConverters},
+    {"Recurrent layers", recurrentConverters},
+    {"Losses", lossConverters},
+    {"Shapes", shapeConverters},
+    {"Interpolation", resizeConverters},
+    {"Cutting and joining", slicingConverters},
+    {"Indexing", indexingConverters},
+    {"Constants", constantConverters},
+    {"Random", randomConverters},
+    {"Sequences and branches", sequenceConverters},
+    {"Loops", loopConverters},
+};
+
 llvm::StringMap<Converter> allConverters() {
   llvm::StringMap<Converter> table;
-  for (auto family :
-       {activationConverters, attentionConverters, constantConverters, convolutionConverters,
-        elementwiseConverters, indexingConverters, lossConverters, normalizationConverters,
-        productConverters, randomConverters, reductionConverters, sequenceConverters,
-        shapeConverters, slicingConverters}) {
-    for (auto [name, converter] : family()) table[name] = converter;
+  for (const Family& family : kFamilies) {
+    for (auto [name, converter] : family.converters()) table[name] = converter;
   }
   return table;
 }
@@ -52,3 +74,14 @@ std::string describeUnsupported(const onnx::GraphProto& graph) {
 }
 
 }  // namespace meshwright::onnx_import
+
+std::string meshwright::onnxOperatorTable() {
+  std::string table = "| Family | Operators |\n|---|---|\n";
+  for (const onnx_import::Family& family : onnx_import::kFamilies) {
+    const onnx_import::Converters converters = family.converters();
+    SmallVector<StringRef> names(llvm::make_first_range(converters));
+    llvm::sort(names);
+    table += llvm::formatv("| {0} | {1} |\n", family.title, llvm::join(names, ", ")).str();
+  }
+  return table + "| Derivatives | Gradient |\n";
+}

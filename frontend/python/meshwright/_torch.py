@@ -21,6 +21,8 @@ from meshwright.nn.module import Layer
 
 # The name of the module inside the wrapper that is exported.
 _INNER = "m"
+# The import takes an output of this name, and then a buffer's, for that buffer's new value.
+_UPDATE = "update of "
 
 
 class _Export(NamedTuple):
@@ -101,6 +103,7 @@ class TorchLayer(TorchPart):
         if key in self._exports:
             return self._exports[key]
         returned: list[Any] = []
+        names: list[str] = []
 
         class Flat(torch.nn.Module):
             def forward(self, *inputs: Any) -> tuple[Any, ...]:
@@ -109,13 +112,21 @@ class TorchLayer(TorchPart):
                 arguments, keywords = rebuilt(
                     call, (next(remaining) if _is_input(x) else x for x in given)
                 )
+                before = {name: (x, x._version) for name, x in self.named_buffers()}
                 with GradientKeeper() as keeper:
                     result = getattr(self, _INNER)(*arguments, **keywords)
                 found = keeper.checked(leaves(result))
                 returned[:] = [
                     rebuilt(result, (Tensor if torch.is_tensor(x) else x for x in found))
                 ]
-                return tuple(filter(torch.is_tensor, found))
+                outputs = {f"output {n}": x for n, x in enumerate(filter(torch.is_tensor, found))}
+                for name, x in self.named_buffers():
+                    if name in before and (
+                        before[name][0] is not x or before[name][1] != x._version
+                    ):
+                        outputs[_UPDATE + name] = x.clone()
+                names[:] = outputs
+                return tuple(outputs.values())
 
         flat = Flat()
         flat.add_module(_INNER, self._module)
@@ -127,7 +138,7 @@ class TorchLayer(TorchPart):
         # As they may get gradients, PyTorch is to keep track of what depends on them.
         inputs = [x.requires_grad_(x.is_floating_point()) for x in inputs]
         path = os.path.join(self._folder.name, f"{len(os.listdir(self._folder.name))}.onnx")
-        write_onnx(flat, tuple(inputs), path)
+        write_onnx(flat, tuple(inputs), names, path)
         self._exports[key] = _Export(path, returned[0])
         return self._exports[key]
 
@@ -148,6 +159,10 @@ class TorchLayer(TorchPart):
         except Error as failure:
             raise with_source(Error(_reworded(str(failure), export.path))) from None
         warn(_reworded(text, export.path) for text in at.trace.graph.take_warnings())
+        for name in [name for name in outputs if name.startswith(_UPDATE)]:
+            buffer = state[name.removeprefix(_UPDATE)]
+            assert isinstance(buffer, Buffer)
+            buffer.assign(at.wrap(outputs.pop(name)))
         results = iter(at.results([outputs[f"output {n}"] for n in range(len(outputs))]))
         return rebuilt(
             export.result, (next(results) if x is Tensor else x for x in leaves(export.result))

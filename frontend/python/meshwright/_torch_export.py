@@ -78,19 +78,23 @@ def _widen_numbers(graph: Any) -> None:
             node.replace_input_with(0, constant.outputs[0])
 
 
-def _name_boundary(graph: Any) -> None:
+def _name_boundary(graph: Any, outputs: list[str]) -> None:
     """Each output gets a node of its own, since it may also be an input or another output."""
     for number, value in enumerate(graph.inputs):
         value.name = f"input {number}"
-    for number, value in enumerate(list(graph.outputs)):
-        node = onnx_ir.node("Identity", [value], name=f"output {number}")
-        node.outputs[0].name = f"output {number}"
+    for number, (value, name) in enumerate(zip(list(graph.outputs), outputs, strict=True)):
+        node = onnx_ir.node("Identity", [value], name=name)
+        node.outputs[0].name = name
         node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
         graph.append(node)
         graph.outputs[number] = node.outputs[0]
 
 
-def write_onnx(module: torch.nn.Module, inputs: tuple[Any, ...], path: str) -> None:
+def write_onnx(
+    module: torch.nn.Module, inputs: tuple[Any, ...], outputs: list[str], path: str
+) -> None:
+    """`outputs` are the names of what the module returns. It may fill that list as it runs."""
+
     def export() -> Any:
         program = torch.export.export(module, inputs, strict=False)
         for part in program.graph_module.modules():
@@ -108,5 +112,5 @@ def write_onnx(module: torch.nn.Module, inputs: tuple[Any, ...], path: str) -> N
             cause = failure.__cause__ or failure
             raise error(f"PyTorch cannot export this call: {cause}") from failure
     _widen_numbers(program.model.graph)
-    _name_boundary(program.model.graph)
+    _name_boundary(program.model.graph, outputs)
     program.save(path)

@@ -1,5 +1,6 @@
 #include "frontend/python/native/graph.h"
 
+#include "dialects/nn/precision.h"
 #include "dialects/nn/random.h"
 #include "frontend/compile.h"
 #include "frontend/functions/checks.h"
@@ -84,7 +85,7 @@ Location splicedLocation(Location own, Location caller) {
 }
 
 /// Copies an ONNX model's ops to `place`, with `bound` for its inputs and its state by name.
-/// Returns its outputs by name.
+/// Returns its outputs by name, and as further outputs the values that it assigns to buffers.
 nb::dict splice(Graph& graph, const Place& place, const std::string& path, const nb::dict& bound) {
   ImportedModel model = graph.require(importOnnx(graph.context(), path, {}));
   std::vector<std::string> names;
@@ -95,6 +96,10 @@ nb::dict splice(Graph& graph, const Place& place, const std::string& path, const
       if (auto output = dyn_cast<nn::OutputOp>(op)) {
         names.push_back(output.getLabel().str());
         outputs.push_back(mapping.lookup(output.getValue()));
+      } else if (auto assign = dyn_cast<nn::AssignOp>(op)) {
+        names.push_back(
+            (kUpdatePrefix + assign.getState().getDefiningOp<nn::Source>().getLabel()).str());
+        outputs.push_back(mapping.lookup(assign.getValue()));
       } else if (auto source = dyn_cast<nn::Source>(op)) {
         const std::string label = source.getLabel().str();
         const auto stored = model.weights.find(label);
@@ -254,8 +259,9 @@ ImportedModel Graph::finished() {
 Type elementTypeNamed(MLIRContext* context, const std::string& name) {
   mlir::Builder builder(context);
   for (const Type type : std::initializer_list<Type>{
-           builder.getF32Type(), builder.getF64Type(), builder.getI1Type(), builder.getI8Type(),
-           builder.getI16Type(), builder.getI32Type(), builder.getI64Type()}) {
+           builder.getF16Type(), builder.getBF16Type(), builder.getF32Type(), builder.getF64Type(),
+           builder.getI1Type(), builder.getI8Type(), builder.getI16Type(), builder.getI32Type(),
+           builder.getI64Type()}) {
     if (fn::typeName(type) == name) return type;
   }
   throw Error("there is no element type '" + name + "'");
@@ -301,6 +307,10 @@ void bindGraph(nb::module_& module) {
       .def("freeze",
            [](Graph& /*self*/, Value parameter) {
              parameter.getDefiningOp<nn::ParameterOp>().setFrozen(true);
+           })
+      .def("set_precision",
+           [](Graph& self, const std::string& name) {
+             self.module()->setAttr(nn::kPrecisionAttr, StringAttr::get(&self.context(), name));
            })
       .def("call", callFunction)
       .def("splice", splice)

@@ -1,0 +1,18 @@
+// Parses a model without copying the weights that lie inside its file.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "onnx/onnx_pb.h"
+
+namespace meshwright::onnx_import {
+
+using RawData = std::map<std::string, std::string_view>;
+
+/// The main graph's large initializers get no `raw_data`: it is listed in `raw`, by their names, as
+/// a part of `bytes`. False if `bytes` are no such message.
+bool parseAroundWeights(std::string_view bytes, onnx::ModelProto& model, RawData& raw);
+
+}  // namespace meshwright::onnx_import
