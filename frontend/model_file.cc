@@ -42,11 +42,11 @@ FailureOr<ImportedModel> importModel(MLIRContext& context, const ModelSource& so
     if (input.name() != label)
       shapes[input.name()].assign(input.shape().begin(), input.shape().end());
   }
-  FailureOr<ImportedModel> model =
-      source.format == ModelSource::Format::Paddle
-          ? importPaddle(context, source.path, shapes)
-          : importOnnx(context, source.path, shapes,
-                       {plan.message().mesh(), plan.message().pipeline().axis()});
+  PlannedMesh planned{plan.message().mesh(), plan.message().pipeline().axis()};
+  for (const plan::Plan::Shard& rule : plan.message().shard()) planned.specs.push_back(rule.spec());
+  FailureOr<ImportedModel> model = source.format == ModelSource::Format::Paddle
+                                       ? importPaddle(context, source.path, shapes)
+                                       : importOnnx(context, source.path, shapes, planned);
   if (failed(model) && !shapes.empty()) {
     emitRemark(plan.locate("input", 0), "the plan gives the inputs' shapes here");
   }

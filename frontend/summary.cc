@@ -80,6 +80,10 @@ FailureOr<ImportedModel> readWithExampleSizes(MLIRContext& context, const std::s
       }
     }
   }
+  // The remark would point to a plan that the user did not write.
+  const ScopedDiagnosticHandler silence(&context, [](Diagnostic& diagnostic) {
+    return success(diagnostic.getSeverity() == DiagnosticSeverity::Remark);
+  });
   return readModel(context, path, plan);
 }
 
@@ -201,7 +205,7 @@ LogicalResult summarizeModel(MLIRContext& context, const std::string& path, cons
                         "# " + sizesText(declared.second)});
   }
   printTable(out,
-             failed(model) ? "Give --plan the inputs' sizes. These did not fit"
+             failed(model) ? "The import failed with these sizes; --plan can give others"
                            : "A plan must give the symbolic sizes. The shapes below are for",
              examples);
   Block* body = succeeded(model) ? modelBody(*model->module) : nullptr;

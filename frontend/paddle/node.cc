@@ -117,7 +117,7 @@ Tensor Node::asDeclared(Tensor value, const Variable& declared) {
     value = convert(value, element);
   }
   if (value.rank() == 0 && declared.shape == std::vector<int64_t>{1}) return reshape(value, {1});
-  if (value.rank() != std::ssize(declared.shape)) return value;
+  if (!environment_.checksShapes || value.rank() != std::ssize(declared.shape)) return value;
   for (auto [size, wanted] : llvm::zip_equal(value.shape(), declared.shape)) {
     if (wanted < 0 || wanted == size) continue;
     (void)refuse("it gives the shape {0}, where the file has {1}", listText(value.shape()),

@@ -19,6 +19,8 @@ struct Environment {
   std::vector<Value> values;
   /// For those that follow from constants and shapes alone, the longest chain of ops before them.
   DenseMap<VariableId, int> constantDepths;
+  /// Whether results must have the static sizes that the file gives them.
+  bool checksShapes = true;
 };
 
 /// A reader of settings that cannot answer gives a harmless value and leaves a `fault`, which fails
@@ -50,6 +52,8 @@ class Node {
 
   /// The element type that the file gives the first result. Results are converted to theirs.
   Type resultType();
+  /// For an op whose shape Paddle may have inferred wrongly, and then those of later ops too.
+  void distrustShapes() { environment_.checksShapes = false; }
   void setResult(size_t index, ArrayRef<Tensor> values);
 
   /// `format` is as for llvm::formatv.

@@ -25,9 +25,11 @@ void collectNames(const protobuf::Descriptor& message, llvm::StringMap<std::stri
   }
 }
 
+bool isComment(StringRef text) { return text.starts_with('#') || text.starts_with("//"); }
+
 /// A comment, a quoted text, a word or one other character.
 StringRef firstToken(StringRef text) {
-  if (text[0] == '#') return text.take_until([](char c) { return c == '\n'; });
+  if (isComment(text)) return text.take_until([](char c) { return c == '\n'; });
   if (text[0] == '"' || text[0] == '\'') {
     size_t end = 1;
     while (end < text.size() && text[end] != text[0] && text[end] != '\n') {
@@ -75,6 +77,7 @@ std::string respellFields(StringRef text, const protobuf::Descriptor& schema) {
   while (!text.empty()) {
     const StringRef token = firstToken(text);
     text = text.drop_front(token.size());
+    if (isComment(token)) continue;
     const bool isKey = token.starts_with('"') && text.ltrim().starts_with(':');
     const auto name = names.find(lettersOf(isKey ? token.trim('"') : token));
     if (name == names.end()) {

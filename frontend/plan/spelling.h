@@ -10,7 +10,7 @@ namespace meshwright {
 std::optional<std::string> decodeText(StringRef contents);
 
 /// Text format or JSON with each field's name as `schema` spells it: `AdamW` and `microBatches`
-/// become `adamw` and `micro_batches`. Lines stay where they are.
+/// become `adamw` and `micro_batches`. Comments go, but lines stay where they are.
 std::string respellFields(StringRef text, const google::protobuf::Descriptor& schema);
 
 /// Trims every text in `message`, and puts those that are keywords in lower case.

@@ -88,8 +88,10 @@ absl::StatusOr<Dataset::Column> Dataset::bindColumn(const program::Tensor& input
   for (const TensorFile& file : files) {
     const auto found = file.tensors.find(input.name());
     if (found == file.tensors.end()) continue;
-    column.parts.push_back({file.path, found->second});
-    isStacked |= found->second.shape.size() > entry.size();
+    std::vector<int64_t>& shape = column.parts.emplace_back(file.path, found->second).tensor.shape;
+    // Labels often come as a column.
+    if (entry.size() == 1 && entry[0] > 1 && shape.size() == 2 && shape[1] == 1) shape.pop_back();
+    isStacked |= shape.size() > entry.size();
   }
   if (!isStacked) {
     column.batchEntries = entry[0];

@@ -89,3 +89,15 @@ def test_against_paddle(workspace, tmp_path_factory, name, version):
     case = save_with_paddle(version, tmp_path_factory.mktemp("paddle"), name)
     for layout in ("", MODELS[name]):
         case.assert_matches(case.train(workspace, layout))
+
+
+@pytest.mark.full
+def test_a_buffer_that_forward_updates(workspace, tmp_path_factory):
+    case = save_with_paddle("v2", tmp_path_factory.mktemp("paddle"), "counter")
+    case.assert_matches(case.train(workspace, DP))
+
+
+@pytest.mark.full
+def test_the_losses_of_a_resnet_in_float32(workspace, tmp_path_factory):
+    case = save_with_paddle("v3", tmp_path_factory.mktemp("paddle"), "resnet18_float32")
+    oracle.assert_losses_match(case.train(workspace, DP_TP).losses, case.results["losses"])

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from safetensors.numpy import save_file
 from harness import Workspace
 from paddle_cases import stored
 
-# Its loss shows which rows a step has read, in which order: their numbers are its digits.
+# Its loss shows which rows a step has read, in order, as pairs of digits.
 ECHO = """func.func @main() {
   %x = nn.input "x" : tensor<4x2xf32>
   %y = nn.input "y" : tensor<4xi32>
@@ -52,6 +53,7 @@ FORMS = {
     "big-endian": lambda x, y: (x.astype(">f8"), y.astype(">u4")),
     "both": lambda x, y: (np.asfortranarray(x.astype(">f4")), y.astype(">i8")),
     "whole floats": lambda x, y: (x, y.astype(np.float16)),
+    "a column": lambda x, y: (x, y[:, None]),
     "stacked": lambda x, y: (x.reshape(3, 4, 2), y.astype(np.uint8)),
 }
 
@@ -99,7 +101,7 @@ def test_data_for_16_bit_inputs(workspace):
 def test_a_value_that_does_not_fit_is_named(workspace, echo, name, value, shown):
     data = rows(8)
     data[name] = data[name].astype(type(value))
-    data[name][6] = value
+    data[name].reshape(8, -1)[6, 0] = value
     path = workspace.write_tensors(data)
     arguments = (echo[1], "--data", path, "--steps", 2)
     workspace.refused("dist-run", *arguments, mentions=[path.name, f"'{name}'", shown, "step 2"])
@@ -174,14 +176,16 @@ def test_plans_mean_the_same_however_they_are_saved(workspace):
     def applied(contents):
         (workspace.folder / "plan").write_bytes(contents)
         lines = workspace.tool("dist-opt", "m.mlir", "--apply-plan=file=plan").splitlines()
-        return [line.split("loc(")[0] for line in lines]
+        return [
+            re.sub(r"#loc\d*|loc\(.*?\)", "", line) for line in lines if not line.startswith("#loc")
+        ]
 
     expected = applied(PLAN.encode())
     for contents in (
         PLAN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAN.replace("\n", "\r\n").encode("utf-16"),
         ("\ufeff" + SHOUTED).encode("utf-16-be"),
-        json.dumps(AS_JSON, indent=2).encode("utf-16"),
+        f"// Two stages.\n{json.dumps(AS_JSON, indent=2)}".encode("utf-16"),
     ):
         assert applied(contents) == expected
     assert applied(PLAN.replace("0.5", "0.25").encode()) != expected

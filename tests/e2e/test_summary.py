@@ -34,8 +34,9 @@ def test_structured_names_and_a_plans_sizes(workspace):
 def test_an_export_with_symbols(workspace, exported):
     case = exported("tiny-symbolic")
     lines = lines_of(workspace, case.onnx)
-    assert any(line.startswith("x int64 [batch, ") for line in lines)
-    assert "loss float32 []" in lines
+    assert {"x float32 [batch, 8]", "loss float32 []", "7 layers.7 Linear 72 parameters"} <= set(
+        lines
+    )
     for name, value in case.module.named_parameters():
         assert any(line.startswith(f"{name} float32 {list(value.shape)}") for line in lines)
     workspace.compile(case.onnx, "\n".join(line for line in lines if line.startswith("input {")))

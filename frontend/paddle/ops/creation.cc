@@ -79,6 +79,15 @@ Result convertRange(Node& node) {
   return (positions * step) + start;
 }
 
+Result convertLinspace(Node& node) {
+  const int64_t count = node.integer("num");
+  MW_TRY(const RankedTensorType type, resultOfShape(node, count));
+  const double start = node.number("start");
+  const double step = (node.number("stop") - start) / std::max<double>(count - 1, 1);
+  const Tensor positions = node.builder().iota(type.getShape(), 0);
+  return (convert(positions, node.builder().getF64Type()) * step) + start;
+}
+
 Result convertEye(Node& node) {
   const int64_t rows = node.integer("num_rows");
   const int64_t columns = node.integer("num_columns", -1);
@@ -111,6 +120,7 @@ OpRows creationOps() {
       {"full_int_array", "", convertIntegerList},
       {"full_like fill_any_like fill_zeros_like", "x value?", convertFullLike},
       {"gaussian gaussian_random", "shape?", convertRandom<Distribution::Normal>},
+      {"linspace", "start stop num", convertLinspace},
       {"numel size", "x=Input", convertElementCount},
       {"shape shape64", "x=Input", convertShape},
       {"uniform uniform_random", "shape? min? max?", convertRandom<Distribution::Uniform>},

@@ -4,6 +4,7 @@
 #include "frontend/functions/activations.h"
 #include "frontend/functions/broadcasting.h"
 #include "frontend/functions/maths.h"
+#include "frontend/functions/shapes.h"
 #include "frontend/paddle/ops/table.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -131,8 +132,18 @@ Result convertPrelu(Node& node) {
 }
 
 Result convertSwiglu(Node& node) {
-  if (!node.input("y")) return node.refuse("give it the gate and the value as two tensors");
-  return fn::elementwise("mul", {fn::swish(fn::asFloat(node.input())), node.input("y")});
+  Tensors pair = {node.input(), node.input("y")};
+  if (!pair[1]) {
+    MW_TRY(const int64_t last, fn::dimOf(pair[0], -1));
+    MW_TRY(pair, fn::split(pair[0], Shape(2, pair[0].shape()[last] / 2), last));
+  }
+  return fn::elementwise("mul", {fn::swish(fn::asFloat(pair[0])), pair[1]});
+}
+
+Result convertLerp(Node& node) {
+  const Tensors operands = {node.input(), node.input("y"), node.input("weight")};
+  MW_TRY(const Tensors alike, fn::broadcastTogether(fn::promoteTogether(operands)));
+  return alike[0] + (alike[2] * (alike[1] - alike[0]));
 }
 
 Result convertDetach(Node& node) {
@@ -187,11 +198,12 @@ OpRows elementwiseOps() {
       unary("tanh_shrink", "tanhshrink"),
       unary("thresholded_relu", "threshold", "x ; threshold value"),
       {"add_n", "x", convertSum},
-      {"assign assign_out", "x output?", [](Node& node) { return node.input(); }},
+      {"assign assign_out memcpy", "x output?", [](Node& node) { return node.input(); }},
       {"cast", "x", [](Node& node) { return convert(node.input(), node.resultType()); }},
       {"clip", "x min? max?", convertClip},
       {"gelu", "x", convertGelu},
       {"hardsigmoid hard_sigmoid", "x", convertHardSigmoid},
+      {"lerp", "x y weight", convertLerp},
       {"masked_fill", "x mask value", convertMaskedFill},
       {"maximum elementwise_max", "x y", convertExtreme<Comparison::Gt>},
       {"minimum elementwise_min", "x y", convertExtreme<Comparison::Lt>},

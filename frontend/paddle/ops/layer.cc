@@ -19,8 +19,13 @@ Tensor transposedIf(bool wanted, Tensor x) {
 Result convertMatmul(Node& node) {
   MW_TRY(const Tensor product, fn::matmul(transposedIf(node.flag("transpose_x"), node.input()),
                                           transposedIf(node.flag("transpose_y"), node.input("y"))));
-  if (const Tensor bias = node.input("bias")) return fn::elementwise("add", {product, bias});
   return node.has("alpha") ? product * node.number("alpha") : product;
+}
+
+Result convertAddMatmul(Node& node) {
+  MW_TRY(const Tensor product, fn::matmul(node.input(), node.input("y")));
+  return fn::elementwise(
+      "add", {product * node.number("alpha"), node.input("input") * node.number("beta")});
 }
 
 Result convertDot(Node& node) {
@@ -94,6 +99,7 @@ Result convertDropout(Node& node) {
 
 OpRows layerOps() {
   return {
+      {"addmm", "input x y", convertAddMatmul},
       {"batch_norm sync_batch_norm", "x mean variance scale? bias? -> out=Y mean_out variance_out",
        convertBatchNorm},
       {"dot", "x y", convertDot},
@@ -101,9 +107,9 @@ OpRows layerOps() {
       {"einsum", "x=Operands", [](Node& n) { return fn::einsum(n.text("equation"), n.list()); }},
       {"group_norm instance_norm", "x scale? bias?", convertGroupNorm},
       {"layer_norm", "x scale? bias?", convertLayerNorm},
-      {"linear_v2", "x y bias ; transpose_y=transpose_weight", convertMatmul},
       {"log_softmax", "x", [](Node& n) { return fn::logSoftmax(n.input(), n.integer("axis")); }},
-      {"matmul matmul_v2 bmm", "x y ; transpose_x=trans_x transpose_y=trans_y", convertMatmul},
+      {"matmul matmul_v2 bmm mv", "x y=Vec ; transpose_x=trans_x transpose_y=trans_y",
+       convertMatmul},
       {"softmax", "x", [](Node& n) { return fn::softmax(n.input(), n.integer("axis", -1)); }},
   };
 }

@@ -72,6 +72,14 @@ Result convertTop(Node& node) {
   return best.values;
 }
 
+Result convertSort(Node& node) {
+  const Tensor x = node.input();
+  MW_TRY(const int64_t dim, fn::dimOf(x, node.integer("axis", -1)));
+  MW_TRY(const fn::Picked all, fn::topK(x, x.shape()[dim], dim, node.flag("descending")));
+  node.setResult(1, all.indices);
+  return all.values;
+}
+
 }  // namespace
 
 OpRows reductionOps() {
@@ -88,6 +96,7 @@ OpRows reductionOps() {
       plain("sum reduce_sum", "sum"),
       {"argmax arg_max", kSignature, convertPosition<Reduction::Max>},
       {"argmin arg_min", kSignature, convertPosition<Reduction::Min>},
+      {"argsort", "x -> out indices", convertSort},
       {"cumsum", kSignature, convertCumulativeSum},
       {"p_norm frobenius_norm", kSignature, convertNorm},
       {"topk top_k_v2", "x k? -> out indices", convertTop},

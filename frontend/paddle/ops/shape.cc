@@ -46,6 +46,7 @@ Result convertUnsqueeze(Node& node) {
 
 Result convertExpand(Node& node) {
   const Tensor x = node.input();
+  if (node.isFromProtobuf() && node.input("shape")) node.distrustShapes();
   if (const Tensor other = node.input("y")) return fn::stretch(x, other.shape());
   Shape shape = node.integers("shape");
   for (auto [size, own] : llvm::zip(llvm::reverse(shape), llvm::reverse(x.shape()))) {
@@ -53,6 +54,22 @@ Result convertExpand(Node& node) {
   }
   if (failed(fn::checkShape(x, shape))) return failure();
   return fn::stretch(x, shape);
+}
+
+Result setBroadcastResults(Node& node, ArrayRef<Tensor> operands) {
+  MW_TRY(const Tensors alike, fn::broadcastTogether(operands));
+  node.setResult(0, alike);
+  return Tensor();
+}
+
+Result convertMeshGrid(Node& node) {
+  Tensors lines = node.list();
+  for (auto [dim, line] : llvm::enumerate(lines)) {
+    Shape shape(lines.size(), 1);
+    shape[dim] = elementsIn(line);
+    line = reshape(line, shape);
+  }
+  return setBroadcastResults(node, lines);
 }
 
 Result splitInto(Node& node, Shape sizes, int64_t dim, bool dropsDim) {
@@ -131,6 +148,14 @@ Result convertPixelShuffle(Node& node) {
   });
 }
 
+Result convertChannelShuffle(Node& node) {
+  return withChannelsFirst(node, node.input(), [&](Tensor x) -> Result {
+    const Shape grouped = {x.shape()[0], node.integer("groups"), -1};
+    MW_TRY(const Tensor apart, fn::reshapeTo(x, joined(grouped, x.shape().drop_front(2))));
+    return reshape(fn::moveDim(apart, 1, 2), x.shape());
+  });
+}
+
 template <bool kUpper>
 Result convertTriangle(Node& node) {
   return fn::triangle(node.input(), !node.flag("lower", !kUpper), node.integer("diagonal", 0));
@@ -140,11 +165,14 @@ Result convertTriangle(Node& node) {
 
 OpRows shapeOps() {
   return {
+      {"broadcast_tensors", "x", [](Node& n) { return setBroadcastResults(n, n.list()); }},
+      {"channel_shuffle", "x", convertChannelShuffle},
       {"concat", "x axis?", [](Node& n) { return fn::concatenate(n.list(), n.integer("axis")); }},
       {"expand expand_v2", "x shape?=expand_shapes", convertExpand},
       {"expand_as expand_as_v2", "x y? ; shape=target_shape", convertExpand},
       {"flatten flatten_contiguous_range", "x", convertFlatten},
       {"flip", "x", [](Node& n) { return fn::flip(n.input(), n.integers("axis")); }},
+      {"meshgrid", "x", convertMeshGrid},
       {"pad", "x pad_value?", convertPad},
       {"pad3d", "x paddings? ; pad_value=value", convertPad3d},
       {"pixel_shuffle", "x", convertPixelShuffle},

@@ -152,6 +152,19 @@ def slope():
     return Supervised(Formula(_with_slope, layers=layers), F.mse_loss)
 
 
+def _counted(net, x):
+    paddle.assign(net.count + 1, net.count)
+    return net.linear(x) / net.count.clone()
+
+
+@case(x=(8,), y=(8,))
+def counter():
+    """Only PaddlePaddle 2 saves the update."""
+    net = Formula(_counted, linear=nn.Linear(8, 8))
+    net.register_buffer("count", paddle.ones([1]))
+    return Supervised(net, F.mse_loss)
+
+
 def _mixed_samples(net, x):
     return net.head(net.features(x).reshape([-1, 12]))
 
@@ -166,14 +179,25 @@ def alexnet():
     return Supervised(net, nn.CrossEntropyLoss())
 
 
+def _in_float64(net):
+    """In float32, one ReLU that rounds to the other side of 0 moves a deep net's update by 1%."""
+    _widen(net)
+    return Supervised(Formula(lambda outer, x: outer.net(x.astype("float64")), net=net))
+
+
 @case(x=(3, 64, 64), y=((), 10), rate=1e-3)
-def resnet18():
+def resnet18_float32():
     return Supervised(paddle.vision.models.resnet18(num_classes=10))
 
 
-@case(x=(3, 64, 64), y=((), 10), rate=1e-4)
+@case(x=(3, 32, 32), y=((), 10), rate=1e-3)
+def resnet18():
+    return _in_float64(paddle.vision.models.resnet18(num_classes=10))
+
+
+@case(x=(3, 32, 32), y=((), 10), rate=1e-5)
 def resnet50():
-    return Supervised(paddle.vision.models.resnet50(num_classes=10))
+    return _in_float64(paddle.vision.models.resnet50(num_classes=10))
 
 
 @case(x=(1, 28, 28), y=((), 10), rate=1e-3)
@@ -181,11 +205,11 @@ def lenet():
     return Supervised(paddle.vision.models.LeNet())
 
 
-@case(x=(3, 64, 64), y=((), 10), rate=1e-3)
+@case(x=(3, 32, 32), y=((), 10), rate=1e-3)
 def mobilenet():
     net = paddle.vision.models.mobilenet_v3_small(scale=0.5, num_classes=10)
     net.classifier[2].p = 0.0
-    return Supervised(net)
+    return _in_float64(net)
 
 
 def _encoded(net, x):

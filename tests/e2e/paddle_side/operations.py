@@ -91,6 +91,8 @@ ELEMENTWISE = {
         x[..., 0] * (_labels(x, 0, 4, 6) % 4 + _labels(x, 0, 4, 6) // 2).astype(x.dtype)
     ),
     "infinite": lambda x: F.softmax(paddle.where(x < x.max(-1, keepdim=True) - 1, _lowest(x), x)),
+    "lerp": lambda x: paddle.lerp(x, x * x, 0.3) + paddle.acosh(x * x + 2).clone().cpu(),
+    "finite": lambda x: x * paddle.logical_xor(paddle.isfinite(x), paddle.isnan(x)).astype(x.dtype),
     "add_n": lambda x: paddle.add_n([x, x * x, x]),
     "masked_fill": lambda x: paddle.masked_fill(x, x[0, 0] > 0, 0.25),
     "detach": lambda x: x * x.detach(),
@@ -111,6 +113,10 @@ SHAPES = {
     "unbind": lambda x: paddle.unbind(x, 1)[2] * paddle.add_n(paddle.unstack(x, 1)),
     "tile": lambda x: paddle.tile(x, [2, 1]),
     "expand": lambda x: x[:, :1].expand([-1, 4, 6, 6]) * x[0, 0].expand_as(x),
+    "broadcast": lambda x: paddle.broadcast_to(x[:, :1], paddle.shape(x)),
+    "points": lambda x: x[paddle.to_tensor([1, 0]), paddle.to_tensor([2, 2])],
+    "grid": lambda x: paddle.add_n(paddle.meshgrid(x[0, 0, 0], paddle.linspace(1, 2, 4, x.dtype))),
+    "sort": lambda x: paddle.sort(x, descending=True) * paddle.argsort(x).astype(x.dtype),
     "roll": lambda x: paddle.roll(x, 2, axis=-1),
     "triangles": lambda x: paddle.triu(x, 1) + 2 * paddle.tril(x),
     "pad": lambda x: F.pad(x, [1, 0, 2, 1], value=0.5) + F.pad(x, [1, 0, 2, 1], mode="reflect"),
@@ -149,6 +155,10 @@ def _last(function):
 LAYERS = {
     "matmul": lambda x: paddle.matmul(x, x * x, True, True) + x @ x[0, 0],
     "bmm": lambda x: paddle.bmm(x[:, 0], x[:, 1]) + paddle.dot(x[0, 0, 0], x[0, 0, 1]),
+    "addmm": lambda x: paddle.addmm(x[0, 0], x[0, 1], x[1, 2], 0.5, 2.0),
+    "mv": lambda x: paddle.mv(x[0, 0], x[1, 1, 1]),
+    "shuffled": lambda x: F.channel_shuffle(x, 2)[:, 1],
+    "volumes": lambda x: F.avg_pool3d(F.conv3d_transpose(x[:, None], _kernel(x, 1, 2, 2, 2, 2)), 2),
     "linear": lambda x: F.linear(x, _kernel(x, 6, 3), _kernel(x, 3)),
     "einsum": lambda x: paddle.einsum("bhij,bhkj->bik", x, x * x),
     "conv": lambda x: F.conv2d(x, _kernel(x, 2, 2, 3, 2), _kernel(x, 2), 2, [1, 0, 2, 1], groups=2),
@@ -188,5 +198,6 @@ LAYERS = {
     "kl": lambda x: F.kl_div(x, _chances(x), reduction="mean"),
 }
 if IS_PIR:
+    LAYERS["swiglu"] = paddle.incubate.nn.functional.swiglu
     ELEMENTWISE["without_gradient"] = _without_gradient
     LAYERS["attention"] = lambda x: F.scaled_dot_product_attention(x, x * x, x, is_causal=True)
