@@ -21,9 +21,10 @@ def Nn_Dialect : Dialect {
   let useDefaultAttributePrinterParser = 1;
 }
 
-def Nn_Tensor : StaticShapeTensorOf<[I1, I8, I16, I32, I64, F32, F64]>;
-def Nn_NumberTensor : StaticShapeTensorOf<[I8, I16, I32, I64, F32, F64]>;
-def Nn_FloatTensor : StaticShapeTensorOf<[F32, F64]>;
+def Nn_Tensor : StaticShapeTensorOf<[I1, I8, I16, I32, I64, F16, BF16, F32, F64]>;
+def Nn_NumberTensor : StaticShapeTensorOf<[I8, I16, I32, I64, F16, BF16, F32, F64]>;
+def Nn_FloatTensor : StaticShapeTensorOf<[F16, BF16, F32, F64]>;
+def Nn_FloatScalar : 0DTensorOf<[F16, BF16, F32, F64]>;
 def Nn_IndexTensor : StaticShapeTensorOf<[I64]>;
 def Nn_BoolTensor : StaticShapeTensorOf<[I1]>;
 

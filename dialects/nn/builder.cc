@@ -1,6 +1,7 @@
 #include "dialects/nn/builder.h"
 
 #include "dialects/nn/ops.h"
+#include "dialects/nn/precision.h"
 
 namespace meshwright::nn {
 
@@ -35,7 +36,12 @@ Tensor Builder::fill(ArrayRef<int64_t> shape, TypedAttr value) {
 }
 
 Tensor Builder::fill(RankedTensorType type, double number) {
-  return fill(type.getShape(), scalarAttr(type.getElementType(), number));
+  const Tensor filled = fill(type.getShape(), scalarAttr(type.getElementType(), number));
+  // A count or an epsilon in a formula is not to be rounded.
+  if (isHalf(filled) && !std::isnan(number) && fillOf(filled) != number) {
+    filled.value().getDefiningOp()->setAttr(kExactAttr, getF64FloatAttr(number));
+  }
+  return filled;
 }
 
 Tensor Builder::constant(DenseElementsAttr value) {
@@ -185,6 +191,7 @@ Tensor scatterAdd(Tensor updates, Tensor indices, ArrayRef<int64_t> shape, int64
 std::optional<double> fillOf(Value tensor) {
   auto fill = tensor.getDefiningOp<FillOp>();
   if (!fill) return std::nullopt;
+  if (auto exact = fill->getAttrOfType<FloatAttr>(kExactAttr)) return exact.getValueAsDouble();
   if (auto number = dyn_cast<FloatAttr>(fill.getValue())) return number.getValueAsDouble();
   const APInt integer = cast<IntegerAttr>(fill.getValue()).getValue();
   return integer.roundToDouble(/*isSigned=*/integer.getBitWidth() > 1);

@@ -3,6 +3,7 @@
 #include "dialects/nn/lowering/evaluate.h"
 #include "dialects/nn/ops/gelu.h"
 #include "dialects/nn/ops/identities.h"
+#include "dialects/nn/precision.h"
 #include "dialects/nn/random.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -51,6 +52,12 @@ Value foldConstants(Operation* op, Builder& builder) {
   const Value result = op->getResult(0);
   if (elementsIn(result) == 0) return builder.fill(typeOf(result), 0);
   if (op->getNumOperands() == 0) return nullptr;
+  if (isHalf(result)) {
+    const std::optional<double> number = fillOf(op->getOperand(0));
+    if (number && isa<View, ConvertOp>(op)) return builder.fill(typeOf(result), *number);
+    // Arithmetic waits until it is in float32.
+    if (isa<Elementwise, ReduceOp>(op) && !isa<ConvertOp, SelectOp>(op)) return nullptr;
+  }
   if (isa<Elementwise, View>(op) && llvm::all_of(op->getOperands(), isFill)) {
     const TypedAttr value = evaluateFirstElement(result);
     return value ? builder.fill(shapeOf(result), value).value() : nullptr;

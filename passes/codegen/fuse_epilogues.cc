@@ -1,8 +1,9 @@
-// Moves a bias, and then an activation, into the matmul before it, if nothing else needs the value
-// in between.
+// Moves a bias, an activation and a rounding into the matmul before them, if nothing else needs the
+// values in between.
 #include "dialects/exec/ops.h"
 #include "passes/model.h"
 #include "passes/passes.h"
+#include "passes/precision/precision.h"
 
 namespace meshwright {
 namespace {
@@ -74,6 +75,24 @@ void fuseActivation(exec::MatmulOp matmul) {
   takeOver(matmul, use->getOwner(), use->get());
 }
 
+/// The library adds a bias of the result's type.
+void fuseRounding(exec::MatmulOp matmul) {
+  OpOperand* use = soleUse(matmul);
+  if (!use || !nn::isNarrowing(use->getOwner())) return;
+  const Type half = typeOf(use->getOwner()->getResult(0)).getElementType();
+  if (half != typeOf(matmul.getLhs()).getElementType()) return;
+  if (matmul.getBias()) {
+    const Value bias = halfOf(matmul.getBias());
+    if (!bias || typeOf(bias).getElementType() != half) return;
+    matmul.getBiasMutable().assign(bias);
+  }
+  for (Value value = use->get();; value = value.getDefiningOp()->getOperand(0)) {
+    value.setType(typeOf(value).clone(half));
+    if (value == matmul) break;
+  }
+  takeOver(matmul, use->getOwner(), use->get());
+}
+
 }  // namespace
 
 LogicalResult fuseEpilogues(ModuleOp module) {
@@ -85,6 +104,7 @@ LogicalResult fuseEpilogues(ModuleOp module) {
       }
       if (!matmul.getBias()) fuseBias(matmul);
       fuseActivation(matmul);
+      fuseRounding(matmul);
     }
     eraseDeadOps(*task.getBody());
   }

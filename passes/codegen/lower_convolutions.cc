@@ -4,6 +4,7 @@
 #include "passes/codegen/target.h"
 #include "passes/model.h"
 #include "passes/passes.h"
+#include "passes/precision/precision.h"
 
 namespace meshwright {
 namespace {
@@ -69,7 +70,7 @@ class Lowering {
         typeOf(result()).getElementType().isF32() &&
         outputs * productOf(w.drop_front()) > kLargestGenerated &&
         std::max({productOf(bounds), productOf(w), outputs}) <= kLargestForLibrary;
-    if (suitsLibrary) return callLibrary(/*needsEqualPaddings=*/forCuda);
+    if (suitsLibrary) return callLibrary(forCuda);
     return form_.computed == X ? multiplyWindowsOfY() : multiplyWindowsOfX();
   }
 
@@ -81,7 +82,7 @@ class Lowering {
   }
 
   /// The library sees a region of x. That is x itself if it can do all of the padding.
-  Tensor callLibrary(bool needsEqualPaddings) {
+  Tensor callLibrary(bool forCuda) {
     Shape before;
     Shape after;
     Shape starts;
@@ -95,25 +96,37 @@ class Lowering {
       const int64_t most = sliding_.reach(dim) - 1;
       int64_t first = std::clamp<int64_t>(leading, 0, most);
       int64_t last = std::clamp<int64_t>(trailing, 0, most);
-      if (needsEqualPaddings) first = last = std::clamp<int64_t>(trailing + slack, 0, first);
+      // cuDNN pads both ends alike.
+      if (forCuda) first = last = std::clamp<int64_t>(trailing + slack, 0, first);
       if (first + last >= span) first = last = 0;
       before.push_back(first);
       after.push_back(last);
       starts.push_back(first - leading);
       sizes.push_back(span - first - last + std::clamp<int64_t>(last - trailing, 0, slack));
     }
-    const auto operand = [&](Convolution::Role role) {
-      const Tensor tensor = builder_(form_.tensors[role]);
-      return role == X ? region(tensor, starts, sizes) : tensor;
-    };
+    std::array given{form_.tensors[form_.given()[0]], form_.tensors[form_.given()[1]]};
+    const std::optional<std::array<Value, 2>> halves = halvesOf(given[0], given[1]);
+    // cuDNN gives the type that it takes, so a sum that must stay float32 needs wide operands.
+    const bool takesHalves = halves && (!forCuda || isRoundedLike((*halves)[0]));
+    if (takesHalves) given = *halves;
+    if (form_.given()[0] == X) given[0] = region(builder_(given[0]), starts, sizes);
     using Kind = exec::ConvolutionKind;
     constexpr std::array kKinds{Kind::InputGradient, Kind::WeightGradient, Kind::Forward};
     RankedTensorType type = typeOf(result());
+    if (takesHalves && forCuda) type = type.clone(typeOf(given[0]).getElementType());
     if (form_.computed == X) type = type.clone(joined(type.getShape().take_front(2), sizes));
-    const Tensor computed = builder_.make<exec::ConvolutionOp>(
-        type, kKinds[form_.computed], operand(form_.given()[0]).value(),
-        operand(form_.given()[1]).value(), sliding_.strides, sliding_.dilations, before, after);
-    return form_.computed == X ? region(computed, negated(starts), sizesOf(X)) : computed;
+    Tensor computed = builder_.make<exec::ConvolutionOp>(
+        type, kKinds[form_.computed], given[0], given[1], sliding_.strides, sliding_.dilations,
+        before, after, /*widened=*/halves && !takesHalves);
+    if (form_.computed == X) computed = region(computed, negated(starts), sizesOf(X));
+    return convert(computed, typeOf(result()).getElementType());
+  }
+
+  bool isRoundedLike(Value half) const {
+    return llvm::all_of(result().getUsers(), [&](Operation* user) {
+      return nn::isNarrowing(user) &&
+             typeOf(user->getResult(0)).getElementType() == typeOf(half).getElementType();
+    });
   }
 
   /// With its channels, which are in `dim`, as groups and channels per group.

@@ -4,6 +4,7 @@
 #include "passes/codegen/target.h"
 #include "passes/model.h"
 #include "passes/passes.h"
+#include "passes/precision/precision.h"
 
 namespace meshwright {
 namespace {
@@ -136,6 +137,9 @@ class Product {
   }
 
   Value callLibrary() {
+    if (const auto halves = halvesOf(tensors_[0], tensors_[1])) {
+      llvm::copy(*halves, tensors_.begin());
+    }
     const auto [lhs, lhsAccess] = read(0, rows_, summed_);
     const auto [rhs, rhsAccess] = read(1, summed_, columns_);
     Reading written = copyIn(terms_[2].str());

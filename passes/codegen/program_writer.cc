@@ -56,6 +56,11 @@ void writeTensor(exec::TensorOp op, int64_t seed, program::Tensor& out) {
   out.mutable_shape()->Assign(shape.begin(), shape.end());
   writeInitializer(op, seed, out);
   out.set_master_of(op.getMasterOf().value_or("").str());
+  if (auto aliases = op->getAttrOfType<ArrayAttr>("nn.aliases")) {
+    for (const Attribute alias : aliases) {
+      if (auto name = dyn_cast<StringAttr>(alias)) out.add_aliases(name.str());
+    }
+  }
   if (op.getBucket() && !op.getWhole()) {
     Tensor::Flat& flat = *out.mutable_flat();
     for (const int64_t axis : op.getCutAxesAttr().asArrayRef())

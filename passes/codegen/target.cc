@@ -13,7 +13,7 @@ KernelTarget KernelTarget::host() {
   target.processor = "x86-64";
   const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
   for (const char* feature :
-       {"sse4.2", "avx", "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"}) {
+       {"sse4.2", "avx", "avx2", "f16c", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"}) {
     if (present.lookup(feature)) target.features.emplace_back(feature);
   }
   return target;

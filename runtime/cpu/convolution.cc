@@ -9,6 +9,7 @@
 
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/unfolding.h"
+#include "runtime/cpu/widening.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/status_macros.h"
 
@@ -38,19 +39,25 @@ absl::Status describe(const Convolution& convolution, Layout layout, Descriptors
     } else if (layout == Layout::kChannelsLast && index != kW) {
       tag = std::array{dnnl_acb, dnnl_acdb, dnnl_acdeb}[shape.size() - 3];
     }
-    MW_RETURN_IF_ERROR(check(dnnl_memory_desc_create_with_tag(descriptors[index].receive(),
-                                                              static_cast<int>(shape.size()),
-                                                              shape.data(), dnnl_f32, tag)));
+    const dnnl_data_type_t type =
+        onednn::typeOf(index == writtenBy(convolution) ? program::F32 : convolution.type());
+    MW_RETURN_IF_ERROR(check(dnnl_memory_desc_create_with_tag(
+        descriptors[index].receive(), static_cast<int>(shape.size()), shape.data(), type, tag)));
   }
   return absl::OkStatus();
 }
 
-// False if oneDNN has no tuned code for the convolution in this layout.
+// False if oneDNN has no code for the convolution in this layout.
 absl::StatusOr<bool> choose(const Convolution& convolution, Layout layout,
                             const onednn::Context& context, onednn::Choice& choice) {
   Descriptors tensors;
   MW_RETURN_IF_ERROR(describe(convolution, layout, tensors));
   const auto& [x, w, y] = tensors;
+  // A gradient's hint is the forward convolution, whose x and w have one type.
+  Convolution forward = convolution;
+  forward.set_kind(Convolution::FORWARD);
+  Descriptors hinted;
+  MW_RETURN_IF_ERROR(describe(forward, layout, hinted));
   dnnl_dims_t strides{};
   dnnl_dims_t gaps{};
   dnnl_dims_t before{};
@@ -64,8 +71,8 @@ absl::StatusOr<bool> choose(const Convolution& convolution, Layout layout,
   onednn::Choice hint;
   dnnl_status_t status = dnnl_convolution_forward_primitive_desc_create(
       (convolution.kind() == Convolution::FORWARD ? choice : hint).receive(), context.engine(),
-      dnnl_forward_training, dnnl_convolution_direct, x.get(), w.get(), nullptr, y.get(), strides,
-      gaps, before, after, context.attributes());
+      dnnl_forward_training, dnnl_convolution_direct, hinted[kX].get(), hinted[kW].get(), nullptr,
+      hinted[kY].get(), strides, gaps, before, after, context.attributes());
   if (status == dnnl_success && convolution.kind() == Convolution::INPUT_GRADIENT) {
     status = dnnl_convolution_backward_data_primitive_desc_create(
         choice.receive(), context.engine(), dnnl_convolution_direct, x.get(), w.get(), y.get(),
@@ -77,7 +84,7 @@ absl::StatusOr<bool> choose(const Convolution& convolution, Layout layout,
   }
   if (status == dnnl_unimplemented) return false;
   MW_RETURN_IF_ERROR(check(status));
-  return !onednn::nameOf(choice).starts_with("ref");
+  return true;
 }
 
 // The fewest samples that divide the batch, keep the threads busy, and are worth going through the
@@ -104,15 +111,15 @@ class ConvolutionOperation final : public Operation {
       : threads_(pool.size()), context_(&pool), primitive_(context_), scratch_(scratch) {}
 
   // False if oneDNN has no tuned code for it.
-  absl::StatusOr<bool> initialize(Convolution slice) {
+  absl::StatusOr<bool> initialize(Convolution slice, bool takesReference) {
     const std::lock_guard lock(onednn::creationLock());
     slices_ = slice.batch() / samplesPerSlice(slice, threads_);
     slice.set_batch(slice.batch() / slices_);
     MW_RETURN_IF_ERROR(context_.initialize());
     for (const Layout layout : {Layout::kLibrarys, Layout::kChannelsLast}) {
       onednn::Choice choice;
-      MW_ASSIGN_OR_RETURN(const bool isTuned, choose(slice, layout, context_, choice));
-      if (!isTuned) continue;
+      MW_ASSIGN_OR_RETURN(const bool isFound, choose(slice, layout, context_, choice));
+      if (!isFound || (!takesReference && onednn::isReference(choice))) continue;
       MW_RETURN_IF_ERROR(createPrimitives(slice, choice));
       return true;
     }
@@ -220,11 +227,19 @@ class ConvolutionOperation final : public Operation {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Operation>> prepareConvolution(const Convolution& convolution,
-                                                              ThreadPool& pool, Scratch& scratch) {
-  auto operation = std::make_unique<ConvolutionOperation>(pool, scratch);
-  MW_ASSIGN_OR_RETURN(const bool isTuned, operation->initialize(convolution));
-  if (isTuned) return operation;
-  return prepareUnfolding(convolution, pool, scratch);
+                                                              ThreadPool& pool, Scratch& scratch,
+                                                              std::optional<GemmMethod> method) {
+  const bool isWide = convolution.type() == program::F32;
+  if (isWide || (method ? method != GemmMethod::kSgemm : onednn::multiplies(convolution.type()))) {
+    auto operation = std::make_unique<ConvolutionOperation>(pool, scratch);
+    const absl::StatusOr<bool> isTuned =
+        operation->initialize(convolution, method == GemmMethod::kAnyPrimitive);
+    if (isTuned.value_or(false)) return operation;
+    // For 16-bit types, oneDNN may also lack just one of the copies between layouts.
+    if (isWide) MW_RETURN_IF_ERROR(isTuned.status());
+  }
+  return isWide ? prepareUnfolding(convolution, pool, scratch)
+                : prepareWidenedConvolution(convolution, pool, scratch);
 }
 
 }  // namespace meshwright::cpu

@@ -5,7 +5,9 @@
 
 namespace meshwright::cpu {
 
+// `method` says, as for a matmul, whether 16-bit operands go to a primitive.
 absl::StatusOr<std::unique_ptr<Operation>> prepareConvolution(
-    const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch);
+    const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch,
+    std::optional<GemmMethod> method = std::nullopt);
 
 }  // namespace meshwright::cpu

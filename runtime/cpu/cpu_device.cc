@@ -92,7 +92,7 @@ class CpuDevice final : public Device {
         }
         return prepareMatmul(instruction.matmul(), *pool_, scratch_, gemmMethod_);
       case program::Instruction::kConvolution:
-        return prepareConvolution(instruction.convolution(), *pool_, scratch_);
+        return prepareConvolution(instruction.convolution(), *pool_, scratch_, gemmMethod_);
       case program::Instruction::kCopy:
         return std::make_unique<CopyOperation>(instruction.copy().source().bytes());
       default:

@@ -3,6 +3,7 @@
 #include <oneapi/dnnl/dnnl_threadpool.h>
 
 #include "runtime/cpu/onednn.h"
+#include "runtime/cpu/widening.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright::cpu {
@@ -17,11 +18,12 @@ class Sgemm final : public Gemm {
 
   size_t scratchBytes() const override { return 0; }
 
-  absl::Status run(const float* lhs, const float* rhs, float* result, std::byte*) override {
+  absl::Status run(const void* lhs, const void* rhs, float* result, std::byte*) override {
     MW_RETURN_IF_ERROR(pool_.announceSize());
     return check(dnnl_threadpool_interop_sgemm(
         shape_.lhs.transposed ? 'T' : 'N', shape_.rhs.transposed ? 'T' : 'N', shape_.m, shape_.n,
-        shape_.k, 1, lhs, shape_.lhs.stride, rhs, shape_.rhs.stride, 0, result, shape_.resultStride,
+        shape_.k, 1, static_cast<const float*>(lhs), shape_.lhs.stride,
+        static_cast<const float*>(rhs), shape_.rhs.stride, 0, result, shape_.resultStride,
         pool_.asArgument()));
   }
 
@@ -35,14 +37,15 @@ class PrimitiveGemm final : public Gemm {
   explicit PrimitiveGemm(ThreadPool* pool) : context_(pool), primitive_(context_) {}
 
   // False if oneDNN has no tuned code for the shape.
-  absl::StatusOr<bool> initialize(const GemmShape& shape) {
+  absl::StatusOr<bool> initialize(const GemmShape& shape, bool takesReference) {
     MW_RETURN_IF_ERROR(context_.initialize());
     MemoryDescriptor lhs;
     MemoryDescriptor rhs;
     MemoryDescriptor result;
-    MW_RETURN_IF_ERROR(describe(lhs, shape.m, shape.k, shape.lhs));
-    MW_RETURN_IF_ERROR(describe(rhs, shape.k, shape.n, shape.rhs));
-    MW_RETURN_IF_ERROR(describe(result, shape.m, shape.n, {.stride = shape.resultStride}));
+    MW_RETURN_IF_ERROR(describe(lhs, shape.type, shape.m, shape.k, shape.lhs));
+    MW_RETURN_IF_ERROR(describe(rhs, shape.type, shape.k, shape.n, shape.rhs));
+    MW_RETURN_IF_ERROR(
+        describe(result, program::F32, shape.m, shape.n, {.stride = shape.resultStride}));
 
     onednn::Choice choice;
     const dnnl_status_t found =
@@ -50,7 +53,7 @@ class PrimitiveGemm final : public Gemm {
                                           nullptr, result.get(), context_.attributes());
     if (found == dnnl_unimplemented) return false;
     MW_RETURN_IF_ERROR(check(found));
-    if (onednn::nameOf(choice).starts_with("ref")) return false;
+    if (!takesReference && onednn::isReference(choice)) return false;
     MW_RETURN_IF_ERROR(
         primitive_.initialize(choice, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}));
     return true;
@@ -58,18 +61,18 @@ class PrimitiveGemm final : public Gemm {
 
   size_t scratchBytes() const override { return primitive_.scratchBytes(); }
 
-  absl::Status run(const float* lhs, const float* rhs, float* result, std::byte* scratch) override {
+  absl::Status run(const void* lhs, const void* rhs, float* result, std::byte* scratch) override {
     return primitive_.run({lhs, rhs, result}, scratch);
   }
 
  private:
-  static absl::Status describe(MemoryDescriptor& descriptor, int64_t rows, int64_t columns,
-                               GemmShape::Storage storage) {
+  static absl::Status describe(MemoryDescriptor& descriptor, program::DataType type, int64_t rows,
+                               int64_t columns, GemmShape::Storage storage) {
     const dnnl_dims_t sizes = {rows, columns};
     const dnnl_dims_t strides = {storage.transposed ? 1 : storage.stride,
                                  storage.transposed ? storage.stride : 1};
-    return check(
-        dnnl_memory_desc_create_with_strides(descriptor.receive(), 2, sizes, dnnl_f32, strides));
+    return check(dnnl_memory_desc_create_with_strides(descriptor.receive(), 2, sizes,
+                                                      onednn::typeOf(type), strides));
   }
 
   onednn::Context context_;
@@ -79,6 +82,9 @@ class PrimitiveGemm final : public Gemm {
 }  // namespace
 
 GemmMethod fastestGemmMethod(const GemmShape& shape) {
+  if (shape.type != program::F32) {
+    return onednn::multiplies(shape.type) ? GemmMethod::kPrimitive : GemmMethod::kSgemm;
+  }
 #if defined(__x86_64__)
   // With AVX2, sgemm is as fast as the primitive or up to 1.5 times faster, since it always packs
   // its operands. A call of it also costs half as much, which decides for tiny matrices.
@@ -92,12 +98,14 @@ GemmMethod fastestGemmMethod(const GemmShape& shape) {
 
 absl::StatusOr<std::unique_ptr<Gemm>> Gemm::create(const GemmShape& shape, GemmMethod method,
                                                    ThreadPool* pool) {
-  if (method == GemmMethod::kPrimitive) {
+  if (method != GemmMethod::kSgemm) {
     const std::lock_guard lock(onednn::creationLock());
     auto primitive = std::make_unique<PrimitiveGemm>(pool);
-    MW_ASSIGN_OR_RETURN(const bool isTuned, primitive->initialize(shape));
+    MW_ASSIGN_OR_RETURN(const bool isTuned,
+                        primitive->initialize(shape, method == GemmMethod::kAnyPrimitive));
     if (isTuned) return primitive;
   }
+  if (shape.type != program::F32) return createWideningGemm(shape, pool);
   return std::make_unique<Sgemm>(shape, pool);
 }
 

@@ -1,4 +1,4 @@
-// One product of two float32 matrices, by oneDNN.
+// One product of two matrices into a float32 one, by oneDNN.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "runtime/program/program.pb.h"
 #include "runtime/support/thread_pool.h"
 
 namespace meshwright::cpu {
@@ -21,10 +22,12 @@ struct GemmShape {
   Storage lhs;
   Storage rhs;
   int64_t resultStride = 0;
+  program::DataType type = program::F32;  // Of the operands.
 };
 
-// oneDNN has two implementations: its matmul primitive, and its BLAS-like sgemm.
-enum class GemmMethod : uint8_t { kPrimitive, kSgemm };
+// oneDNN has two implementations: its matmul primitive, and its BLAS-like sgemm, for which 16-bit
+// operands are widened. kAnyPrimitive takes even the reference code, and is for tests.
+enum class GemmMethod : uint8_t { kPrimitive, kSgemm, kAnyPrimitive };
 
 // Depends on the shape and the kind of processor alone, so that results repeat.
 GemmMethod fastestGemmMethod(const GemmShape& shape);
@@ -39,8 +42,7 @@ class Gemm {
   virtual ~Gemm() = default;
 
   virtual size_t scratchBytes() const = 0;
-  virtual absl::Status run(const float* lhs, const float* rhs, float* result,
-                           std::byte* scratch) = 0;
+  virtual absl::Status run(const void* lhs, const void* rhs, float* result, std::byte* scratch) = 0;
 };
 
 }  // namespace meshwright::cpu

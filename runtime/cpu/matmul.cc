@@ -24,7 +24,7 @@ GemmShape::Storage storageOf(const program::Matmul::Matrix& matrix, int64_t colu
 class MatmulOperation final : public Operation {
  public:
   MatmulOperation(const program::Matmul& matmul, ThreadPool& pool, Scratch& scratch)
-      : pool_(pool), scratch_(scratch) {
+      : pool_(pool), scratch_(scratch), width_(byteWidth(matmul.type())) {
     for (int dim = matmul.batch_size() - 1; dim >= 0; --dim) {
       batch_.push_back({matmul.batch(dim), matmul.lhs().batch_strides(dim),
                         matmul.rhs().batch_strides(dim), matmul.result().batch_strides(dim)});
@@ -69,14 +69,14 @@ class MatmulOperation final : public Operation {
   };
 
   absl::Status multiply(void* const* operands, int64_t index, int thread) {
-    const auto* lhs = static_cast<const float*>(operands[0]);
-    const auto* rhs = static_cast<const float*>(operands[1]);
+    const auto* lhs = static_cast<const std::byte*>(operands[0]);
+    const auto* rhs = static_cast<const std::byte*>(operands[1]);
     auto* result = static_cast<float*>(operands[2]);
     for (const BatchDimension& dim : batch_) {
       const int64_t digit = index % dim.size;
       index /= dim.size;
-      lhs += digit * dim.lhsStride;
-      rhs += digit * dim.rhsStride;
+      lhs += digit * dim.lhsStride * width_;
+      rhs += digit * dim.rhsStride * width_;
       result += digit * dim.resultStride;
     }
     return gemms_[thread]->run(lhs, rhs, result, scratch_.data + thread * scratchPerGemm_);
@@ -84,6 +84,7 @@ class MatmulOperation final : public Operation {
 
   ThreadPool& pool_;
   Scratch& scratch_;
+  const int64_t width_;                // Of an operand's element.
   std::vector<BatchDimension> batch_;  // Innermost first.
   int64_t products_ = 1;
   std::vector<std::unique_ptr<Gemm>> gemms_;  // One for each thread that takes whole products.
@@ -95,9 +96,9 @@ class MatmulOperation final : public Operation {
 absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& matmul,
                                                          ThreadPool& pool, Scratch& scratch,
                                                          std::optional<GemmMethod> method) {
-  if (matmul.type() != program::F32) {
+  if (resultTypeOf(matmul) != program::F32) {
     return absl::UnimplementedError(absl::StrCat("the CPU has no matmul of ",
-                                                 dataTypeName(matmul.type()),
+                                                 dataTypeName(resultTypeOf(matmul)),
                                                  "; convert the model to float32"));
   }
   const GemmShape shape{.m = matmul.m(),
@@ -105,7 +106,8 @@ absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& 
                         .k = matmul.k(),
                         .lhs = storageOf(matmul.lhs(), matmul.k()),
                         .rhs = storageOf(matmul.rhs(), matmul.n()),
-                        .resultStride = matmul.result().row_stride()};
+                        .resultStride = matmul.result().row_stride(),
+                        .type = matmul.type()};
   auto operation = std::make_unique<MatmulOperation>(matmul, pool, scratch);
   MW_RETURN_IF_ERROR(operation->initialize(shape, method.value_or(fastestGemmMethod(shape))));
   return operation;

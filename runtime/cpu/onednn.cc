@@ -13,10 +13,25 @@ absl::Status check(dnnl_status_t status) {
   return absl::InternalError(absl::StrCat("oneDNN failed: ", dnnl_status2str(status)));
 }
 
-std::string_view nameOf(const Choice& choice) {
+bool isReference(const Choice& choice) {
   const char* name = "";
   dnnl_primitive_desc_query(choice.get(), dnnl_query_impl_info_str, 0, static_cast<void*>(&name));
-  return name;
+  return std::string_view(name).starts_with("ref");
+}
+
+dnnl_data_type_t typeOf(program::DataType type) {
+  if (type == program::F32) return dnnl_f32;
+  return type == program::F16 ? dnnl_f16 : dnnl_bf16;
+}
+
+bool multiplies([[maybe_unused]] program::DataType half) {
+#if defined(__x86_64__)
+  const auto needed =
+      half == program::BF16 ? dnnl_cpu_isa_avx512_core_bf16 : dnnl_cpu_isa_avx512_core_fp16;
+  return (dnnl_get_effective_cpu_isa() & needed) == needed;
+#else
+  return true;  // Elsewhere oneDNN has tuned code only where there are instructions.
+#endif
 }
 
 std::mutex& creationLock() {

@@ -7,10 +7,10 @@
 #include <initializer_list>
 #include <mutex>
 #include <oneapi/dnnl/dnnl_threadpool_iface.hpp>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "runtime/program/program.pb.h"
 #include "runtime/support/thread_pool.h"
 
 namespace meshwright::cpu::onednn {
@@ -39,8 +39,14 @@ using MemoryDescriptor = Handle<dnnl_memory_desc, dnnl_memory_desc_destroy>;
 // The implementation that oneDNN has picked for a problem.
 using Choice = Handle<dnnl_primitive_desc, dnnl_primitive_desc_destroy>;
 
-// "jit:avx2", or "ref:any" for the slow reference code.
-std::string_view nameOf(const Choice& choice);
+// Whether it is the slow reference code.
+bool isReference(const Choice& choice);
+
+// For float32 and the 16-bit floats.
+dnnl_data_type_t typeOf(program::DataType type);
+// Whether the processor has instructions for products of that 16-bit type. oneDNN also has code
+// that imitates them, which is slower than float32's.
+bool multiplies(program::DataType half);
 
 // Held while primitives are made. One rank fills oneDNN's cache and the others find their primitive
 // there. It also shows that order to ThreadSanitizer, which cannot see into the library.

@@ -51,12 +51,24 @@ struct Problem {
   Held<cudnnConvolutionDescriptor_t> windows;
 };
 
-absl::Status describeTensor(Held<cudnnTensorDescriptor_t>& tensor, const std::vector<int>& sizes) {
+cudnnDataType_t libraryType(program::DataType type) {
+  if (type == program::F32) return CUDNN_DATA_FLOAT;
+  return type == program::F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+}
+
+// Tensor cores take float32 as TF32, which holds the numbers of both 16-bit types but no others.
+cudnnMathType_t mathFor(const Convolution& convolution) {
+  if (convolution.type() != program::F32) return CUDNN_TENSOR_OP_MATH;
+  return convolution.widened() ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
+}
+
+absl::Status describeTensor(Held<cudnnTensorDescriptor_t>& tensor, cudnnDataType_t type,
+                            const std::vector<int>& sizes) {
   std::vector<int> strides(sizes.size(), 1);
   for (size_t dim = sizes.size() - 1; dim > 0; --dim) strides[dim - 1] = strides[dim] * sizes[dim];
   MW_RETURN_IF_ERROR(createInto(tensor, cudnn().cudnnCreateTensorDescriptor));
-  return MW_CUDNN_CALL(cudnnSetTensorNdDescriptor, tensor.get(), CUDNN_DATA_FLOAT, sizes.size(),
-                       sizes.data(), strides.data());
+  return MW_CUDNN_CALL(cudnnSetTensorNdDescriptor, tensor.get(), type, sizes.size(), sizes.data(),
+                       strides.data());
 }
 
 absl::StatusOr<Problem> describe(const Convolution& convolution) {
@@ -75,11 +87,12 @@ absl::StatusOr<Problem> describe(const Convolution& convolution) {
     strides.push_back(static_cast<int>(dim.stride()));
     dilations.push_back(static_cast<int>(dim.dilation()));
   }
+  const cudnnDataType_t type = libraryType(convolution.type());
   Problem problem;
-  MW_RETURN_IF_ERROR(describeTensor(problem.x, sizes[0]));
-  MW_RETURN_IF_ERROR(describeTensor(problem.y, sizes[2]));
+  MW_RETURN_IF_ERROR(describeTensor(problem.x, type, sizes[0]));
+  MW_RETURN_IF_ERROR(describeTensor(problem.y, type, sizes[2]));
   MW_RETURN_IF_ERROR(createInto(problem.w, cudnn().cudnnCreateFilterDescriptor));
-  MW_RETURN_IF_ERROR(MW_CUDNN_CALL(cudnnSetFilterNdDescriptor, problem.w.get(), CUDNN_DATA_FLOAT,
+  MW_RETURN_IF_ERROR(MW_CUDNN_CALL(cudnnSetFilterNdDescriptor, problem.w.get(), type,
                                    CUDNN_TENSOR_NCHW, sizes[1].size(), sizes[1].data()));
   MW_RETURN_IF_ERROR(createInto(problem.windows, cudnn().cudnnCreateConvolutionDescriptor));
   cudnnConvolutionDescriptor_t windows = problem.windows.get();
@@ -87,8 +100,7 @@ absl::StatusOr<Problem> describe(const Convolution& convolution) {
                                    paddings.data(), strides.data(), dilations.data(),
                                    CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
   MW_RETURN_IF_ERROR(MW_CUDNN_CALL(cudnnSetConvolutionGroupCount, windows, convolution.groups()));
-  // The default would allow TF32.
-  MW_RETURN_IF_ERROR(MW_CUDNN_CALL(cudnnSetConvolutionMathType, windows, CUDNN_FMA_MATH));
+  MW_RETURN_IF_ERROR(MW_CUDNN_CALL(cudnnSetConvolutionMathType, windows, mathFor(convolution)));
   return problem;
 }
 

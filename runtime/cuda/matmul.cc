@@ -51,8 +51,14 @@ absl::Status set(const Preference& preference, cublasLtMatmulPreferenceAttribute
                         sizeof(T));
 }
 
-cudaDataType_t libraryType(const Matmul& matmul) {
-  return matmul.type() == program::F64 ? CUDA_R_64F : CUDA_R_32F;
+cudaDataType_t libraryType(program::DataType type) {
+  if (type == program::F16) return CUDA_R_16F;
+  if (type == program::BF16) return CUDA_R_16BF;
+  return type == program::F64 ? CUDA_R_64F : CUDA_R_32F;
+}
+
+program::DataType typeOf(const Matmul& matmul, OperandIndex index) {
+  return index < kResult ? matmul.type() : resultTypeOf(matmul);
 }
 
 cublasLtEpilogue_t epilogueOf(const Matmul& matmul) {
@@ -67,11 +73,12 @@ cublasLtEpilogue_t epilogueOf(const Matmul& matmul) {
 }
 
 absl::StatusOr<Description> describe(const Matmul& matmul, bool tf32) {
-  cublasComputeType_t compute = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  cublasComputeType_t compute =
+      tf32 && matmul.type() == program::F32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   if (matmul.type() == program::F64) compute = CUBLAS_COMPUTE_64F;
   cublasLtMatmulDesc_t created = nullptr;
-  MW_RETURN_IF_ERROR(
-      MW_CUBLAS_CALL(cublasLtMatmulDescCreate, &created, compute, libraryType(matmul)));
+  MW_RETURN_IF_ERROR(MW_CUBLAS_CALL(cublasLtMatmulDescCreate, &created, compute,
+                                    matmul.type() == program::F64 ? CUDA_R_64F : CUDA_R_32F));
   Description description(created);
   const auto operation = [](const Matmul::Matrix& matrix, int64_t columns) -> int32_t {
     return isRowMajor(matrix, columns) ? CUBLAS_OP_N : CUBLAS_OP_T;
@@ -94,8 +101,8 @@ absl::StatusOr<Layout> layOut(const Matmul& matmul, OperandIndex index,
                                             ? std::array{columns, rows, matrix.row_stride()}
                                             : std::array{rows, columns, matrix.column_stride()};
   cublasLtMatrixLayout_t created = nullptr;
-  MW_RETURN_IF_ERROR(MW_CUBLAS_CALL(cublasLtMatrixLayoutCreate, &created, libraryType(matmul),
-                                    along, across, leading));
+  MW_RETURN_IF_ERROR(MW_CUBLAS_CALL(cublasLtMatrixLayoutCreate, &created,
+                                    libraryType(typeOf(matmul, index)), along, across, leading));
   Layout layout(created);
   if (batch.size == 1) return layout;
   MW_RETURN_IF_ERROR(set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch.size));
@@ -112,12 +119,12 @@ class Blas::MatmulOperation final : public Operation {
       : blas_(blas),
         fallback_(fallback),
         batching_(planBatches(matmul)),
-        width_(byteWidth(matmul.type())),
+        widths_{byteWidth(matmul.type()), byteWidth(matmul.type()),
+                byteWidth(resultTypeOf(matmul))},
         hasBias_(matmul.has_bias()) {}
 
   absl::Status describeToLibrary(const Matmul& matmul) {
-    const bool knownType = matmul.type() == program::F32 || matmul.type() == program::F64;
-    if (!knownType || batching_.inner.size > INT32_MAX) {
+    if (!isFloatingPoint(matmul.type()) || batching_.inner.size > INT32_MAX) {
       return fallback_ != nullptr ? absl::OkStatus() : declined();
     }
     for (OperandIndex index : {kLhs, kRhs, kResult}) {
@@ -174,8 +181,9 @@ class Blas::MatmulOperation final : public Operation {
     for (int index = 0; index < (hasBias_ ? 4 : 3); ++index) {
       uint64_t bits = devicePointer(operands[index]) | kMostAlignment;
       if (index != kBias) {
-        bits |= batching_.inner.strides[index] * width_;
-        for (const BatchDimension& outer : batching_.outer) bits |= outer.strides[index] * width_;
+        bits |= batching_.inner.strides[index] * widths_[index];
+        for (const BatchDimension& outer : batching_.outer)
+          bits |= outer.strides[index] * widths_[index];
       }
       alignments[index] = bits & -bits;
     }
@@ -216,9 +224,11 @@ class Blas::MatmulOperation final : public Operation {
     static constexpr float kOneFloat = 1;
     static constexpr double kOneDouble = 1;
     static constexpr double kZero = 0;  // A float's zero too.
-    const void* one = width_ == sizeof(float) ? static_cast<const void*>(&kOneFloat) : &kOneDouble;
+    const void* one = widths_[kResult] <= byteWidth(program::F32)
+                          ? static_cast<const void*>(&kOneFloat)
+                          : &kOneDouble;
     const auto at = [&](OperandIndex index) {
-      return static_cast<std::byte*>(operands[index]) + offsets[index] * width_;
+      return static_cast<std::byte*>(operands[index]) + offsets[index] * widths_[index];
     };
     return cublas().cublasLtMatmul(blas_.handle_, description_.get(), one, at(kRhs),
                                    layouts_[kRhs].get(), at(kLhs), layouts_[kLhs].get(), &kZero,
@@ -230,7 +240,7 @@ class Blas::MatmulOperation final : public Operation {
   const Blas& blas_;
   const Kernel* const fallback_;
   const Batching batching_;
-  const int64_t width_;
+  const std::array<int64_t, 3> widths_;  // By OperandIndex.
   const bool hasBias_;
   Description description_;  // Null if the library cannot be asked.
   std::array<Layout, 3> layouts_;

@@ -31,6 +31,18 @@ inline bool needsCuda(const program::Matmul& matmul) {
          matmul.has_fallback_kernel();
 }
 
+// Of a Matmul or a Convolution.
+program::DataType resultTypeOf(const auto& product) {
+  return product.result_type() == program::DATA_TYPE_UNSPECIFIED ? product.type()
+                                                                 : product.result_type();
+}
+
+// The position, among x, w and y, of the one that is written.
+inline size_t writtenBy(const program::Convolution& convolution) {
+  if (convolution.kind() == program::Convolution::FORWARD) return 2;
+  return convolution.kind() == program::Convolution::INPUT_GRADIENT ? 0 : 1;
+}
+
 // Of x, w and y.
 std::array<std::vector<int64_t>, 3> shapesOf(const program::Convolution& convolution);
 

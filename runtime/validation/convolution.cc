@@ -29,11 +29,19 @@ absl::Status checkDim(const Convolution::Dim& dim, bool needsEqualPaddings) {
                       after);
 }
 
+// From 16-bit operands the CPU gives float32, and cuDNN their own type.
+bool hasKnownTypes(const Convolution& convolution, bool isForCuda) {
+  const program::DataType type = convolution.type();
+  return (type == program::F32 || type == program::F16 || type == program::BF16) &&
+         resultTypeOf(convolution) == (isForCuda ? type : program::F32);
+}
+
 }  // namespace
 
 absl::Status checkConvolution(const program::Program& program, const Convolution& convolution) {
+  const bool isForCuda = program.target().kind() == program::Target::CUDA;
   if (convolution.kind() == Convolution::KIND_UNSPECIFIED ||
-      !Convolution::Kind_IsValid(convolution.kind()) || convolution.type() != program::F32) {
+      !Convolution::Kind_IsValid(convolution.kind()) || !hasKnownTypes(convolution, isForCuda)) {
     return invalidInput("the convolution of kind ", convolution.kind(), " and type ",
                         convolution.type(), " is unknown");
   }
@@ -47,13 +55,15 @@ absl::Status checkConvolution(const program::Program& program, const Convolution
                         convolution.outputs(), " outputs");
   }
   for (const Convolution::Dim& dim : convolution.dims()) {
-    MW_RETURN_IF_ERROR(checkDim(dim, program.target().kind() == program::Target::CUDA));
+    MW_RETURN_IF_ERROR(checkDim(dim, isForCuda));
   }
   const auto shapes = shapesOf(convolution);
   const std::array operands = {&convolution.x(), &convolution.w(), &convolution.y()};
   for (size_t i = 0; i < shapes.size(); ++i) {
     const auto elements = checkedByteSize(1, shapes[i]);
-    if (!elements || *elements > INT32_MAX || *elements * sizeof(float) > operands[i]->bytes()) {
+    const uint64_t width =
+        byteWidth(i == writtenBy(convolution) ? resultTypeOf(convolution) : convolution.type());
+    if (!elements || *elements > INT32_MAX || *elements * width > operands[i]->bytes()) {
       return invalidInput("its ", std::array{"x", "w", "y"}[i], " has ", operands[i]->bytes(),
                           " bytes, and cannot have the shape ", formatShape(shapes[i]));
     }

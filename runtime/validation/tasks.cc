@@ -47,11 +47,17 @@ absl::Status checkMatrix(std::string_view name, const program::Matmul& matmul,
     }
     extent += absl::int128(matmul.batch(dim) - 1) * stride;
   }
-  return checkHolds(name, matrix.data(), extent, matmul.type());
+  return checkHolds(name, matrix.data(), extent, isResult ? resultTypeOf(matmul) : matmul.type());
 }
 
 absl::Status checkMatmul(const program::Matmul& matmul) {
   MW_RETURN_IF_ERROR(checkType(matmul.type()));
+  const bool takesHalves = matmul.type() == program::F16 || matmul.type() == program::BF16;
+  if (resultTypeOf(matmul) != matmul.type() &&
+      (!takesHalves || matmul.result_type() != program::F32)) {
+    return invalidInput("a matmul of ", dataTypeName(matmul.type()), " cannot give the type ",
+                        matmul.result_type());
+  }
   std::vector<int64_t> sizes(matmul.batch().begin(), matmul.batch().end());
   sizes.insert(sizes.end(), {matmul.m(), matmul.n(), matmul.k()});
   // With a product that fits in 64 bits, no extent overflows 128.
@@ -74,7 +80,7 @@ absl::Status checkCudaFields(const program::Program& program, const program::Mat
     MW_RETURN_IF_ERROR(checkIndex("kernel", matmul.fallback_kernel(), program.kernels_size()));
   }
   if (!matmul.has_bias()) return absl::OkStatus();
-  return checkHolds("bias", matmul.bias(), matmul.n(), matmul.type());
+  return checkHolds("bias", matmul.bias(), matmul.n(), resultTypeOf(matmul));
 }
 
 // How far into its source and its destination a rank reaches, in elements.
@@ -181,13 +187,23 @@ bool overlap(const program::Operand& a, const program::Operand& b, const program
   return std::max(first, second) < std::min(first + a.bytes(), second + b.bytes());
 }
 
+// Of the operand at `position` in operandsOf().
+int64_t alignmentOf(const Instruction& instruction, size_t position) {
+  const auto widthIn = [](const auto& product, bool isResult) {
+    return byteWidth(isResult ? resultTypeOf(product) : product.type());
+  };
+  if (instruction.has_matmul()) return widthIn(instruction.matmul(), position >= 2);
+  if (instruction.has_convolution()) {
+    return widthIn(instruction.convolution(), position == writtenBy(instruction.convolution()));
+  }
+  return instruction.has_start() ? byteWidth(instruction.start().type()) : 1;
+}
+
 absl::Status checkOperands(const program::RankClass& rankClass, const program::TaskCall& call,
                            const Instruction& instruction) {
-  int64_t alignment = 1;
-  if (instruction.has_matmul()) alignment = byteWidth(instruction.matmul().type());
-  if (instruction.has_convolution()) alignment = byteWidth(instruction.convolution().type());
-  if (instruction.has_start()) alignment = byteWidth(instruction.start().type());
+  size_t position = 0;
   for (const program::Operand* operand : operandsOf(instruction)) {
+    const int64_t alignment = alignmentOf(instruction, position++);
     MW_RETURN_IF_ERROR(checkIndex("slot", operand->slot(), call.slots_size() + 1));
     // This keeps the sum with a slot from overflowing.
     MW_RETURN_IF_ERROR(checkInArena(rankClass, operand->offset(), operand->bytes(), 1));

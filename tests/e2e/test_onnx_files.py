@@ -190,7 +190,7 @@ BAD_NODES = {
     "cycle": ("[bad] a = Neg (y) y = Add (a, x)", ["'y'"]),
     "defined twice": ("y = Neg (x) [bad] y = Abs (x)", ["'y'"]),
     "types": ("[bad] y = Add (x, i)", ["float", "int64"]),
-    "half": ("[bad] y = Cast <to = 10> (x)", ["float16", "float32"]),
+    "complex": ("[bad] y = Cast <to = 14> (x)", ["complex64"]),
     "shape from data": ("[bad] y = Reshape (x, i)", ["'i'", "static"]),
     "dropout": (
         """r = Constant <value_float = 1.25> () t = Constant <value = bool {1}> ()

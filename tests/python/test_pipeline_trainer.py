@@ -18,6 +18,7 @@ MICRO_BATCHES = 4
 # The rate is constant, then follows half a cosine over 4 steps, and then a line over 8.
 SCHEDULES = [None, mw.optim.CosineDecay(4), None, mw.optim.LinearDecay(8)]
 RATES = [1e-3, 5e-4 * (1 + math.cos(math.pi / 4)), 5e-4, 1e-3 * 5 / 8]
+NO_SCALERS = [None] * len(RATES)
 WEIGHT_LAYERS = (0, 3, 6, 8, 10, 14)
 
 
@@ -120,13 +121,14 @@ def test_the_compiler_puts_the_parameters_where_the_trainer_says(workspace, segm
             assert held == {*map(id, trainer.parameters(rank))}
 
 
-def _train(model, images, labels, **options):
+def _train(model, images, labels, scalers=NO_SCALERS, **options):
     optimizer = mw.optim.AdamW(lr=1e-3, weight_decay=1e-5)
     trainer = mw.PipelineTrainer(model, optimizer, MICRO_BATCHES, **options)
     data = [[*images], [*labels]]
     losses = []
-    for schedule, rate in zip(SCHEDULES, RATES, strict=True):
-        losses.append(trainer.train_batch(data, schedule, return_micro_batch_loss=True))
+    for schedule, rate, scaler in zip(SCHEDULES, RATES, scalers, strict=True):
+        losses.append(trainer.train_batch(data, schedule, scaler, return_micro_batch_loss=True))
+        assert trainer.trainer.metrics.get("loss_scale") == (scaler and scaler.init_scale)
         assert trainer.trainer.metrics["lr"] == pytest.approx(rate)
         assert trainer.trainer.metrics["loss"] == pytest.approx(losses[-1].mean())
     return trainer, np.array(losses)
@@ -161,7 +163,9 @@ def test_training_matches_pytorch(stages, options):
         pairs = zip(map(forward, images), torch.tensor(labels), strict=True)
         return torch.stack([torch.nn.functional.cross_entropy(*pair) for pair in pairs])
 
-    trainer, losses = _train(model, images, labels, **options)
+    # The last step has a loss scaler, which must change neither the state nor the result.
+    scalers = [None, None, None, mw.amp.GradScaler(init_loss_scaling=4096)]
+    trainer, losses = _train(model, images, labels, scalers, **options)
     for rate, actual in zip(RATES, losses, strict=True):
         expected = own_losses()
         np.testing.assert_allclose(actual, expected.detach(), rtol=1e-5)

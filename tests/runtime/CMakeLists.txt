@@ -23,6 +23,7 @@ add_executable(runtime_tests
   checkpoint_test.cc
   dataset_test.cc
   flat_state_test.cc
+  half_products_test.cc
   io_test.cc
   launcher_test.cc
   layout_test.cc

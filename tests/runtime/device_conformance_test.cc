@@ -2,6 +2,8 @@
 #include <numeric>
 
 #include "absl/strings/substitute.h"
+#include "runtime/program/conversion.h"
+#include "runtime/program/data_type.h"
 #include "runtime/program/instruction.h"
 #include "tests/runtime/support/backends.h"
 #include "tests/runtime/support/helpers.h"
@@ -38,6 +40,13 @@ std::vector<float> smallIntegers(int64_t count, uint32_t seed) {
   return values;
 }
 
+std::vector<std::byte> storedAs(program::DataType type, const std::vector<float>& values) {
+  std::vector<std::byte> bytes(values.size() * byteWidth(type));
+  convertElements(std::ssize(values), program::F32, std::as_bytes(std::span(values)).data(), type,
+                  bytes.data());
+  return bytes;
+}
+
 class DeviceConformance : public BackendTest {
  protected:
   Device& open(std::string_view kernels = "") {
@@ -49,12 +58,14 @@ class DeviceConformance : public BackendTest {
 
   // Also checks that the gaps in the result are left alone.
   void checkMatmul(std::array<int64_t, 2> batch, int64_t m, int64_t n, int64_t k, Matrix lhs,
-                   Matrix rhs, Matrix result) {
+                   Matrix rhs, Matrix result, program::DataType type = program::F32) {
     program::Instruction instruction;
     program::Matmul& matmul = *instruction.mutable_matmul();
     parseInto(absl::Substitute("type: F32 batch: [$0, $1] m: $2 n: $3 k: $4", batch[0], batch[1], m,
                                n, k),
               matmul);
+    matmul.set_type(type);
+    matmul.set_result_type(program::F32);
     lhs.describe(*matmul.mutable_lhs());
     rhs.describe(*matmul.mutable_rhs());
     result.describe(*matmul.mutable_result());
@@ -67,8 +78,8 @@ class DeviceConformance : public BackendTest {
     DeviceAddress first = device.allocateArena(4 * (a.size() + b.size() + c.size())).value();
     DeviceAddress second = first + 4 * a.size();
     DeviceAddress third = second + 4 * b.size();
-    putValues(device, first, a);
-    putValues(device, second, b);
+    putValues(device, first, storedAs(type, a));
+    putValues(device, second, storedAs(type, b));
     putValues(device, third, c);
     ASSERT_OK(operation->enqueue(std::array<void*, 3>{first, second, third}.data()));
 
@@ -174,6 +185,19 @@ TEST_P(DeviceConformance, MultipliesInEveryTransposition) {
         }
       }
     }
+  }
+}
+
+TEST_P(DeviceConformance, SumsProductsOfHalvesInFloat32) {
+  // Each is longer than a tile of the widened copies along one dimension.
+  const std::array<int64_t, 3> shapes[] = {{5, 1031, 7}, {1031, 5, 7}, {9, 11, 9001}};
+  for (const program::DataType type : {program::BF16, program::F16}) {
+    for (const auto& [m, n, k] : shapes) {
+      checkMatmul({1, 1}, m, n, k, {k + 3, 1}, {1, k}, {n + 3, 1}, type);
+      checkMatmul({1, 1}, m, n, k, {1, m}, {n + 3, 1}, {n, 1}, type);
+    }
+    checkMatmul({2, 3}, 40, 40, 32, {96, 1, {3840, 32}}, {1, 96, {3840, 32}}, {40, 1, {4800, 1600}},
+                type);
   }
 }
 

@@ -81,6 +81,8 @@ def check_output(
 ) -> None:
     check_form(name, outputs, expected)
     found = outputs[name]
+    if expected.dtype.name == "bfloat16":
+        found, expected = found.astype(np.float32), expected.astype(np.float32)
     if expected.dtype.kind == "f":
         agrees = np.isclose(found, expected, rtol=rtol, atol=atol, equal_nan=True)
     else:

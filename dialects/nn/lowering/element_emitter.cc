@@ -1,11 +1,21 @@
 #include "dialects/nn/lowering/element_emitter.h"
 
 #include "dialects/nn/interfaces.h"
+#include "dialects/nn/precision.h"
 
 namespace meshwright::nn {
 
 Lanes ElementEmitter::constant(TypedAttr value) {
+  if (isHalf(value.getType())) {
+    value = scalarAttr(builder_.getF32Type(), cast<FloatAttr>(value).getValueAsDouble());
+  }
   return {*this, builder_.create<arith::ConstantOp>(value)};
+}
+
+Lanes ElementEmitter::round(Lanes x, Type half) {
+  FloatAttr known;
+  if (!matchPattern(x.value(), m_Constant(&known))) return x;
+  return constant(scalarAttr(half, known.getValueAsDouble()));
 }
 
 Lanes ElementEmitter::element(Value tensor, const Index& flat) {
@@ -24,7 +34,8 @@ Lanes ElementEmitter::lower(Value tensor, const Index& flat) {
   if (auto op = tensor.getDefiningOp<Elementwise>()) {
     SmallVector<Lanes> operands;
     for (Value operand : op->getOperands()) operands.push_back(element(operand, flat));
-    return op.emitLanes(operands);
+    const Lanes result = op.emitLanes(operands);
+    return isHalf(tensor) ? round(result, typeOf(tensor).getElementType()) : result;
   }
   if (auto op = tensor.getDefiningOp<Indexed>()) {
     return op.emitElement(*this, space_.delinearize(flat, shapeOf(tensor)));

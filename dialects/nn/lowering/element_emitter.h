@@ -32,6 +32,9 @@ class ElementEmitter {
   virtual Lanes valueOf(const Index& index) = 0;
   /// Fails the step, in `op`'s name, if an index is outside [0, bound); such a lane gives 0.
   virtual Lanes checkIndex(Operation* op, Lanes index, int64_t bound) = 0;
+  /// The nearest number of the type `half`, or the even one of two. Lanes never have a 16-bit float
+  /// type: they hold its numbers in float32. By default only a constant is rounded.
+  virtual Lanes round(Lanes x, Type half);
   /// A vector with `scalar` in every lane.
   virtual Value splat(Value scalar) = 0;
 

@@ -1,6 +1,7 @@
 #include "dialects/nn/lowering/evaluate.h"
 
 #include "dialects/nn/ops.h"
+#include "dialects/nn/precision.h"
 
 namespace meshwright::nn {
 namespace {
@@ -13,7 +14,9 @@ class Evaluator final : public ElementEmitter {
   TypedAttr evaluate(Value tensor, int64_t flat) {
     TypedAttr value;
     matchPattern(element(tensor, {flat}).value(), m_Constant(&value));
-    return unknown_ ? nullptr : value;
+    if (unknown_ || !value) return nullptr;
+    if (!isHalf(tensor)) return value;
+    return scalarAttr(typeOf(tensor).getElementType(), cast<FloatAttr>(value).getValueAsDouble());
   }
 
   Lanes load(Value tensor, const Index& flat, Lanes predicate) override {

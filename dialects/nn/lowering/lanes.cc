@@ -1,6 +1,7 @@
 #include "dialects/nn/lowering/lanes.h"
 
 #include "dialects/nn/lowering/element_emitter.h"
+#include "dialects/nn/precision.h"
 
 namespace meshwright::nn {
 namespace {
@@ -66,6 +67,9 @@ Lanes compare(Comparison kind, Lanes a, Lanes b) {
 Lanes select(Lanes condition, Lanes a, Lanes b) { return emit<arith::SelectOp>(condition, a, b); }
 
 Lanes convert(Lanes x, Type elementType) {
+  if (isHalf(elementType)) {
+    return x.emitter().round(convert(x, x.builder().getF32Type()), elementType);
+  }
   const Type from = x.elementType();
   if (from == elementType) return x;
   if (elementType.isInteger(1)) return compare(Comparison::Ne, x, x.filled(0));

@@ -290,7 +290,7 @@ def Nn_ConvertOp : Nn_ElementwiseOp<"convert", "Changes the element type, as C++
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
   let lowering = "convert(a, getType().getElementType())";
   let derivatives = ["convert(g, a.elementType())"];
-  let identities = "if (a.type() == getType()) return a;";
+  let identities = "if (const Tensor simpler = simplerConversion(a, getType())) return simpler;";
 }
 
 #endif

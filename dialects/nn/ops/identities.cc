@@ -1,6 +1,7 @@
 #include "dialects/nn/ops/identities.h"
 
 #include "dialects/nn/ops.h"
+#include "dialects/nn/precision.h"
 
 namespace meshwright::nn {
 
@@ -31,6 +32,23 @@ Tensor simplerProduct(Tensor a, Tensor b) {
     if (const Tensor inner = negated(other)) return -(kept * inner);
   }
   return {};
+}
+
+Value widenedFrom(Value tensor) {
+  auto conversion = tensor.getDefiningOp<ConvertOp>();
+  if (!conversion || !conversion.getType().getElementType().isF32()) return nullptr;
+  return isHalf(conversion.getInput()) ? conversion.getInput() : Value();
+}
+
+bool isNarrowing(Operation* op) {
+  return isa_and_present<ConvertOp>(op) && isHalf(op->getResult(0)) &&
+         typeOf(op->getOperand(0)).getElementType().isF32();
+}
+
+Tensor simplerConversion(Tensor x, RankedTensorType to) {
+  if (x.type() == to) return x;
+  const Value narrow = widenedFrom(x);
+  return narrow && narrow.getType() == to ? x.builder()(narrow) : Tensor();
 }
 
 }  // namespace meshwright::nn

@@ -11,5 +11,6 @@ Tensor negated(Tensor x);
 Tensor simplerSum(Tensor a, Tensor b);
 Tensor simplerDifference(Tensor a, Tensor b);
 Tensor simplerProduct(Tensor a, Tensor b);
+Tensor simplerConversion(Tensor x, RankedTensorType to);
 
 }  // namespace meshwright::nn

@@ -14,7 +14,7 @@ def Nn_MinimizeOp : Nn_Op<"minimize"> {
     nn.minimize %loss "adamw { lr: 1e-3 } clip_norm: 1" : tensor<f32>
     ```
   }];
-  let arguments = (ins 0DTensorOf<[F32, F64]>:$loss, StrAttr:$optimizer);
+  let arguments = (ins Nn_FloatScalar:$loss, StrAttr:$optimizer);
   let assemblyFormat = "$loss $optimizer attr-dict `:` type($loss)";
 }
 

@@ -3,9 +3,10 @@
 See docs/python.md.
 """
 
-from meshwright import nn, optim
-from meshwright._arrays import bool_ as bool
+from meshwright import amp, nn, optim
 from meshwright._arrays import (
+    bfloat16,
+    float16,
     float32,
     float64,
     get_default_dtype,
@@ -15,6 +16,7 @@ from meshwright._arrays import (
     int64,
     set_default_dtype,
 )
+from meshwright._arrays import bool_ as bool
 from meshwright._autograd import (
     enable_grad,
     grad,
@@ -231,31 +233,30 @@ detach = stop_gradient
 __all__ = [  # noqa: RUF022
     "Buffer", "CompilerWarning", "DataLoader", "Error", "Function", "Parameter", "Partial",
     "Pipeline", "PipelineTrainer", "Placement", "ProcessMesh", "ReduceType", "Replicate", "Shard",
-    "ShardedWeight", "Zero",
-    "Tensor", "TensorDataset", "Trainer", "__version__", "abs", "acos", "acosh", "add", "all",
-    "all_gather", "all_reduce", "all_to_all", "amax", "amin", "any", "arange", "argmax", "argmin",
-    "argsort", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "axis_index", "axis_size",
-    "bmm", "bool", "broadcast_tensors", "broadcast_to", "cast", "cat", "cdist", "ceil", "chunk",
-    "clamp", "clip", "concat", "concatenate", "cos", "cosh", "cross", "cumprod", "cumsum", "detach",
-    "diagonal", "div", "divide", "dot", "einsum", "enable_grad", "eq", "equal", "erf", "erfc",
-    "exp", "expand", "expand_dims", "expm1", "eye", "flatten", "flip", "float32", "float64",
-    "floor", "floor_divide", "fmod", "frac", "from_torch", "full", "full_like", "function",
-    "gather", "ge", "get_default_dtype", "get_mesh", "get_rank", "get_world_size", "grad",
-    "greater_equal", "greater_than", "gt", "hessian", "hvp", "hypot", "index_add", "index_copy",
-    "index_put", "index_select", "int16", "int32", "int64", "int8", "isfinite", "isinf", "isnan",
-    "jacobian", "jvp", "laplacian", "le", "lerp", "less_equal", "less_than", "linspace",
-    "local_map", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logsumexp", "lt", "manual_seed", "masked_fill",
-    "matmul", "max", "maximum", "mean", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim",
-    "mul", "multiply", "narrow", "ne", "neg", "nn", "no_grad", "norm", "not_equal", "ones",
-    "ones_like", "optim", "outer", "permute", "pow", "prod", "rand", "rand_like", "randint",
-    "randn", "randn_like", "reciprocal", "reduce_scatter", "relu", "remainder", "repeat_interleave",
-    "reshape", "reshard", "ring_shift", "roll", "round", "rsqrt", "run", "scatter", "scatter_add",
-    "seed", "set_default_dtype", "set_mesh", "shard_dataloader", "shard_tensor", "sigmoid", "sign",
-    "sin", "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "stop_gradient", "sub", "subtract", "sum", "swapaxes", "take_along_axis", "take_along_dim",
-    "tan", "tanh", "tensor", "tile", "to_tensor", "topk", "trace", "transpose", "tril", "triu",
-    "trunc", "unbind", "unflatten", "unsqueeze", "var", "vjp", "where", "xlogy", "zeros",
-    "zeros_like",
+    "ShardedWeight", "Tensor", "TensorDataset", "Trainer", "Zero", "__version__", "abs", "acos",
+    "acosh", "add", "all", "all_gather", "all_reduce", "all_to_all", "amax", "amin", "amp", "any",
+    "arange", "argmax", "argmin", "argsort", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh",
+    "axis_index", "axis_size", "bfloat16", "bmm", "bool", "broadcast_tensors", "broadcast_to",
+    "cast", "cat", "cdist", "ceil", "chunk", "clamp", "clip", "concat", "concatenate", "cos",
+    "cosh", "cross", "cumprod", "cumsum", "detach", "diagonal", "div", "divide", "dot", "einsum",
+    "enable_grad", "eq", "equal", "erf", "erfc", "exp", "expand", "expand_dims", "expm1", "eye",
+    "flatten", "flip", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac",
+    "from_torch", "full", "full_like", "function", "gather", "ge", "get_default_dtype", "get_mesh",
+    "get_rank", "get_world_size", "grad", "greater_equal", "greater_than", "gt", "hessian", "hvp",
+    "hypot", "index_add", "index_copy", "index_put", "index_select", "int16", "int32", "int64",
+    "int8", "isfinite", "isinf", "isnan", "jacobian", "jvp", "laplacian", "le", "lerp",
+    "less_equal", "less_than", "linspace", "local_map", "log", "log10", "log1p", "log2",
+    "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "logsumexp", "lt", "manual_seed", "masked_fill", "matmul", "max", "maximum", "mean", "meshgrid",
+    "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multiply", "narrow", "ne", "neg", "nn",
+    "no_grad", "norm", "not_equal", "ones", "ones_like", "optim", "outer", "permute", "pow", "prod",
+    "rand", "rand_like", "randint", "randn", "randn_like", "reciprocal", "reduce_scatter", "relu",
+    "remainder", "repeat_interleave", "reshape", "reshard", "ring_shift", "roll", "round", "rsqrt",
+    "run", "scatter", "scatter_add", "seed", "set_default_dtype", "set_mesh", "shard_dataloader",
+    "shard_tensor", "sigmoid", "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt", "square",
+    "squeeze", "stack", "std", "stop_gradient", "sub", "subtract", "sum", "swapaxes",
+    "take_along_axis", "take_along_dim", "tan", "tanh", "tensor", "tile", "to_tensor", "topk",
+    "trace", "transpose", "tril", "triu", "trunc", "unbind", "unflatten", "unsqueeze", "var", "vjp",
+    "where", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

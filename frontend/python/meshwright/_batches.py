@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshwright._arrays import Array, DType, as_array, is_array
+from meshwright._arrays import Array, DType, as_array, dtype_of, is_array
 from meshwright._errors import error
 from meshwright._sharding import Mark, ShardedArray
 from meshwright._state import Variable
@@ -61,7 +61,7 @@ class Signature:
                 return value
             arrays[name] = array = as_array(value)
             shape = array.shape if batch_size is None else _batch_shape(name, array, batch_size)
-            key.append(found := Input(name, shape, array.dtype, mark, rows))
+            key.append(found := Input(name, shape, dtype_of(value, array), mark, rows))
             return _Leaf(found)
 
         names = self._names + [f"input_{n}" for n in range(len(self._names), len(arguments))]

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from meshwright._arguments import Dims, either, integers
-from meshwright._arrays import as_data, as_dtype, float64, int64
+from meshwright._arrays import as_data, as_dtype, declared_type, float64, int64
 from meshwright._errors import error
 from meshwright._tracing import TensorLike, Traced, as_tensor, call
 
@@ -20,7 +20,7 @@ def full(shape: Dims, fill_value: TensorLike, dtype: Any = None) -> Tensor:
     element = as_data(fill_value, dtype)
     if element.ndim:
         raise error(f"fill_value is one number, not a tensor of shape {list(element.shape)}")
-    return call("fill", integers(shape), element)
+    return call("fill", integers(shape), element).astype(declared_type(fill_value, element, dtype))
 
 
 def zeros(*sizes: Dims, shape: Dims = (), dtype: Any = None) -> Tensor:

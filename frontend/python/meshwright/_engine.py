@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from meshwright import _clock, _gathering, _native
-from meshwright._arrays import Array
+from meshwright._arrays import Array, precision_name
 from meshwright._autograd import grad
 from meshwright._batches import Batch, Input, Signature, with_inputs
 from meshwright._captures import captured_numbers, number_text
@@ -66,12 +66,15 @@ class Options:
     tf32: bool = False
     zero: Zero | None = None
     recompute: str | Sequence[str] = ()
+    precision: Any = None
 
     def __post_init__(self) -> None:
         if self.target not in ("cpu", "cuda"):
             raise error(f"the target is 'cpu' or 'cuda', not {self.target!r}")
         if not 0 <= self.threads <= 4096 or not self.timeout > 0:
             raise error("threads is from 0 to 4096, and timeout is a number of seconds above 0")
+        if self.precision is not None:
+            precision_name(self.precision)
         if self.pipeline is not None and not isinstance(self.pipeline, Pipeline):
             raise error(f"pipeline= takes a meshwright.Pipeline, and not {self.pipeline!r}")
 
@@ -221,6 +224,8 @@ class Engine:
         with moved_to(at), located():
             arguments, keywords = with_inputs(batch, declare)
             result = self._call(mode, inputs, arguments, keywords)
+            if self.options.precision is not None:
+                trace.graph.set_precision(precision_name(self.options.precision))
             # A checkpoint holds the whole model, even what this function does not use.
             for variable in self.names.all().values():
                 variable._source(at)

@@ -7,20 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from meshwright import _clock
-from meshwright._arrays import Array
+from meshwright._arrays import Array, as_dtype, converted
 from meshwright._blocks import Block, Held
 from meshwright._state import Parameter
 
 if TYPE_CHECKING:
     from meshwright._programs import Program
-
-
-def _as_stored(values: Array, dtype: str) -> Array:
-    if dtype != "bfloat16":
-        return values.astype(dtype)
-    bits = values.view(np.uint32)
-    rounded = ((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000).astype(np.uint32)
-    return np.where(np.isnan(values), values, rounded.view(np.float32))
 
 
 def _partitioned(program: Program, name: str) -> dict[int, Held]:
@@ -41,7 +33,7 @@ def gather(program: Program, communicates: bool) -> None:
                 continue
             if whole is not None:
                 if held.block not in blocks:
-                    blocks[held.block] = _as_stored(held.block.of(whole), held.dtype)
+                    blocks[held.block] = converted(held.block.of(whole), as_dtype(held.dtype))
                 continue
             own = runner.read_on(name, rank)
             block = blocks.setdefault(held.block, np.zeros(held.block.shape, own.dtype))

@@ -16,6 +16,7 @@ from meshwright._pipeline import Pipeline, check_rows
 from meshwright._state import Parameter
 from meshwright._trainer import Trainer
 from meshwright._trees import map_with_paths
+from meshwright.amp import GradScaler
 from meshwright.nn.pipeline import PipelineLayer
 from meshwright.optim import Optimizer, Schedule
 
@@ -97,17 +98,20 @@ class PipelineTrainer:
         self,
         data: Any,
         lr_schedule: Schedule | None = None,
+        scaler: GradScaler | None = None,
         *,
         loss_fn_idx: int = 0,
         return_micro_batch_loss: bool = False,
     ) -> Any:
         """Takes a step, and returns the loss from before it, or each micro-batch's.
 
-        `lr_schedule` holds from this step on, as if it were assigned to `trainer.lr_schedule`.
+        `lr_schedule` and `scaler` hold from this step on, as if they were assigned to `trainer`.
         """
         batch = self._batch(data, return_micro_batch_loss)
         if lr_schedule is not None:
             self.trainer.lr_schedule = lr_schedule
+        if scaler is not None:
+            self.trainer.scaler = scaler
         return self._loss(self.trainer.train_batch(*batch, loss_fn_idx), return_micro_batch_loss)
 
     def eval_batch(

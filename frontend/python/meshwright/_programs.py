@@ -89,7 +89,7 @@ class Program:
         self._loaded = {
             name: variable._stamp()
             for name, variable in variables.items()
-            if variable._start is not None
+            if variable._native_start() is not None
         }
         self._has_claimed = False
         self.synced_at = -1

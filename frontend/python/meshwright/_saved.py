@@ -7,10 +7,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from meshwright import _clock, _native
-from meshwright._arrays import Array
-from meshwright._errors import error
+from meshwright._arrays import Array, host_type
+from meshwright._errors import error, warn
 from meshwright._state import Buffer, Variable
 from meshwright._tracing import located
+
+
+def _runtime_converts(dtype: str, variable: Variable) -> bool:
+    rounds = dtype == "float32" and variable.is_floating_point()
+    return rounds or np.can_cast(dtype, host_type(variable.dtype))
 
 
 class Saved:
@@ -37,10 +42,7 @@ class Saved:
         misfit = f"the checkpoint '{self.folder}' does not fit the model"
         for name, shape, dtype, role in state:
             if (variable := variables.get(name)) is not None:
-                rounds = dtype == "float32" and variable.is_floating_point()
-                if tuple(shape) != variable.shape or not (
-                    rounds or np.can_cast(dtype, variable.dtype)
-                ):
+                if tuple(shape) != variable.shape or not _runtime_converts(dtype, variable):
                     raise error(
                         f"{misfit}: its '{name}' is {dtype} {shape}, and not a {variable!r}"
                     )
@@ -72,7 +74,7 @@ class WeightFiles:
     """Safetensors, Hugging Face's shards of them, or an .npz."""
 
     def __init__(self, path: str) -> None:
-        self._weights = _native.open_weights(path)
+        self._path, self._weights = path, _native.open_weights(path)
         self.stamp = _clock.tick()
 
     def read(self, name: str) -> Array:
@@ -88,13 +90,18 @@ class WeightFiles:
         found = {variable: name for name, variable in variables.items() if name in state}
         missing = [n for n, v in variables.items() if v not in found and not isinstance(v, Buffer)]
         unused = [name for name in state if name not in variables]
-        if missing or unused:
-            raise error(f"the weights lack {missing}, and nothing uses {unused}; rename them")
+        if missing:
+            raise error(
+                f"'{self._path}' lacks {missing[:8]}, and nothing uses {unused[:8]}; store every "
+                "parameter under its name in the model"
+            )
         for variable, name in found.items():
             variable._check_fits(*state[name], f"'{name}'")
+        if unused:
+            warn([f"the model has no use for {unused[:8]} in '{self._path}'"])
         for variable, name in found.items():
             # Under a launcher no process may need the whole model, so the file stays in use.
-            if _native.process_count() > 1 and np.can_cast(state[name][1], variable.dtype):
+            if _native.process_count() > 1 and _runtime_converts(state[name][1], variable):
                 variable._hold(home=(self, name))
             else:
                 variable.set_value(self.read(name))

@@ -10,7 +10,16 @@ import numpy as np
 
 from meshwright import _clock, _native
 from meshwright._arguments import Dims, integers
-from meshwright._arrays import Array, as_array, as_data, as_dtype
+from meshwright._arrays import (
+    Array,
+    as_array,
+    as_data,
+    as_dtype,
+    converted,
+    declared_type,
+    float32,
+    host_type,
+)
 from meshwright._errors import error, user_line
 from meshwright._sharding import Mark, annotate
 from meshwright._starts import Draw
@@ -36,7 +45,7 @@ class Variable(Tensor):
 
     def __init__(self, value: Any, *, name: str | None = None, dtype: Any = None) -> None:
         array = as_data(value, dtype)
-        self._declare(array.shape, array.dtype, name)
+        self._declare(array.shape, declared_type(value, array, dtype), name)
         self.set_value(array)
 
     @classmethod
@@ -72,9 +81,16 @@ class Variable(Tensor):
         self._hold(start=start)
 
     def _native_start(self) -> _native._Start | None:
-        if self._start is None or isinstance(self._start, Draw):
-            return self._start
-        return np.array(self._start, self.dtype)
+        """None unless a program can make the value. It would leave a master's draws unrounded."""
+        if isinstance(self._start, Draw):
+            return None if self._is_half() else self._start
+        if self._start is None:
+            return None
+        start = converted(np.array(self._start), self.dtype)
+        return start.astype(float32) if self._is_half() else start
+
+    def _is_half(self) -> bool:
+        return self.is_floating_point() and self.dtype.itemsize == 2
 
     def _stamp(self) -> int:
         """Changes whenever the value does."""
@@ -88,12 +104,14 @@ class Variable(Tensor):
 
     def _read(self) -> Array:
         if self._home is not None:
-            return self._home[0].read(self._home[1]).astype(self.dtype, copy=False)
+            return converted(self._home[0].read(self._home[1]), self.dtype, copy=False)
         if self._array is not None:
             return self._array.copy()
-        start = self._native_start()
+        start = self._start if isinstance(self._start, Draw) else self._native_start()
         assert start is not None
-        return _native.initial_value(self.shape, self.dtype.name, start)
+        drawn = float32 if self._is_half() else self.dtype
+        first = _native.initial_value(self.shape, drawn.name, start)
+        return converted(first, self.dtype, copy=False)
 
     def numpy(self) -> Array:
         """A copy of the whole value. Under a launcher, every process must ask for it."""
@@ -109,7 +127,9 @@ class Variable(Tensor):
         return float(self.item())
 
     def _check_fits(self, shape: Sequence[int], dtype: Any, name: str) -> None:
-        if tuple(shape) != self.shape or not np.can_cast(dtype, self.dtype, "same_kind"):
+        if tuple(shape) != self.shape or not np.can_cast(
+            host_type(dtype), host_type(self.dtype), "same_kind"
+        ):
             raise error(
                 f"{name} is {self.dtype} {list(self.shape)}, and the value for it is "
                 f"{dtype} {list(shape)}; give it one of its own shape and kind"
@@ -123,11 +143,12 @@ class Variable(Tensor):
     def set_value(self, value: Any) -> None:
         if active() is not None and self._made_in is not cursor().trace:
             raise error("set_value() is for use between steps; in a step, assign() to a buffer")
-        self._hold(array=self._checked(value, "this tensor").astype(self.dtype, order="C"))
+        self._hold(array=converted(self._checked(value, "this tensor"), self.dtype))
 
     def _convert(self, dtype: np.dtype[Any]) -> None:
         if dtype != self.dtype:
-            self._hold(self._start, None if self._start is not None else self._read().astype(dtype))
+            start = None if self._is_half() else self._start
+            self._hold(start, converted(self._read(), dtype) if start is None else None)
             self._dtype, self._placed = dtype, None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

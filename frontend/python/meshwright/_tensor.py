@@ -288,6 +288,12 @@ class Tensor(Traced):
     def float(self) -> Tensor:
         return self.astype("float32")
 
+    def half(self) -> Tensor:
+        return self.astype("float16")
+
+    def bfloat16(self) -> Tensor:
+        return self.astype("bfloat16")
+
     def double(self) -> Tensor:
         return self.astype("float64")
 

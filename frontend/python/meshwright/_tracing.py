@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from meshwright import _native
-from meshwright._arrays import Array, DType, as_data, as_dtype, is_trained_by_torch
+from meshwright._arrays import (
+    Array,
+    DType,
+    as_data,
+    as_dtype,
+    declared_type,
+    float32,
+    is_trained_by_torch,
+)
 from meshwright._errors import Error, Line, error, user_line, with_source
 
 if TYPE_CHECKING:
@@ -109,7 +117,7 @@ class Traced:
 
     def _bind(self, at: Cursor, value: _native.Value) -> None:
         self._trace, self._body, self._value = at.trace, at.body, value
-        self._shape, self._dtype = tuple(value.shape), np.dtype(value.dtype)
+        self._shape, self._dtype = tuple(value.shape), as_dtype(value.dtype)
 
     def _resolve(self, at: Cursor) -> _native.Value:
         if self._trace is not at.trace:
@@ -200,7 +208,8 @@ def as_tensor(value: TensorLike, dtype: Any = None) -> Tensor:
             "this PyTorch tensor would be a constant, and nothing would train it; wrap its module "
             "in from_torch(), make it a meshwright.Parameter, or detach() it if it is to stay fixed"
         )
-    return call("constant", as_data(value, dtype))
+    array = as_data(value, dtype)
+    return cast(call("constant", array), declared_type(value, array, dtype))
 
 
 def _holds_tensor(value: object) -> bool:
@@ -232,6 +241,9 @@ def _number_beside(number: float, others: Sequence[Tensor]) -> Tensor:
         return _number_beside(float(number), others)
     if dtype.kind == "i" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
         raise error(f"{number} does not fit in {dtype}; convert the tensor to a wider type")
+    if dtype.kind == "f" and dtype.itemsize == 2:
+        # As in PyTorch, the number itself is not rounded.
+        return cast(call("constant", np.array(number, float32)), dtype)
     return call("constant", np.array(number, dtype))
 
 

@@ -19,11 +19,13 @@ from meshwright._programs import finish_saving, save
 from meshwright._saved import Saved, WeightFiles
 from meshwright._sharded_state import ShardedState, ShardedWeight, model_state, optimizer_state
 from meshwright._state import Buffer, Variable
+from meshwright.amp import GradScaler
 from meshwright.nn.module import Mismatch, load_variables, read_variables
 from meshwright.optim import Optimizer, Schedule
 
 # How long a run of many steps goes on before it looks for Ctrl-C.
 _SECONDS_PER_TURN = 0.1
+_LOSS_SCALE, _GOOD_STEPS = "optimizer.loss_scale", "optimizer.good_steps"
 
 
 class Trainer:
@@ -35,7 +37,12 @@ class Trainer:
     """
 
     def __init__(
-        self, function: Callable[..., Any], optimizer: Optimizer | None = None, **options: Any
+        self,
+        function: Callable[..., Any],
+        optimizer: Optimizer | None = None,
+        *,
+        scaler: GradScaler | None = None,
+        **options: Any,
     ) -> None:
         if optimizer is not None and not isinstance(optimizer, Optimizer):
             raise error(f"a {type(optimizer).__qualname__} is not one of meshwright.optim's")
@@ -46,8 +53,9 @@ class Trainer:
         self._progress = [0, 0]
         self._batch: Batch | None = None
         self._unchecked: Saved | None = None
-        #: The last training step's `loss`, `lr` and, with clipping, `grad_norm`.
+        #: The last training step's `loss` and `lr`, and any `grad_norm` and `loss_scale`.
         self.metrics: dict[str, float] = {}
+        self.scaler = scaler
 
     @property
     def steps(self) -> int:
@@ -69,6 +77,32 @@ class Trainer:
             changed = copy.copy(self._engine.optimizer)
             changed._follow(schedule)
             self._engine.optimizer = changed
+
+    @property
+    def scaler(self) -> GradScaler | None:
+        """Can be changed between steps, and the optimizer's state carries over. So does the scale,
+        unless the new scaler starts from another and no checkpoint has just been loaded."""
+        optimizer = self._engine.optimizer
+        return None if optimizer is None else optimizer._scaler
+
+    @scaler.setter
+    def scaler(self, scaler: GradScaler | None) -> None:
+        before, own = self.scaler, self._engine.own_state
+        if scaler is before:
+            return
+        if not isinstance(scaler, GradScaler | None):
+            raise error(f"a {type(scaler).__qualname__} is no meshwright.amp.GradScaler")
+        if self._engine.optimizer is None:
+            raise error("a scaler needs an optimizer of the trainer's; in a plan, use loss_scale")
+        self._engine.optimizer = copy.copy(self._engine.optimizer)
+        self._engine.optimizer._scaler = scaler
+        if scaler is None:
+            return
+        scaler._read = lambda: float(own[_LOSS_SCALE]) if _LOSS_SCALE in own else None
+        starts_anew = scaler.init_scale != (before or GradScaler()).init_scale
+        if starts_anew and self._unchecked is None and _LOSS_SCALE in own:
+            own[_LOSS_SCALE].set_value(scaler.init_scale)
+            own[_GOOD_STEPS].set_value(0)
 
     def _training_step(self, batch: Batch) -> Step:
         if self._engine.optimizer is None and not self._engine.plan_trains:

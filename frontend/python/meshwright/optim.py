@@ -12,6 +12,7 @@ from meshwright._arguments import either
 from meshwright._errors import error
 from meshwright._sharded_state import ShardedWeight, optimizer_state
 from meshwright._state import Parameter, Variable
+from meshwright.amp import GradScaler
 
 
 def _message(name: str, **fields: object) -> str:
@@ -93,6 +94,7 @@ class Optimizer:
     """Trains `params`, or else every parameter that the loss depends on and that is not frozen.
 
     `clip_norm` c scales all gradients by c / max(norm, c). Paddle calls `params` `parameters`.
+    With `master_weights`, Paddle's `multi_precision`, it updates float32 copies of 16-bit weights.
     The settings are attributes. A change holds from the next step on, and keeps the state.
     """
 
@@ -120,7 +122,8 @@ class Optimizer:
                     "model.parameters(); give the rate as lr="
                 )
             self._chosen = {id(parameter): parameter for parameter in listed}
-        self._settings = {**settings, "clip_norm": clip_norm}
+        self._settings = {"master_weights": True, **settings, "clip_norm": clip_norm}
+        self._scaler: GradScaler | None = None
         self._follow(schedule)
         self._text()
 
@@ -160,7 +163,9 @@ class Optimizer:
         """As a plan's `optimizer` has it."""
         clipping = "" if self.clip_norm is None else f" clip_norm: {float(self.clip_norm)}"
         schedule = self._schedule._text() if self._schedule else ""
-        return f"{self._update()}{clipping} {schedule}".strip()
+        masters = "" if self.master_weights else " master_weights: false"
+        scaling = f" {self._scaler._text()}" if self._scaler else ""
+        return f"{self._update()}{clipping}{masters}{scaling} {schedule}".strip()
 
     def _update(self) -> str:
         raise NotImplementedError
@@ -182,12 +187,15 @@ class SGD(Optimizer):
         parameters: Iterable[Parameter] | None = None,
         schedule: Schedule | None = None,
         clip_norm: float | None = None,
+        master_weights: bool = True,
+        multi_precision: bool | None = None,
     ) -> None:
         settings = {
             "lr": either(lr, learning_rate),
             "momentum": momentum,
             "weight_decay": weight_decay,
             "nesterov": nesterov,
+            "master_weights": either(master_weights, multi_precision),
         }
         super().__init__(
             settings, params, parameters=parameters, schedule=schedule, clip_norm=clip_norm
@@ -220,12 +228,15 @@ class Adam(Optimizer):
         parameters: Iterable[Parameter] | None = None,
         schedule: Schedule | None = None,
         clip_norm: float | None = None,
+        master_weights: bool = True,
+        multi_precision: bool | None = None,
     ) -> None:
         settings = {
             "lr": either(lr, learning_rate),
             "betas": betas,
             "eps": eps,
             "weight_decay": either(self._weight_decay, weight_decay),
+            "master_weights": either(master_weights, multi_precision),
         }
         super().__init__(
             settings, params, parameters=parameters, schedule=schedule, clip_norm=clip_norm

@@ -154,7 +154,7 @@ class Runner {
       for (auto& [name, value] : values) shareFirst(value, "sharing an output");
     }
     nb::dict arrays;
-    for (const auto& [name, value] : values) arrays[nb::cast(name)] = toArray(value);
+    for (const auto& [name, value] : values) arrays[nb::cast(name)] = toArray(forNumpy(value));
     return arrays;
   }
 

@@ -37,14 +37,16 @@ LogicalResult generate(func::FuncOp kernel, const Schedule& schedule) {
 
 /// Equal for matmuls that one kernel can do. Offsets are in the pointers that it gets.
 Attribute signatureOf(exec::MatmulOp op) {
-  Shape numbers{static_cast<int64_t>(op.getActivation()), op.getNumOperands(),
-                byteWidthOf(op.getType().getElementType())};
+  Shape numbers{static_cast<int64_t>(op.getActivation()), op.getNumOperands()};
   for (const ArrayRef<int64_t> part :
        {op.getSizes(), op.getLhsAccess().drop_front(), op.getRhsAccess().drop_front(),
         op.getResultAccess().drop_front()}) {
     llvm::append_range(numbers, part);
   }
-  return DenseI64ArrayAttr::get(op.getContext(), numbers);
+  Builder builder(op);
+  return builder.getArrayAttr({builder.getDenseI64ArrayAttr(numbers),
+                               TypeAttr::get(typeOf(op.getLhs()).getElementType()),
+                               TypeAttr::get(op.getType().getElementType())});
 }
 
 LogicalResult generateFallbacks(ModuleOp module, ModuleOp kernels) {

@@ -1,4 +1,5 @@
 // Kernels without reductions: a vector per thread, or tiles where an operand is read transposed.
+#include "dialects/nn/precision.h"
 #include "passes/codegen/cuda/kernels.h"
 #include "passes/codegen/fusion/stage_element.h"
 #include "passes/codegen/fusion/tracer.h"
@@ -68,7 +69,9 @@ void emitTiles(KernelFrame& frame, ThreadBlock& block, ArrayRef<int64_t> nest,
     if (loop == across || loop == along) corner[loop] = corner[loop] * kTile;
   }
   const auto tiles = llvm::map_to_vector(transposed.reads, [&](const Tracer::Read& read) {
-    return block.share(typeOf(read.tensor).getElementType(), kTile * kTileRow);
+    const Type element = typeOf(read.tensor).getElementType();
+    return block.share(nn::isHalf(element) ? emitter.builder().getF32Type() : element,
+                       kTile * kTileRow);
   });
 
   // Neighbouring threads take neighbouring indices of the loop `fast`.

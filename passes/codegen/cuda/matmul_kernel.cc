@@ -1,5 +1,6 @@
 // A matmul with its epilogue, for when the library declines: plain tiles in shared memory.
 #include "dialects/nn/ops/gelu.h"
+#include "dialects/nn/precision.h"
 #include "passes/codegen/cuda/kernels.h"
 
 namespace meshwright::cuda {
@@ -22,7 +23,9 @@ void emitMatmul(LaneEmitter& emitter, ThreadBlock& block, exec::MatmulOp op) {
   const std::array<exec::MatrixAccess, 3> matrices = op.getAccesses();
   const exec::MatrixAccess& result = matrices[2];
   const int64_t depth = matrices[0].columns;
-  const Type element = op.getType().getElementType();
+  const Type given = typeOf(op.getLhs()).getElementType();
+  const Type written = op.getType().getElementType();
+  const Type element = nn::isHalf(given) ? emitter.builder().getF32Type() : given;
   const int64_t down = ceilDiv(result.rows, kTile);
   const int64_t across = ceilDiv(result.columns, kTile);
   block.setGrid(elementsIn(result.sizes) * down * across, kTile * kTile, 2 * kTile * depth);
@@ -48,7 +51,7 @@ void emitMatmul(LaneEmitter& emitter, ThreadBlock& block, exec::MatmulOp op) {
     return flat;
   };
   const auto load = [&](size_t side, Lanes row, Lanes column) {
-    return emitter.loadFrom(block.operand(side), element, indexIn(matrices[side], row, column),
+    return emitter.loadFrom(block.operand(side), given, indexIn(matrices[side], row, column),
                             isIn(matrices[side], row, column));
   };
 
@@ -74,10 +77,10 @@ void emitMatmul(LaneEmitter& emitter, ThreadBlock& block, exec::MatmulOp op) {
                              {zero}, addTile)[0];
   emitter.when(isIn(result, row, column), [&] {
     if (op.getBias()) {
-      total = total + emitter.loadFrom(block.operand(3), element,
+      total = total + emitter.loadFrom(block.operand(3), written,
                                        emitter.bind(column.value(), result.columns), {});
     }
-    emitter.storeTo(block.operand(2), indexIn(result, row, column),
+    emitter.storeTo(block.operand(2), written, indexIn(result, row, column),
                     activate(op.getActivation(), total));
   });
 }

@@ -43,6 +43,7 @@ ThreadBlock::ThreadBlock(LaneEmitter& emitter, StringRef name, size_t operands)
   entry->setAttr("nvvm.kernel", builder.getUnitAttr());
   builder.setInsertionPointToEnd(entry.addEntryBlock(builder));
   emitter.assumeAlignment(kWidestAccess);
+  emitter.targetCuda();
   const auto asLanes = [&](Value index) -> Lanes {
     return {emitter, builder.create<arith::IndexCastOp>(builder.getI64Type(), index)};
   };

@@ -13,6 +13,8 @@ bool isGenerated(Operation* op);
 
 /// Marks the stages of a task with `exec.stage`.
 void chooseStages(Block& task);
+/// Gives each user that needs a widened value in memory its own, so that none is kept for long.
+void widenForEachUser(Block& task);
 
 bool isStage(Value tensor);
 /// Whether `tensor` is a stage, or comes from outside the generated kernels.

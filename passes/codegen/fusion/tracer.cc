@@ -1,5 +1,6 @@
 #include "passes/codegen/fusion/tracer.h"
 
+#include "dialects/nn/precision.h"
 #include "passes/codegen/aliases.h"
 #include "passes/codegen/fusion/stage_element.h"
 #include "passes/codegen/fusion/stages.h"
@@ -15,6 +16,7 @@ detail::TracerScratch::TracerScratch(MLIRContext* context)
 }
 
 Lanes Tracer::unknown(Type type) {
+  if (nn::isHalf(type)) type = scratchBuilder.getF32Type();
   return {*this, block.addArgument(type, scratchBuilder.getLoc())};
 }
 

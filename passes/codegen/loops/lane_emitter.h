@@ -18,6 +18,7 @@ class LaneEmitter final : public nn::ElementEmitter {
 
   /// Says that every tensor starts on a boundary of this many bytes, for wide accesses to rely on.
   void assumeAlignment(int64_t bytes) { baseAlignment_ = bytes; }
+  void targetCuda() { isForCuda_ = true; }
   /// Says that a stored tensor lies at `pointer`.
   void place(Value tensor, Value pointer) { pointers_[tensor] = pointer; }
   bool isPlaced(Value tensor) const { return pointers_.contains(tensor); }
@@ -29,9 +30,9 @@ class LaneEmitter final : public nn::ElementEmitter {
   Value address(Value pointer, Type elementType, Value index);
   /// `flat` counts up along the lanes.
   void store(Value tensor, const nn::Index& flat, nn::Lanes value) {
-    storeTo(pointers_.at(tensor), flat, value);
+    storeTo(pointers_.at(tensor), typeOf(tensor).getElementType(), flat, value);
   }
-  void storeTo(Value pointer, const nn::Index& flat, nn::Lanes value);
+  void storeTo(Value pointer, Type elementType, const nn::Index& flat, nn::Lanes value);
   /// A boolean comes as a byte.
   nn::Lanes loadFrom(Value pointer, Type elementType, const nn::Index& flat, nn::Lanes predicate);
 
@@ -60,6 +61,7 @@ class LaneEmitter final : public nn::ElementEmitter {
   nn::Lanes load(Value tensor, const nn::Index& flat, nn::Lanes predicate) override;
   nn::Lanes valueOf(const nn::Index& index) override;
   nn::Lanes checkIndex(Operation* op, nn::Lanes index, int64_t bound) override;
+  nn::Lanes round(nn::Lanes x, Type half) override;
   Value splat(Value scalar) override { return widen({*this, scalar}, lanes_.width).value(); }
   Carried repeat(int64_t count, Carried initial, Body body) override;
 
@@ -93,7 +95,13 @@ class LaneEmitter final : public nn::ElementEmitter {
   nn::Lanes loadNearby(Value pointer, Type stored, const nn::Index& flat, nn::Lanes mask);
   unsigned alignmentOf(const nn::Index& flat, Type stored) const;
 
+  /// The 16 bits of the nearest number of the type `half`, and back.
+  nn::Lanes bitsOf(nn::Lanes x, Type half);
+  nn::Lanes fromBits(nn::Lanes bits, Type half);
+
   int64_t baseAlignment_ = 1;
+  bool isForCuda_ = false;
+  DenseMap<std::pair<Value, Type>, Value> bits_;  // Of the values that come from `fromBits`.
   DenseMap<Value, Value> pointers_;
   DenseMap<Value, nn::Lanes> held_;
   DenseMap<int, Value> atoms_;          // The lane loop's atom has the first lane's value.

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "dialects/exec/ops.h"
+#include "dialects/nn/precision.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "passes/codegen/aliases.h"
 #include "passes/codegen/fusion/stages.h"
@@ -14,8 +15,9 @@ using nn::Index;
 using nn::Lanes;
 using AtomKind = nn::IndexSpace::Atom::Kind;
 
-/// A boolean takes a byte.
+/// A boolean takes a byte, and a 16-bit float is its bits.
 Type storedType(Type element) {
+  if (nn::isHalf(element)) return IntegerType::get(element.getContext(), 16);
   return element.isInteger(1) ? IntegerType::get(element.getContext(), 8) : element;
 }
 
@@ -87,6 +89,9 @@ unsigned LaneEmitter::alignmentOf(const Index& flat, Type stored) const {
 
 Lanes LaneEmitter::loadFrom(Value pointer, Type elementType, const Index& flat, Lanes predicate) {
   const Type stored = storedType(elementType);
+  if (nn::isHalf(elementType)) {
+    return fromBits(loadFrom(pointer, stored, flat, predicate), elementType);
+  }
   const unsigned alignment = alignmentOf(flat, stored);
   if (!varies(flat) && (!predicate || predicate.isUniform())) {
     const Lanes index = predicate ? select(predicate, valueOf(flat), 0) : valueOf(flat);
@@ -122,8 +127,9 @@ Lanes LaneEmitter::load(Value tensor, const Index& flat, Lanes predicate) {
                  element);
 }
 
-void LaneEmitter::storeTo(Value pointer, const Index& flat, Lanes value) {
-  const Type stored = storedType(value.elementType());
+void LaneEmitter::storeTo(Value pointer, Type elementType, const Index& flat, Lanes value) {
+  if (nn::isHalf(elementType)) value = bitsOf(value, elementType);
+  const Type stored = storedType(elementType);
   const unsigned alignment = alignmentOf(flat, stored);
   const Value data = splat(convert(value, stored).value());
   const Value first = lanes_.width == 1 ? valueOf(flat).value() : firstIfConsecutive(flat);

@@ -97,7 +97,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* result, cudaDataType type,
                                           uint64_t rows, uint64_t columns, int64_t leading) {
   const Call call;
-  require(type == CUDA_R_32F || type == CUDA_R_64F, "only float32 and float64 are emulated");
+  require(type == CUDA_R_32F || type == CUDA_R_64F || isHalf(type),
+          "only real floats of 16 bits or more are emulated");
   return create<Layout>(result, type, rows, columns, leading);
 }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "tests/emulator/core/context.h"
+#include "tests/emulator/core/floats.h"
 
 namespace meshwright::emulator {
 
@@ -31,7 +32,7 @@ struct Layout {
 
   bool operator==(const Layout&) const = default;
 
-  uint64_t elementBytes() const { return type == CUDA_R_64F ? 8 : 4; }
+  uint64_t elementBytes() const { return bytesOf(type); }
   // A line is contiguous: a column, or in row order a row.
   uint64_t lines() const { return order == CUBLASLT_ORDER_COL ? columns : rows; }
   uint64_t lineLength() const { return order == CUBLASLT_ORDER_COL ? rows : columns; }

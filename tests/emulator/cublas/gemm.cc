@@ -1,7 +1,6 @@
 #include "tests/emulator/cublas/gemm.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numbers>
@@ -11,12 +10,6 @@
 
 namespace meshwright::emulator {
 namespace {
-
-// Keeps ten bits of the fraction, rounding to nearest with ties away from zero.
-float toTf32(float value) {
-  if (!std::isfinite(value)) return value;
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~uint32_t{0x1fff});
-}
 
 template <typename T>
 T tanhGelu(T x) {
@@ -38,10 +31,11 @@ std::vector<T> load(Execution& execution, const Matrix& matrix, int batch, bool 
   const bool linesAreColumns = (matrix.layout.order == CUBLASLT_ORDER_COL) != transpose;
   std::vector<T> packed(lines * length);
   for (uint64_t line = 0; line < lines; ++line) {
-    const auto* data = reinterpret_cast<const T*>(
-        execution.read(lineAddress(matrix, batch, line), length * sizeof(T)));
+    const void* data =
+        execution.read(lineAddress(matrix, batch, line), length * matrix.layout.elementBytes());
     for (uint64_t i = 0; i < length; ++i) {
-      packed[linesAreColumns ? line * length + i : i * lines + line] = data[i];
+      packed[linesAreColumns ? line * length + i : i * lines + line] =
+          static_cast<T>(readFloat(matrix.layout.type, data, i));
     }
   }
   return packed;
@@ -53,10 +47,11 @@ void store(Execution& execution, const Matrix& matrix, int batch, const std::vec
   const uint64_t length = matrix.layout.lineLength();
   const bool linesAreColumns = matrix.layout.order == CUBLASLT_ORDER_COL;
   for (uint64_t line = 0; line < lines; ++line) {
-    auto* data =
-        reinterpret_cast<T*>(execution.write(lineAddress(matrix, batch, line), length * sizeof(T)));
+    void* data =
+        execution.write(lineAddress(matrix, batch, line), length * matrix.layout.elementBytes());
     for (uint64_t i = 0; i < length; ++i) {
-      data[i] = packed[linesAreColumns ? line * length + i : i * lines + line];
+      writeFloat(matrix.layout.type, data, i,
+                 packed[linesAreColumns ? line * length + i : i * lines + line]);
     }
   }
 }
@@ -88,15 +83,15 @@ void multiply(const Gemm& gemm, Execution& execution, int batch) {
   std::vector<T> d = product(a, b, m, gemm.d.layout.columns);
   const std::vector<T> c =
       gemm.beta == 0 ? std::vector<T>() : load<T>(execution, gemm.c, batch, /*transpose=*/false);
-  const T* bias = nullptr;
+  const void* bias = nullptr;
   if (operation.hasBias()) {
-    bias = reinterpret_cast<const T*>(execution.read(
-        operation.bias + batch * operation.biasBatchStride * sizeof(T), m * sizeof(T)));
+    const uint64_t bytes = gemm.d.layout.elementBytes();
+    bias = execution.read(operation.bias + batch * operation.biasBatchStride * bytes, m * bytes);
   }
   for (uint64_t i = 0; i < d.size(); ++i) {
     d[i] *= static_cast<T>(gemm.alpha);
     if (!c.empty()) d[i] += static_cast<T>(gemm.beta) * c[i];
-    if (bias) d[i] += bias[i % m];
+    if (bias) d[i] += static_cast<T>(readFloat(gemm.d.layout.type, bias, i % m));
     if (operation.hasRelu()) d[i] = std::fmax(d[i], T{0});  // The library turns NaN into 0.
     if (operation.hasGelu()) d[i] = tanhGelu(d[i]);
   }

@@ -45,7 +45,6 @@ void requireValidLayout(const Layout& layout, const char* name, const Layout& d)
           name, " is ", layout.leading, "; it must be at least ", layout.lineLength());
   require(layout.batches > 0 && layout.batches == d.batches, name, " has a batch count of ",
           layout.batches, " and D of ", d.batches);
-  require(layout.type == d.type, name, " and D differ in type");
 }
 
 std::pair<uint64_t, uint64_t> shapeOf(const Layout& layout, int32_t transpose) {
@@ -67,13 +66,17 @@ void requireValid(const Gemm& gemm) {
           "C and D differ in shape or order");
   require(d.batches == 1 || d.batchStride != 0, "the matrices of D's batch overlap");
 
+  const cudaDataType given = gemm.a.layout.type;
+  require(gemm.b.layout.type == given && gemm.c.layout.type == d.type &&
+              (d.type == given || (isHalf(given) && d.type == CUDA_R_32F)),
+          "the matrices differ in type, other than as 16-bit A and B with float32 C and D");
   const cublasComputeType_t compute = operation.computeType;
   const bool computeFits =
       d.type == CUDA_R_64F
           ? compute == CUBLAS_COMPUTE_64F || compute == CUBLAS_COMPUTE_64F_PEDANTIC
           : compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_PEDANTIC ||
-                compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-  require(computeFits && operation.scaleType == d.type,
+                (compute == CUBLAS_COMPUTE_32F_FAST_TF32 && !isHalf(given));
+  require(computeFits && operation.scaleType == (isHalf(d.type) ? CUDA_R_32F : d.type),
           "the compute type or the scale type does not go with the matrices' type");
   const uint32_t activation = operation.epilogue & ~uint32_t{CUBLASLT_EPILOGUE_BIAS};
   require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
@@ -145,7 +148,7 @@ void requireFit(const Gemm& gemm, const Algorithm& algorithm) {
     const Matrix& matrix = *matricesOf(gemm)[i];
     if (&matrix == &gemm.c && gemm.beta == 0 && matrix.address == 0) continue;
     requireAligned(kMatrixNames[i], matrix.address,
-                   std::max<uint64_t>(algorithm.alignments[i], element));
+                   std::max<uint64_t>(algorithm.alignments[i], matrix.layout.elementBytes()));
   }
   if (gemm.operation.hasBias()) {
     require(gemm.operation.bias != 0, "the epilogue has a bias, but its pointer is not set");

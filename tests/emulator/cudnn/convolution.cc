@@ -40,7 +40,7 @@ std::vector<Meeting> meetingsOf(const Convolution& convolution) {
 }
 
 std::vector<double> compute(const Convolution& convolution,
-                            const std::array<const float*, 3>& data) {
+                            const std::array<std::vector<float>, 3>& data) {
   const Unlocked unlocked;
   const auto& [x, w, y] = convolution.sizes;
   const std::vector<Meeting> meetings = meetingsOf(convolution);
@@ -68,19 +68,26 @@ std::vector<double> compute(const Convolution& convolution,
 
 }  // namespace
 
-uint64_t Convolution::bytesOf(Role role) const { return productOf(sizes[role]) * sizeof(float); }
+uint64_t Convolution::bytesOf(Role role) const {
+  return productOf(sizes[role]) * emulator::bytesOf(type);
+}
 
 void Convolution::operator()(Execution& execution) const {
   if (workspaceBytes > 0)
     std::memset(execution.write(workspace, workspaceBytes), 0xff, workspaceBytes);
-  std::array<const float*, 3> data = {};
+  const bool roundsToTf32 = windows.math != CUDNN_FMA_MATH;
+  std::array<std::vector<float>, 3> data;
   for (const Role role : {kX, kW, kY}) {
     if (role == written) continue;
-    data[role] = reinterpret_cast<const float*>(execution.read(addresses[role], bytesOf(role)));
+    const void* stored = execution.read(addresses[role], bytesOf(role));
+    for (int64_t i = 0, count = productOf(sizes[role]); i < count; ++i) {
+      const auto value = static_cast<float>(readFloat(type, stored, i));
+      data[role].push_back(roundsToTf32 ? toTf32(value) : value);
+    }
   }
   const std::vector<double> sums = compute(*this, data);
-  std::ranges::copy(
-      sums, reinterpret_cast<float*>(execution.write(addresses[written], bytesOf(written))));
+  void* result = execution.write(addresses[written], bytesOf(written));
+  for (size_t i = 0; i < sums.size(); ++i) writeFloat(type, result, i, sums[i]);
 }
 
 }  // namespace meshwright::emulator::cudnn

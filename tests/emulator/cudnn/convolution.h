@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tests/emulator/core/context.h"
+#include "tests/emulator/core/floats.h"
 #include "tests/emulator/core/scheduler.h"
 
 namespace meshwright::emulator::cudnn {
@@ -21,14 +22,16 @@ struct Library {
   cudaStream_t stream = nullptr;
 };
 
-// Only dense, row-major float32 is emulated. The sizes are empty until they are set.
+// Only dense, row-major tensors are emulated. The sizes are empty until they are set.
 struct Tensor {
   static constexpr const char* kKind = "tensor descriptor";
+  cudaDataType type = CUDA_R_32F;
   std::vector<int> sizes;
 };
 
 struct Filter {
   static constexpr const char* kKind = "filter descriptor";
+  cudaDataType type = CUDA_R_32F;
   std::vector<int> sizes;
 };
 
@@ -46,6 +49,7 @@ enum Role : uint8_t { kX, kW, kY };
 
 struct Convolution {
   Role written;
+  cudaDataType type;
   Windows windows;
   std::array<std::vector<int>, 3> sizes;  // By role.
   std::array<uint64_t, 3> addresses = {};

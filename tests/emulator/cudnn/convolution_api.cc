@@ -64,7 +64,11 @@ Convolution describe(Role written, cudnnHandle_t library, cudnnTensorDescriptor_
     require(room >= 0 && y[dim + 2] == room / windows.strides[dim] + 1, "y cannot have ",
             y[dim + 2], " elements along dimension ", dim + 2);
   }
-  return {written, windows, {x, w, y}};
+  const cudaDataType type = Handles<Filter>::get(wHandle)->type;
+  require(
+      Handles<Tensor>::get(xHandle)->type == type && Handles<Tensor>::get(yHandle)->type == type,
+      "the tensors differ in type");
+  return {written, type, windows, {x, w, y}};
 }
 
 template <typename Rating>
@@ -98,8 +102,8 @@ cudnnStatus_t run(cudnnHandle_t library, Convolution convolution, int number,
   const Algorithm* algorithm = find(convolution, number);
   if (!algorithm) return CUDNN_STATUS_NOT_SUPPORTED;
   require(algorithm->isRepeatable, "algorithm ", number, " adds in no fixed order");
-  require(convolution.windows.math == CUDNN_FMA_MATH,
-          "the math type lets the library round to TF32");
+  require(convolution.windows.math != CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION,
+          "the math type lets the library round to float16");
   require(hostScalar(alpha) == 1 && hostScalar(beta) == 0, "only alpha 1 and beta 0 are emulated");
   convolution.workspace = addressOf(workspace);
   convolution.workspaceBytes = workspaceBytes;
@@ -111,7 +115,7 @@ cudnnStatus_t run(cudnnHandle_t library, Convolution convolution, int number,
   for (const Role role : {kX, kW, kY}) {
     const uint64_t begin = convolution.addresses[role];
     const uint64_t end = begin + convolution.bytesOf(role);
-    require(begin % sizeof(float) == 0, "a tensor is not aligned to its elements");
+    require(begin % bytesOf(convolution.type) == 0, "a tensor is not aligned to its elements");
     require(role == convolution.written || end <= result ||
                 result + convolution.bytesOf(convolution.written) <= begin,
             "an input overlaps the result");

@@ -18,8 +18,14 @@ std::vector<int> listOf(const char* name, const int* values, int count, int lowe
   return list;
 }
 
-std::vector<int> sizesOf(cudnnDataType_t type, int rank, const int* sizes) {
+cudaDataType floatTypeOf(cudnnDataType_t type) {
+  if (type == CUDNN_DATA_HALF) return CUDA_R_16F;
+  if (type == CUDNN_DATA_BFLOAT16) return CUDA_R_16BF;
   require(type == CUDNN_DATA_FLOAT, "data type ", type, " is not emulated");
+  return CUDA_R_32F;
+}
+
+std::vector<int> sizesOf(int rank, const int* sizes) {
   require(rank == 4 || rank == 5, "a convolution's tensors have 4 or 5 dimensions, not ", rank);
   return listOf("sizes", sizes, rank, 1);
 }
@@ -97,7 +103,7 @@ cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t han
 cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t handle, cudnnDataType_t type,
                                          int rank, const int sizes[], const int strides[]) {
   const Call call;
-  Handles<Tensor>::get(handle)->sizes = sizesOf(type, rank, sizes);
+  *Handles<Tensor>::get(handle) = {floatTypeOf(type), sizesOf(rank, sizes)};
   int64_t dense = 1;
   for (int dim = rank - 1; dim >= 0; --dim) {
     require(strides && strides[dim] == dense, "only dense, row-major tensors are emulated");
@@ -110,7 +116,7 @@ cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t handle, cudnnDa
                                          cudnnTensorFormat_t format, int rank, const int sizes[]) {
   const Call call;
   require(format == CUDNN_TENSOR_NCHW, "format ", format, " is not emulated");
-  Handles<Filter>::get(handle)->sizes = sizesOf(type, rank, sizes);
+  *Handles<Filter>::get(handle) = {floatTypeOf(type), sizesOf(rank, sizes)};
   return CUDNN_STATUS_SUCCESS;
 }
 

@@ -70,9 +70,20 @@ TEST(EmulatedCudnn, ComputesAConvolutionAndItsGradients) {
   }));
 }
 
+TEST(EmulatedCudnn, RoundsToTf32UnlessThatIsForbidden) {
+  EXPECT_TRUE(passes([] {
+    for (const cudnnMathType_t math : {CUDNN_FMA_MATH, CUDNN_DEFAULT_MATH}) {
+      Row row(3, math);
+      row.xData = pointerTo(row.upload({4097, 0, 0, 0}));
+      EXPECT_THAT(row.forward(), ElementsAre(math == CUDNN_FMA_MATH ? 4097 : 4096, 0, 0));
+    }
+  }));
+}
+
 TEST(EmulatedCudnn, CatchesWhatWouldGoWrongOnAGpu) {
   EXPECT_TRUE(isCaught({"y cannot have 2 elements"}, [] { Row(2).forward(); }));
-  EXPECT_TRUE(isCaught({"TF32"}, [] { Row(3, CUDNN_DEFAULT_MATH).forward(); }));
+  EXPECT_TRUE(
+      isCaught({"float16"}, [] { Row(3, CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION).forward(); }));
   EXPECT_TRUE(isCaught({"workspace has 4 bytes"}, [] { Row().forward(4); }));
   EXPECT_TRUE(
       isCaught({"no fixed order"}, [] { Row().backwardData(CUDNN_CONVOLUTION_BWD_DATA_ALGO_0); }));

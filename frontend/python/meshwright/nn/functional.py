@@ -175,7 +175,7 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     x = as_tensor(input)
-    eps = either(float(np.finfo(np.result_type(x.dtype, np.float32)).eps), eps)
+    eps = either(float(np.finfo(np.float64 if x.dtype.itemsize == 8 else np.float32).eps), eps)
     return call("rms_norm", x, _first_normalized(x, normalized_shape), optional(weight), eps)
 
 

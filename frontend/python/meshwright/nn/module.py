@@ -60,6 +60,8 @@ class Layer:
     _training: bool
     # How often a number among its attributes has changed between steps.
     _edits: int
+    # What `amp.decorate` has asked for.
+    _precision = ""
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward()")
@@ -68,6 +70,8 @@ class Layer:
         at = cursor()
         at.trace.assume(lambda: [(name, id(member)) for name, member in self._members.items()])
         at.trace.assume(lambda: self._edits)
+        if self._precision:
+            at.trace.graph.set_precision(self._precision)
         if path := at.trace.names.path(self):
             kind = f"{type(self).__module__}.{type(self).__qualname__}"
             at = dataclasses.replace(at, scopes=(*at.scopes, path), classes=(*at.classes, kind))
@@ -166,11 +170,17 @@ class Layer:
     def to(self, dtype: Any) -> Self:
         """Converts the float parameters and buffers."""
         if as_dtype(dtype).kind != "f":
-            raise error(f"a layer's type is float32 or float64, not {dtype}")
+            raise error(f"a layer's type is a float, such as float32, and not {dtype}")
         for _, variable in self._named_state():
             if variable.is_floating_point():
                 variable._convert(as_dtype(dtype))
         return self
+
+    def half(self) -> Self:
+        return self.to("float16")
+
+    def bfloat16(self) -> Self:
+        return self.to("bfloat16")
 
     def double(self) -> Self:
         return self.to("float64")

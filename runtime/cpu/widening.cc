@@ -1,0 +1,192 @@
+#include "runtime/cpu/widening.h"
+
+#include <oneapi/dnnl/dnnl_threadpool.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#include "runtime/cpu/convolution.h"
+#include "runtime/cpu/onednn.h"
+#include "runtime/program/instruction.h"
+#include "runtime/support/half.h"
+#include "runtime/support/status_macros.h"
+
+namespace meshwright::cpu {
+namespace {
+
+constexpr int64_t kMostTileSide = 1024;
+constexpr int64_t kMostTileDepth = 512;
+constexpr int64_t kLeastSharedElements = 1 << 15;
+
+template <typename Half>
+void widenEach(const uint16_t* from, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(std::bit_cast<Half>(from[i]));
+}
+
+#if defined(__x86_64__)
+// Without these instructions, the compiler calls a function for each element.
+__attribute__((target("avx,f16c"))) void widenByF16c(const uint16_t* from, int64_t count,
+                                                     float* to) {
+  constexpr int64_t kLanes = 8;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i));
+    _mm256_storeu_ps(to + i, _mm256_cvtph_ps(halves));
+  }
+  for (; i < count; ++i) to[i] = _cvtsh_ss(from[i]);
+}
+#endif
+
+void widen(program::DataType type, const uint16_t* from, int64_t count, float* to) {
+  if (type == program::BF16) return widenEach<BFloat16>(from, count, to);
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("f16c")) return widenByF16c(from, count, to);
+#endif
+  widenEach<Float16>(from, count, to);
+}
+
+// Packs `lines` runs of `length` elements, which begin `stride` apart.
+void widenLines(program::DataType type, const uint16_t* from, int64_t lines, int64_t length,
+                int64_t stride, float* to, ThreadPool* pool) {
+  const int64_t shares =
+      pool != nullptr && lines * length >= kLeastSharedElements ? pool->size() : 1;
+  const auto doShare = [&](int64_t share, int) {
+    for (int64_t line = share * lines / shares; line < (share + 1) * lines / shares; ++line) {
+      widen(type, from + (line * stride), length, to + (line * length));
+    }
+  };
+  shares == 1 ? doShare(0, 0) : pool->forEach(shares, doShare);
+}
+
+// The length of the fewest equal tiles that cover `size`.
+int64_t tileOf(int64_t size, int64_t most) {
+  const int64_t tiles = (size + most - 1) / most;
+  return (size + tiles - 1) / tiles;
+}
+
+class WideningGemm final : public Gemm {
+ public:
+  WideningGemm(const GemmShape& shape, ThreadPool* pool)
+      : shape_(shape),
+        rows_(tileOf(shape.m, kMostTileSide)),
+        columns_(tileOf(shape.n, kMostTileSide)),
+        depth_(tileOf(shape.k, kMostTileDepth)),
+        pool_(pool),
+        adapter_(pool) {}
+
+  size_t scratchBytes() const override { return (rows_ + columns_) * depth_ * sizeof(float); }
+
+  absl::Status run(const void* lhs, const void* rhs, float* result, std::byte* scratch) override {
+    MW_RETURN_IF_ERROR(adapter_.announceSize());
+    auto* const left = reinterpret_cast<float*>(scratch);
+    float* const right = left + (rows_ * depth_);
+    for (int64_t first = 0; first < shape_.k; first += depth_) {
+      const int64_t k = std::min(depth_, shape_.k - first);
+      for (int64_t column = 0; column < shape_.n; column += columns_) {
+        const int64_t n = std::min(columns_, shape_.n - column);
+        const int64_t rightStride = copyTile(rhs, shape_.rhs, {first, column}, {k, n}, right);
+        for (int64_t row = 0; row < shape_.m; row += rows_) {
+          const int64_t m = std::min(rows_, shape_.m - row);
+          const int64_t leftStride = copyTile(lhs, shape_.lhs, {row, first}, {m, k}, left);
+          MW_RETURN_IF_ERROR(onednn::check(dnnl_threadpool_interop_sgemm(
+              shape_.lhs.transposed ? 'T' : 'N', shape_.rhs.transposed ? 'T' : 'N', m, n, k, 1,
+              left, leftStride, right, rightStride, first == 0 ? 0 : 1,
+              result + (row * shape_.resultStride) + column, shape_.resultStride,
+              adapter_.asArgument())));
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  using RowAndColumn = std::array<int64_t, 2>;
+
+  // The copy is transposed if the matrix is. Gives its stride.
+  int64_t copyTile(const void* matrix, GemmShape::Storage storage, RowAndColumn corner,
+                   RowAndColumn sizes, float* tile) const {
+    const size_t outer = storage.transposed ? 1 : 0;
+    const uint16_t* from =
+        static_cast<const uint16_t*>(matrix) + (corner[outer] * storage.stride) + corner[1 - outer];
+    widenLines(shape_.type, from, sizes[outer], sizes[1 - outer], storage.stride, tile, pool_);
+    return sizes[1 - outer];
+  }
+
+  const GemmShape shape_;
+  const int64_t rows_;
+  const int64_t columns_;
+  const int64_t depth_;
+  ThreadPool* const pool_;
+  onednn::PoolAdapter adapter_;
+};
+
+class WidenedConvolution final : public Operation {
+ public:
+  WidenedConvolution(const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch)
+      : type_(convolution.type()),
+        written_(writtenBy(convolution)),
+        shapes_(shapesOf(convolution)),
+        pool_(pool),
+        scratch_(scratch) {}
+
+  absl::Status initialize(program::Convolution wide) {
+    wide.set_type(program::F32);
+    MW_ASSIGN_OR_RETURN(wide_, prepareConvolution(wide, pool_, widesScratch_));
+    uint64_t bytes = widesScratch_.bytes;
+    for (size_t index = 0; index < shapes_.size(); ++index) {
+      if (index == written_) continue;
+      offsets_[index] = bytes + (-bytes % 256);
+      bytes = offsets_[index] + (shapes_[index][0] * lengthOf(index) * sizeof(float));
+    }
+    scratch_.bytes = std::max(scratch_.bytes, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status enqueue(void* const* operands) override {
+    std::array<void*, 3> tensors{};
+    for (size_t index = 0; index < tensors.size(); ++index) {
+      tensors[index] = index == written_ ? operands[index] : scratch_.data + offsets_[index];
+      if (index == written_) continue;
+      widenLines(type_, static_cast<const uint16_t*>(operands[index]), shapes_[index][0],
+                 lengthOf(index), lengthOf(index), static_cast<float*>(tensors[index]), &pool_);
+    }
+    widesScratch_.data = scratch_.data;
+    return wide_->enqueue(tensors.data());
+  }
+
+ private:
+  // The elements at one index of the first dimension.
+  int64_t lengthOf(size_t index) const {
+    const std::vector<int64_t>& shape = shapes_[index];
+    return std::reduce(shape.begin() + 1, shape.end(), int64_t{1}, std::multiplies());
+  }
+
+  const program::DataType type_;
+  const size_t written_;
+  const std::array<std::vector<int64_t>, 3> shapes_;
+  ThreadPool& pool_;
+  Scratch& scratch_;  // It holds the float32 convolution's, and then the copies.
+  Scratch widesScratch_;
+  std::array<uint64_t, 3> offsets_{};
+  std::unique_ptr<Operation> wide_;
+};
+
+}  // namespace
+
+std::unique_ptr<Gemm> createWideningGemm(const GemmShape& shape, ThreadPool* pool) {
+  return std::make_unique<WideningGemm>(shape, pool);
+}
+
+absl::StatusOr<std::unique_ptr<Operation>> prepareWidenedConvolution(
+    const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch) {
+  auto operation = std::make_unique<WidenedConvolution>(convolution, pool, scratch);
+  MW_RETURN_IF_ERROR(operation->initialize(convolution));
+  return operation;
+}
+
+}  // namespace meshwright::cpu
