@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from devtool.batches import Unit, make_batches
 from devtool.host import ROOT, DevError
 from devtool.includes import IncludeGraph
 from devtool.suites import LIT_FOLDERS, PYTEST_FOLDERS, Selection, Suite, run_suite
@@ -50,3 +51,20 @@ def test_includes_are_followed_into_generated_files(tmp_path):
     graph = IncludeGraph(tmp_path, tmp_path / "build")
     assert graph.files(tmp_path / "lib/a.cc") == [tmp_path / name for name in files]
     assert graph.headers(tmp_path / "lib/a.cc") == ['"lib/a.h"', "<vector>", '"b.h"']
+
+
+def test_files_share_a_batch_unless_that_would_clash_or_hide_a_finding(tmp_path):
+    texts = {
+        "a": "namespace {\nint helper() { return 1; }\n}\n",
+        "b": "namespace {\nint helper() { return 2; }\n}\n",
+        "c": "using std::deque;\ndeque<int> other();\n",
+        "d": "using std::deque;\n",
+    }
+    units = [Unit(tmp_path / name, (), set(), False, tmp_path) for name in texts]
+    for unit in units:
+        unit.source.write_text(texts[unit.source.name])
+    batches = make_batches(units)
+    assert [[u.source.name for u in batch.units] for batch in batches] == [["a", "c"], ["b"], ["d"]]
+    batches[0].write(tmp_path / "joined")
+    line = (tmp_path / "joined").read_text().splitlines().index("deque<int> other();") + 1
+    assert batches[0].origin(line) == f"{tmp_path / 'c'}:2"
