@@ -104,7 +104,7 @@ func.func @main() {
 func.func @main() {
   %x = nn.input "x" : tensor<4xi64>
   %y = nn.convert %x : tensor<4xi64> -> tensor<4xf32>
-  // expected-error @+1 {{must be variadic of statically shaped tensor of 32-bit float or 64-bit float}}
+  // expected-error @+1 {{must be variadic of statically shaped tensor of 16-bit float or bfloat16 type or 32-bit float or 64-bit float}}
   %dx = nn.grad %y : tensor<4xf32> wrt %x : tensor<4xi64>
   return
 }
