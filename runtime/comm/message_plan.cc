@@ -29,6 +29,13 @@ std::vector<int64_t> evenCounts(int64_t total, int64_t members) {
 // Below this, sending everything to everyone costs less than a second round of messages.
 constexpr int64_t kMostBytesInOneRound = 32 << 10;
 
+// Each is too long for MPI to send it unasked, which would have it buffered.
+size_t segmentBytesFor(int members) {
+  constexpr size_t kUnit = 256 << 10;
+  constexpr int kUnitsOfScratch = 8;
+  return kUnit * std::max(1, kUnitsOfScratch / members);
+}
+
 }  // namespace
 
 MessagePlan::MessagePlan(const Collective& collective, int member, const std::vector<int>& tags)
@@ -75,10 +82,18 @@ MessagePlan::MessagePlan(const Collective& collective, int member, const std::ve
   }
   if (collective.kind == Start::ALL_REDUCE || collective.kind == Start::REDUCE_SCATTER) {
     reducer_ = findReducer(collective.type, collective.reduction);
+    segmentBytes_ = segmentBytesFor(members);
   }
   piece_ = sent[member];
   add(first_, false, 0, received);
-  add(first_, true, 0, sent);
+  while (std::ranges::any_of(sent, [](auto rest) { return !rest.empty(); })) {
+    Pieces segments;
+    for (std::span<std::byte>& rest : sent) {
+      segments.push_back(rest.first(std::min(segmentBytes_, rest.size())));
+      rest = rest.subspan(segments.back().size());
+    }
+    add(first_, true, 0, segments);
+  }
 }
 
 void MessagePlan::addPieces(const Collective& collective, const std::vector<int>& tags) {
@@ -105,20 +120,34 @@ void MessagePlan::addPieces(const Collective& collective, const std::vector<int>
 }
 
 std::span<Message> MessagePlan::first(std::byte* scratch) {
-  if (reducer_ == nullptr) return first_;
-  sources_[member_] = piece_.data();
-  for (int index = 0; index + 1 < std::ssize(sources_); ++index) {
-    first_[index].bytes = {scratch + index * piece_.size(), piece_.size()};
-    sources_[index < member_ ? index : index + 1] = first_[index].bytes.data();
-  }
+  scratch_ = scratch;
+  done_ = 0;
+  if (reducer_ != nullptr) expectSegment();
   return first_;
+}
+
+void MessagePlan::expectSegment() {
+  const std::span<std::byte> own = segment(done_);
+  sources_[member_] = own.data();
+  for (int index = 0; Message& message : incoming()) {
+    message.bytes = {scratch_ + (index * own.size()), own.size()};
+    sources_[index < member_ ? index : index + 1] = message.bytes.data();
+    ++index;
+  }
+}
+
+void MessagePlan::combineSegment() {
+  combine();
+  done_ += segmentBytes_;
+  expectSegment();
 }
 
 void MessagePlan::combine() {
   if (reducer_ == nullptr) {
     std::ranges::copy(piece_, result_);
   } else {
-    reducer_(sources_, 0, {&result_, 1}, 0, std::ssize(piece_) / width_);
+    reducer_(sources_, 0, {&result_, 1}, static_cast<int64_t>(done_) / width_,
+             std::ssize(segment(done_)) / width_);
   }
 }
 

@@ -70,6 +70,12 @@ class MessageTransfer final : public Transfer {
 
   absl::Status wait() override {
     const auto advance = [&] { return advanceAll(); };
+    while (!plan_.isAtLastSegment()) {
+      // Each segment is a wait of its own, since long waits sleep.
+      MW_RETURN_IF_ERROR(traffic_.processes.await(plan_.incoming(), description_,
+                                                  [&] { return advanceAll(/*but=*/this); }));
+      MW_RETURN_IF_ERROR(advance());
+    }
     MW_RETURN_IF_ERROR(traffic_.processes.await(first_, description_, advance));
     MW_RETURN_IF_ERROR(advance());
     if (!plan_.second().empty()) {
@@ -80,10 +86,18 @@ class MessageTransfer final : public Transfer {
   }
 
  private:
-  absl::Status advanceAll() {
+  absl::Status advanceAll(const MessageTransfer* but = nullptr) {
     std::vector<MessageTransfer*>& transfers = traffic_.uncombined;
     for (size_t index = 0; index < transfers.size();) {
       MessageTransfer& transfer = *transfers[index++];
+      if (&transfer == but) continue;
+      if (!transfer.plan_.isAtLastSegment()) {
+        if (!traffic_.processes.haveFinished(transfer.plan_.incoming())) continue;
+        transfer.plan_.combineSegment();
+        MW_RETURN_IF_ERROR(traffic_.processes.post(transfer.plan_.incoming()));
+        index = 0;
+        continue;
+      }
       if (!traffic_.processes.haveFinished(transfer.first_)) continue;
       transfers.erase(transfers.begin() + --index);
       transfer.plan_.combine();
