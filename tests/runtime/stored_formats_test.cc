@@ -31,5 +31,17 @@ TEST(StoredFormats, CheckpointVersion1Loads) {
   EXPECT_THAT(multiply(*session, {1, 10, 100}), ElementsAre(420, 531));
 }
 
+// A bfloat16 "w" of [2, 3] with a flat master, and a flat "b", on two ranks.
+TEST(StoredFormats, ProgramAndCheckpointVersion2Load) {
+  const auto session = openSession(readProgramFile(storedFile("v2/program")).value());
+  EXPECT_THAT(valuesOf(session->readState(1).value()), ElementsAre(1, 2, 3, 4, 5, 257));
+  ASSERT_OK(loadCheckpoint(storedFile("v2/checkpoint"), *session));
+  EXPECT_EQ(session->progress(), (Progress{2, 2}));
+  EXPECT_THAT(valuesOf<uint16_t>(session->readState(0).value()),
+              ElementsAre(0xbf80, 0xc000, 0xc040, 0xc080, 0xc0a0, 0xc380));
+  EXPECT_THAT(valuesOf(session->readState(1).value()), ElementsAre(-1, -2, -3, -4, -5, -257));
+  EXPECT_THAT(valuesOf(session->readState(2).value()), ElementsAre(-7, -8, -9));
+}
+
 }  // namespace
 }  // namespace meshwright
