@@ -87,4 +87,16 @@ absl::StatusOr<ModelSource> identifyModel(const std::string& path) {
   return invalidInput("cannot tell what kind of model '", path, "' is; ", kFormats);
 }
 
+absl::Status checkSparesModel(const std::string& destination, const std::string& model) {
+  fs::path file = paddle_import::findProgramFile(model).value_or("");
+  for (const std::string& extension : {file.extension().string(), std::string(".pdiparams")}) {
+    if (std::error_code error;
+        fs::equivalent(file.replace_extension(extension), destination, error)) {
+      return invalidInput("writing '", destination, "' would destroy a file of the model; choose ",
+                          "another name");
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace meshwright

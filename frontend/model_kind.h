@@ -16,4 +16,8 @@ struct ModelSource {
 /// What is no model is named for what it is, with the way to make one of it.
 absl::StatusOr<ModelSource> identifyModel(const std::string& path);
 
+/// An error if `destination` is a file of the Paddle model that `model` names, as "net.json" is of
+/// "net".
+absl::Status checkSparesModel(const std::string& destination, const std::string& model);
+
 }  // namespace meshwright

@@ -6,6 +6,7 @@
 #include "mlir/Transforms/Passes.h"
 #include "passes/recognize/recognize.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
 
 namespace meshwright {
 namespace {
@@ -42,7 +43,7 @@ absl::Status checkGivenShapes(const SavedModel& model, const InputShapes& shapes
 /// Paddle's dynamic sizes have no names. One that the plan leaves out is that of the other inputs
 /// in the same dimension, if they agree.
 absl::StatusOr<std::vector<Shape>> bindInputs(const SavedModel& model, const InputShapes& given) {
-  if (const absl::Status status = checkGivenShapes(model, given); !status.ok()) return status;
+  MW_RETURN_IF_ERROR(checkGivenShapes(model, given));
   std::map<size_t, std::set<int64_t>> bound;
   for (const VariableId id : model.inputs) {
     const auto shape = given.find(model.variables[id].name);

@@ -29,6 +29,16 @@ def test_any_file_the_prefix_or_the_folder_names_the_model(workspace, version):
     assert len({workspace.tool("dist-import", name, "--summary") for name in names}) == 1
 
 
+def test_no_file_of_the_model_is_written_over(workspace):
+    copy_of(workspace, "v3")
+    flags = ("--plan", workspace.write_plan(SIZES), "-o")
+    for tool, *outputs in (
+        ("dist-compile", "program", "--report", "small.json"),
+        ("dist-import", "small.pdiparams"),
+    ):
+        workspace.refused(tool, "small", *flags, *outputs, mentions=[outputs[-1], "destroy"])
+
+
 def test_structured_names_serve_in_plans_and_merged_files(workspace):
     case = stored("v2", "small")
     run = case.train(workspace, 'freeze: "net.head.weight"')

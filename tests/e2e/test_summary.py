@@ -1,5 +1,8 @@
 """dist-import --summary."""
 
+import onnx
+import pytest
+
 from harness import ROOT
 from paddle_cases import stored
 
@@ -31,6 +34,20 @@ def test_structured_names_and_a_plans_sizes(workspace):
     assert lines_of(workspace, "model.mlir") == lines
 
 
+def test_an_onnx_model_with_symbols(workspace):
+    text = """<ir_version: 9, opset_import: ["" : 20]>
+    g (float[batch, length, 2] x, float[batch, length] b) => (float[batch, length] y)
+    <float[2] w = {1, 2}> { h = MatMul(x, w)  y = Add(h, b) }"""
+    onnx.save(onnx.parser.parse_model(text), workspace.folder / "model.onnx")
+    assert {
+        'input { name: "b" shape: [8, 32] } # [batch, length]',
+        "x float32 [batch, length, 2]",
+        "y float32 [8, 32]",
+        "w float32 [2]",
+    } <= set(lines_of(workspace, "model.onnx"))
+
+
+@pytest.mark.full
 def test_an_export_with_symbols(workspace, exported):
     case = exported("tiny-symbolic")
     lines = lines_of(workspace, case.onnx)

@@ -1,5 +1,6 @@
 // dist-compile: compiles a model and a plan into a program for dist-run.
 #include "frontend/compile.h"
+#include "frontend/model_kind.h"
 #include "frontend/report.h"
 #include "llvm/Support/FileSystem.h"
 #include "passes/registry.h"
@@ -59,6 +60,7 @@ absl::Status checkDestination(const std::string& path, const Request& request) {
       return invalidInput("writing '", path, "' would destroy an input; choose another name");
     }
   }
+  MW_RETURN_IF_ERROR(checkSparesModel(path, request.model));
   return checkWritable(path);
 }
 

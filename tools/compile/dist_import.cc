@@ -1,5 +1,6 @@
 // dist-import: writes a model as MLIR text, with its weights beside it, or summarizes it.
 #include "frontend/model_file.h"
+#include "frontend/model_kind.h"
 #include "frontend/summary.h"
 #include "tools/compile/command_line.h"
 
@@ -30,6 +31,7 @@ int main(int argc, char** argv) {
     emitError(UnknownLoc::get(context.get()), "add -o MODEL.mlir, or --summary");
     return 1;
   }
+  if (failed(check(*context, checkSparesModel(output, modelPath)))) return 1;
   const FailureOr<PlanFile> plan = PlanFile::read(*context, planPath);
   if (failed(plan)) return 1;
   if (summary && failed(summarizeModel(*context, modelPath, *plan, llvm::outs()))) return 1;

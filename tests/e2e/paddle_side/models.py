@@ -154,7 +154,7 @@ def slope():
 
 def _counted(net, x):
     paddle.assign(net.count + 1, net.count)
-    return net.linear(x) / net.count.clone()
+    return net.linear(x) / (net.count + 1)
 
 
 @case(x=(8,), y=(8,))
