@@ -1,5 +1,6 @@
 """Checkpoints across stops, layouts and precisions, and weights from elsewhere."""
 
+import copy
 import json
 import random
 import re
@@ -11,6 +12,7 @@ import torch
 from safetensors.numpy import save_file
 
 import oracle
+from cases import OPTIMIZERS
 from state_models import (
     assert_same_bits,
     saved_step,
@@ -167,3 +169,15 @@ def test_hugging_faces_shards_are_initial_weights(workspace):
         refused(complaint, "'blocks.0.up'")
     index.write_text("[")
     refused("weight_map")
+
+
+def test_a_merged_file_loads_strictly_in_pytorch(workspace, exported):
+    case = exported("gpt-uneven")
+    plan = case.plan("dp=2, tp=2", OPTIMIZERS["sgd"]) + STAGE_3
+    program = workspace.compile(case.onnx, plan)
+    run = workspace.run(program, case.data, steps=3)
+    workspace.run(program, case.data, steps=2, save=workspace.folder / "saved")
+    workspace.tool("dist-ckpt", "merge", "saved", "-o", "merged")
+    module = copy.deepcopy(case.module)
+    module.load_state_dict(safetensors.torch.load_file(workspace.folder / "merged"))
+    oracle.assert_losses_match(run.losses[2:], [oracle.forward(module, case.batches[2])])

@@ -135,7 +135,8 @@ def test_saving_and_resuming_under_mpirun_and_srun(workspace, gpt):
     )
     resumed.metrics[:0] = early.metrics
     oracle.assert_identical(resumed, in_process)
-    assert all("save3" in path.name for path in saved.glob("*.safetensors"))
+    # The last save replaced that of step 4, and left the older one of --save-every.
+    assert {path.name.split("-")[1] for path in saved.glob("*.safetensors")} == {"save1", "save3"}
 
 
 def test_split_outputs_are_written_whole(workspace, exported):

@@ -239,6 +239,23 @@ def test_the_keywords_join_a_plan_of_either_format():
         mw.Trainer(model, mw.optim.SGD(), zero=mw.Zero("nowhere")).compile(IDS)
 
 
+@pytest.mark.filterwarnings("ignore:.*nothing is split")
+def test_a_stage_has_only_its_own_layers():
+    layers = [nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh()]
+    model = nn.PipelineLayer(layers, num_stages=2, loss_fn=nn.MSELoss(), segment="uniform")
+    optimizer, mesh = mw.optim.Adam(), mw.ProcessMesh("pp=2, dp=2")
+    trainer = mw.PipelineTrainer(model, optimizer, 2, mesh=mesh, zero=mw.Zero("dp", 3))
+    trainer.train_batch((normal(8, 4, dtype=np.float32),) * 2)
+    weights = [model.sharded_state_dict(rank=rank) for rank in range(4)]
+    states = [optimizer.sharded_state_dict(state) for state in weights]
+    for index, (name, value) in enumerate(model.state_dict().items()):
+        stage = slice(2) if index < 2 else slice(2, 4)
+        assert np.array_equal(assembled(weights[stage], name), value)
+        assert assembled(states[stage], f"{name}.moment2_0").all()
+        assert sum(name in state for state in weights) == sum(name in s for s in weights[stage])
+    assert all(entry.is_flattened for state in weights for entry in state.values())
+
+
 PROCESSES = """
     import pickle
     import numpy as np
