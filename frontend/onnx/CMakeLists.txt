@@ -40,6 +40,7 @@ meshwright_mlir_library(meshwright_onnx
   recovery/readings.cc
   schema.cc
   state.cc
+  subgraphs.cc
   tensors.cc
   torch_call.cc
   wire.cc

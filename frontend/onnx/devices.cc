@@ -16,11 +16,17 @@ Attr parseQuietly(const std::string& text, MLIRContext* context, std::string& fa
   return dyn_cast_if_present<Attr>(parseAttribute(text, context));
 }
 
-DeviceMesh plannedDevices(dist::MeshAttr mesh, StringRef stageAxis,
+DeviceMesh plannedDevices(dist::MeshAttr mesh, const PlannedMesh& planned,
                           const DeviceConfiguration& configuration) {
-  const auto* named = llvm::find(mesh.getNames(), stageAxis);
-  if (named == mesh.getNames().end()) return withStageAxis(mesh, configuration);
-  return {mesh, static_cast<int>(named - mesh.getNames().begin())};
+  const auto* named = llvm::find(mesh.getNames(), planned.stageAxis);
+  if (named != mesh.getNames().end())
+    return {mesh, static_cast<int>(named - mesh.getNames().begin())};
+  const DeviceMesh staged = withStageAxis(mesh, configuration);
+  SmallVector<StringRef> words;
+  for (const std::string& spec : planned.specs) llvm::SplitString(spec, words, " \t,*(){}:");
+  const bool isTaken =
+      staged.stageAxis && llvm::is_contained(words, mesh.getNames()[*staged.stageAxis].getValue());
+  return isTaken ? DeviceMesh{mesh} : staged;
 }
 
 }  // namespace
@@ -42,7 +48,7 @@ FailureOr<Devices> Devices::read(const ModelFile& file, const PlannedMesh& plann
   if (found->nodes.empty() || (isPlanned && !mesh)) return devices;
 
   inferStages(*found);
-  devices.mesh_ = mesh ? plannedDevices(mesh, planned.stageAxis, *found) : meshFor(*found, context);
+  devices.mesh_ = mesh ? plannedDevices(mesh, planned, *found) : meshFor(*found, context);
   std::vector<std::string> ignored;
   for (NodeDevices& node : found->nodes) {
     std::erase_if(node.placements, [&](const Placement& placement) {

@@ -24,6 +24,8 @@ using InputShapes = std::map<std::string, std::vector<int64_t>>;
 struct PlannedMesh {
   std::string mesh;
   std::string stageAxis;
+  /// Those of its `shard` rules. No stages lie along an axis that they name.
+  std::vector<std::string> specs;
 };
 
 /// The module's list of what the export has lost. An entry has a `note` for whoever trains the

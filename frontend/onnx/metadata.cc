@@ -82,7 +82,7 @@ Origin::Origin(const onnx::NodeProto& proto)
   // Both lists end with the operator, and start with the model itself.
   if (!classes.empty()) torchOp = classes.pop_back_val();
   if (!scopes.empty()) scopes.pop_back();
-  if (torchOp.empty()) scopes = scopesInName(proto.name());
+  if (torchOp.empty() && scopes.empty()) scopes = scopesInName(proto.name());
   classes.resize(scopes.size());
   if (!scopes.empty() && scopes.front().empty()) {
     scopes.erase(scopes.begin());

@@ -149,10 +149,11 @@ LogicalResult checkUpdatedState(const ModelFile& file, Block& body) {
       return isStored(graph, value.first()) && llvm::is_contained(value.second, name);
     };
     if (!isStored(graph, name) && llvm::none_of(folded, holdsIt)) continue;
-    return emitError(nowhere) << file.path << ": the model's forward updates '" << name
-                              << "' in place and its outputs depend on it, but the export drops "
-                              << "the update; use meshwright.from_torch, which keeps it, or call "
-                              << "model.eval() before exporting if that turns it off";
+    return emitError(nowhere)
+           << file.path << ": the model's forward updates '" << name
+           << "' in place and its outputs depend on it, but the export drops "
+           << "the update; remove it from forward, or call model.eval() before exporting if "
+           << "that turns it off. meshwright.from_torch keeps the updates of buffers";
   }
   if (!updated.empty()) {
     emitWarning(nowhere) << file.path << ": the model's forward updates '"

@@ -56,6 +56,41 @@ int bodyVersion(const std::vector<int>& versions, int opset) {
   return later == versions.begin() ? *later : *std::prev(later);
 }
 
+using Renaming = std::map<std::string, std::string>;
+
+/// A name that `known` lacks is the subgraph's own, and gains `prefix`.
+void renameInSubgraphs(onnx::NodeProto& node, const Renaming& known, const std::string& prefix) {
+  const auto rename = [&](std::string& name) {
+    if (!name.empty()) name = known.contains(name) ? known.at(name) : prefix + name;
+  };
+  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (!attribute.has_g()) continue;
+    onnx::GraphProto& graph = *attribute.mutable_g();
+    for (onnx::ValueInfoProto& value : *graph.mutable_input()) rename(*value.mutable_name());
+    for (onnx::ValueInfoProto& value : *graph.mutable_output()) rename(*value.mutable_name());
+    for (onnx::TensorProto& tensor : *graph.mutable_initializer()) rename(*tensor.mutable_name());
+    for (onnx::NodeProto& inner : *graph.mutable_node()) {
+      std::ranges::for_each(*inner.mutable_input(), rename);
+      std::ranges::for_each(*inner.mutable_output(), rename);
+      renameInSubgraphs(inner, known, prefix);
+    }
+  }
+}
+
+/// ONNX's helper leaves the names inside branches and loops as the definition has them.
+void expandCall(const onnx::NodeProto& call, const onnx::FunctionProto& body,
+                onnx::GraphProto& graph) {
+  onnx::FunctionExpandHelper(call, body, graph, call.name());
+  Renaming known;
+  for (int i = 0; i < body.input_size(); ++i)
+    known[body.input(i)] = i < call.input_size() ? call.input(i) : "";
+  for (int n = 0; n < graph.node_size(); ++n) {
+    onnx::NodeProto& node = *graph.mutable_node(n);
+    renameInSubgraphs(node, known, "Inner_" + call.name());
+    for (int i = 0; i < node.output_size(); ++i) known[body.node(n).output(i)] = node.output(i);
+  }
+}
+
 }  // namespace
 
 int newestOpset() {
@@ -120,7 +155,7 @@ absl::StatusOr<Definition> definitionOf(const onnx::NodeProto& node, int opset,
     onnx::NodeProto call = node;
     call.set_name(prefix);
     call.clear_domain();
-    onnx::FunctionExpandHelper(call, body, definition.graph, prefix);
+    expandCall(call, body, definition.graph);
   } catch (const std::exception& error) {
     return invalidInput(oneLine(error));
   }

@@ -72,14 +72,14 @@ class Architecture:
     # For both sizes. Dropout is off, since PyTorch would draw other numbers.
     settings: dict = field(default_factory=dict)
 
-    def small(self, perturbed=True, **changes):
+    def small(self, noise=0.02, **changes):
         kind = getattr(transformers, self.name)
         torch.manual_seed(0)
         model = kind(kind.config_class(**{**self.sizes, **self.settings, **changes}))
         # Fresh biases are 0 and fresh norm weights 1, which would hide a mix-up among them.
         with torch.no_grad():
-            for parameter in model.parameters() if perturbed else ():
-                parameter.add_(torch.randn_like(parameter), alpha=0.02)
+            for parameter in model.parameters():
+                parameter.add_(torch.randn_like(parameter), alpha=noise)
         return model.eval()
 
     def pretrained(self):

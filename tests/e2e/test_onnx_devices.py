@@ -111,6 +111,20 @@ def test_stages_by_label_or_by_device(workspace, specs, stages, plan):
     assert [set(layout[rank]) for rank in (0, 1)] == [{"w1"}, {"w2", "w3"}]
 
 
+def test_a_plan_may_use_the_stages_ranks_otherwise(workspace):
+    path = annotated(workspace, 2, stages={"first": 0, "second": 1})
+    layout = layout_after_training(workspace, path, 'mesh: "dp=2" shard { match: "x" spec: "dp" }')
+    assert set(layout[1]) == {"w1", "w2", "w3"}
+
+
+def test_the_reports_plan_gives_the_same_layout(workspace):
+    specs = [("first", "w1", [3, 1], (1, 2)), ("third", "w3", [0, 2], (1, 2))]
+    path = annotated(workspace, 4, specs, {"first": 0, "third": 1})
+    report = workspace.report(path, SGD.plan())
+    assert workspace.report(path, report["plan"])["rank_classes"] == report["rank_classes"]
+    assert set(layout_after_training(workspace, path)[3]) == {"w1", "w2"}
+
+
 def test_what_the_plans_mesh_cannot_express_is_ignored_aloud(workspace):
     path = annotated(workspace, 4, GRID)
     plan = 'mesh: "dp=3" shard { match: "x" spec: "dp" }'

@@ -185,6 +185,6 @@ def test_a_tied_weight_keeps_its_other_name_and_loads_back(workspace):
     loaded = Tied()
     merged = {name: torch.from_numpy(value) for name, value in run.parameters.items()}
     keys = loaded.load_state_dict(merged, strict=False)
-    assert (keys.missing_keys, keys.unexpected_keys) == (["wte.weight", "unused.weight"], [])
+    assert (keys.missing_keys, keys.unexpected_keys) == (["unused.weight"], [])
     module(x).backward()
     torch.testing.assert_close(loaded.wte.weight, module.wte.weight - module.wte.weight.grad)

@@ -83,7 +83,7 @@ LONG = {"max_position_embeddings": 300}
 )
 def test_the_default_export_of_a_fresh_model(workspace, name, changes, opset):
     architecture = ARCHITECTURES[name]
-    case = architecture.case(architecture.small(perturbed=False, **changes), STEPS)
+    case = architecture.case(architecture.small(noise=0, **changes), STEPS)
     hub_models.export(case, workspace.new_path(name, ".onnx"), opset_version=opset)
     reference = case.reference(SGD)
     run = workspace.train(

@@ -41,6 +41,24 @@ GRAPHS = {
         one = Constant <value_int = 1> ()
         out_cumsum = CumSum <exclusive = 1, reverse = 1> (x, one)
     """,
+    "defined by others": """
+        sizes = Constant <value_ints = [5, 3]> ()
+        out_centered = CenterCropPad (m, sizes)
+        seven = Constant <value_int = 7> ()
+        out_hann = HannWindow (seven)
+        out_hamming = HammingWindow <periodic = 0> (seven)
+        out_blackman = BlackmanWindow (seven)
+        matrices = Constant <value_ints = [3, 2, 3]> ()
+        theta = Reshape (m, matrices)
+        image = Constant <value_ints = [3, 1, 4, 5]> ()
+        out_grid = AffineGrid (theta, image)
+        rows = SplitToSequence (m)
+        mapped = SequenceMap <body = each (float[1, 6] r) => (float[1, 6] s) {
+            s = Mul (r, r)
+        }> (rows)
+        out_mapped = ConcatFromSequence <axis = 0> (mapped)
+        out_hardmax = Hardmax <axis = 1> (x)
+    """,
     "sequences": """
         last = Constant <value_int = -1> ()
         rows = SplitToSequence <axis = 0, keepdims = 0> (m)

@@ -69,7 +69,8 @@ def test_layers_train_as_in_pytorch(request, kind, options, target):
 
 
 LOOPS = """<ir_version: 10, opset_import: ["" : 20]>
-main (float[3, 2] x, bool flag) => (float[2] total, float[2, 3] sums, float[3, 2] last, float[4] seen) {
+main (float[3, 2] x, bool flag)
+=> (float[2] total, float[2, 3] sums, float[3, 2] last, float[4] seen) {
     zero = Constant <value = float[2] {0, 0}> ()
     total, sums = Scan <num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
         body = step (float[2] sum, float[2] row) => (float[2] next, float[2] shown) {
@@ -78,7 +79,8 @@ main (float[3, 2] x, bool flag) => (float[2] total, float[2, 3] sums, float[3, 2
         }> (zero, x)
     many = Constant <value_int = 100> ()
     yes = Constant <value = bool {1}> ()
-    last, seen = Loop <body = round (int64 i, bool on, float[3, 2] old) => (bool more, float[3, 2] new, float top)
+    last, seen = Loop <body = round (int64 i, bool on, float[3, 2] old)
+        => (bool more, float[3, 2] new, float top)
         <int64 three = {3}> {
             more = Less (i, three)
             new = Mul (old, x)

@@ -60,10 +60,6 @@ def test_distilgpt2_fine_tunes_with_split_mlps(workspace):
     oracle.assert_matches(run, case.reference(OPTIMIZER))
 
 
-# One step, at a rate whose updates stand well above the weights' rounding.
-ONE_STEP = Optimizer("sgd", lr=0.01)
-
-
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "opset", "mesh"),
@@ -81,9 +77,11 @@ def test_published_weights_take_pytorchs_step(workspace, name, opset, mesh):
     architecture = ARCHITECTURES[name]
     case = architecture.case(architecture.pretrained(), steps=1, batch=2)
     hub_models.export(case, workspace.folder / "model.onnx", optimize=False, opset_version=opset)
-    reference = case.reference(ONE_STEP)
+    # An update must stand well above the weights' rounding, and T5's embedding is in the hundreds.
+    sgd = Optimizer("sgd", lr=0.3 if name == "t5" else 0.01)
+    reference = case.reference(sgd)
     stages = 'pipeline { axis: "pp" micro_batches: 2 }' if "pp" in mesh else ""
-    for plan in (case.plan("", ONE_STEP), case.plan(mesh, ONE_STEP) + stages):
+    for plan in (case.plan("", sgd), case.plan(mesh, sgd) + stages):
         run = workspace.train(workspace.compile(case.onnx, plan), case.data, steps=1)
         oracle.assert_matches(run, reference)
     shutil.rmtree(workspace.folder)  # Several gigabytes.

@@ -9,6 +9,9 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 
 import meshwright as mw
+import oracle
+from cases import OPTIMIZERS
+from hub_models import ARCHITECTURES
 from support import assert_all_close, marked_lines, normal
 
 
@@ -177,3 +180,20 @@ def test_batch_norm_and_other_buffers_are_updated():
         assert trainer.train_batch(*tokens) == pytest.approx(loss.item(), rel=1e-5)
     assert_all_close(layer.state_dict(), module.state_dict(), 1e-5)
     assert layer.state_dict()["norm.num_batches_tracked"] == 4
+
+
+@pytest.mark.full
+def test_a_hugging_face_model_is_called_as_it_is():
+    architecture = ARCHITECTURES["t5"]
+    case = architecture.case(architecture.small(attn_implementation="sdpa"))
+    layer = mw.from_torch(case.module.model)
+
+    def loss(input_ids, attention_mask, labels):
+        return layer(input_ids, attention_mask=attention_mask, labels=labels).loss
+
+    trainer = mw.Trainer(loss, mw.optim.SGD(lr=0.1))
+    losses = [trainer.train_batch(*batch.values()) for batch in case.batches]
+    state = {f"model.{name}": value for name, value in layer.state_dict().items()}
+    reference = case.reference(OPTIMIZERS["sgd"])
+    oracle.assert_losses_match(losses, reference.losses)
+    oracle.assert_parameters_match(oracle.Run([], {}, state), reference)

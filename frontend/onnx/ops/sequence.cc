@@ -72,6 +72,28 @@ Result convertSequenceLength(Node& node) {
   return builder.fill({}, builder.getI64IntegerAttr(std::ssize(node.sequenceInput(0))));
 }
 
+Result convertSequenceMap(Node& node) {
+  const SmallVector<Entry> inputs = node.entries(0);
+  const size_t length = inputs[0].sequence.size();
+  SmallVector<Entry> outputs(node.outputCount());
+  for (const size_t at : llvm::seq(length)) {
+    SmallVector<Entry> arguments;
+    for (const Entry& input : inputs) {
+      if (!input.tensor && input.sequence.size() != length) {
+        return node.invalid("its sequences' lengths differ");
+      }
+      arguments.push_back({input.tensor ? input.tensor : input.sequence[at]});
+    }
+    MW_TRY(const auto results, node.callSubgraph("body", arguments, node.outputCount()));
+    for (auto [output, result] : llvm::zip_equal(outputs, results)) {
+      if (!result.tensor) return node.invalid("its body gives a sequence");
+      output.sequence.push_back(result.tensor);
+    }
+  }
+  for (auto [i, output] : llvm::enumerate(outputs)) node.setEntry(static_cast<int>(i), output);
+  return Tensor();
+}
+
 Result convertIdentity(Node& node) {
   const Tensor x = node.input(0);
   if (!x) return yieldSequence(node, node.sequenceInput(0));
@@ -100,7 +122,7 @@ Converters sequenceConverters() {
       {"SequenceErase", convertSequenceErase},
       {"SequenceInsert", convertSequenceInsert},
       {"SequenceLength", convertSequenceLength},
-      {"SequenceMap", Node::expandDefinition},
+      {"SequenceMap", convertSequenceMap},
       {"SplitToSequence", convertSplitToSequence},
   };
 }

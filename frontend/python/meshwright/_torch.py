@@ -31,6 +31,15 @@ class _Export(NamedTuple):
     result: Any
 
 
+class _Fields(dict[str, Any]):
+    """For a dictionary whose entries are attributes too, as those of Hugging Face's outputs are."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"the module's result has no '{name}', only {list(self)}")
+        return self[name]
+
+
 class TorchPart(Layer):
     """Holds the state of one of a PyTorch module's children."""
 
@@ -164,9 +173,10 @@ class TorchLayer(TorchPart):
             assert isinstance(buffer, Buffer)
             buffer.assign(at.wrap(outputs.pop(name)))
         results = iter(at.results([outputs[f"output {n}"] for n in range(len(outputs))]))
-        return rebuilt(
+        result = rebuilt(
             export.result, (next(results) if x is Tensor else x for x in leaves(export.result))
         )
+        return _Fields(result) if isinstance(result, dict) else result
 
 
 class _Folder:

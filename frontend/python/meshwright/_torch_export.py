@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import onnx_ir
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from meshwright._errors import Error, error
 from meshwright._trees import leaves
@@ -95,6 +96,8 @@ def write_onnx(
 ) -> None:
     """`outputs` are the names of what the module returns. It may fill that list as it runs."""
 
+    # With a trained mask, the exporter's stages would pick kernels whose results differ in strides.
+    @sdpa_kernel(SDPBackend.MATH)
     def export() -> Any:
         program = torch.export.export(module, inputs, strict=False)
         for part in program.graph_module.modules():
