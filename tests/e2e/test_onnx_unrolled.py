@@ -47,7 +47,9 @@ class Resampling(nn.Module):
                 for kind in ("amax", "amin", "prod")
             ),
         ]
-        return sum((y.flatten() * torch.arange(y.numel()).sin()).square().mean() for y in results)
+        return sum(
+            (y.flatten() * torch.arange(float(y.numel())).sin()).square().mean() for y in results
+        )
 
 
 @pytest.mark.parametrize(

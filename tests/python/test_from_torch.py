@@ -197,3 +197,9 @@ def test_a_hugging_face_model_is_called_as_it_is():
     reference = case.reference(OPTIMIZERS["sgd"])
     oracle.assert_losses_match(losses, reference.losses)
     oracle.assert_parameters_match(oracle.Run([], {}, state), reference)
+
+
+def test_an_instance_norms_statistics_are_not_dropped_in_silence():
+    layer = mw.from_torch(torch.nn.InstanceNorm1d(3, track_running_stats=True).double())
+    with pytest.warns(mw.CompilerWarning, match="track_running_stats=False"):
+        mw.run(layer, normal(2, 3, 4))

@@ -37,7 +37,14 @@ Result convertGroupNormalization(Node& node) {
                        epsilonOf(node));
 }
 
+void warnOfIdleStatistics(Node& node) {
+  emitWarning(node.builder().getLoc())
+      << "the export drops the update of this norm's running statistics, so a later evaluation "
+      << "would use stale ones; give an instance norm track_running_stats=False";
+}
+
 Result convertInstanceNormalization(Node& node) {
+  if (node.torchArgument("instance_norm", 3).starts_with("%")) warnOfIdleStatistics(node);
   const Tensor x = node.input(0);
   MW_TRY(const int64_t channels, fn::dimOf(x, 1));
   return fn::groupNorm(x, x.shape()[channels], node.input(1), node.input(2), epsilonOf(node));
@@ -60,6 +67,7 @@ bool isBuffer(Tensor x) { return x.value().getDefiningOp<BufferOp>() != nullptr;
 // are updated.
 Result trainBatchNorm(Node& node) {
   const bool areStored = isBuffer(node.input(3)) && isBuffer(node.input(4));
+  if (!areStored && node.isFromTorch(kTrainingCall)) warnOfIdleStatistics(node);
   fn::RunningStatistics running{.mean = node.latest(node.input(3)),
                                 .variance = node.latest(node.input(4)),
                                 .kept = node.number("momentum", 0.9),
