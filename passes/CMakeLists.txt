@@ -89,10 +89,12 @@ meshwright_mlir_library(meshwright_passes
   pipeline/task_plan.cc
   registry.cc
   rematerialize/fit_memory.cc
+  rematerialize/fit_schedule.cc
   rematerialize/recompute.cc
   rematerialize/regather.cc
   rematerialize/rematerialize.cc
   rematerialize/segments.cc
+  rematerialize/trial.cc
   rematerialize/visits.cc
   settings.cc
   sharding/annotations.cc

@@ -1,14 +1,12 @@
-// Marks as few segments for recomputation as let every rank fit in its memory. It measures each
-// choice by lowering a copy of the module as far as the memory plan.
-#include "dialects/exec/ops.h"
-#include "passes/codegen/target.h"
+// Marks as few segments for recomputation as let every rank fit in its memory.
 #include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 #include "passes/pipeline/options.h"
-#include "passes/registry.h"
+#include "passes/rematerialize/fit_schedule.h"
 #include "passes/rematerialize/rematerialize.h"
 #include "passes/rematerialize/segments.h"
+#include "passes/rematerialize/trial.h"
 
 namespace meshwright {
 namespace {
@@ -95,23 +93,12 @@ class Search {
     }
   }
 
-  /// The most that a rank of each stage needs. The real lowering reports what fails here.
+  /// The most that a rank of each stage needs.
   Shape measure(ArrayRef<Pick> picks) {
-    const OwningOpRef<ModuleOp> copy = module_.clone();
-    mark(*modelBody(*copy), picks);
-    const ScopedDiagnosticHandler quiet(module_.getContext(),
-                                        [](Diagnostic&) { return success(); });
-    if (failed(runPassesAfter(*copy, "fit-memory", "plan-memory", isForCuda(module_)))) {
-      return Shape(stages_.size(), kUnknown);
-    }
-    Shape most(stages_.size());
-    for (auto ranks : copy.get().getOps<exec::RankClassOp>()) {
-      for (auto [stage, bytes] : llvm::zip_equal(stages_, most)) {
-        if (!stage.mesh.getCoordinatesOf(ranks.getRanks()[0])) continue;
-        bytes = std::max(bytes, static_cast<int64_t>(ranks.getArenaBytes().value_or(0)));
-      }
-    }
-    return most;
+    const auto trial = Trial::of(module_, [&](ModuleOp copy) { mark(*modelBody(copy), picks); });
+    return llvm::map_to_vector(stages_, [&](const StageSegments& stage) {
+      return trial ? trial->mostBytes(stage.mesh) : kUnknown;
+    });
   }
 
   ModuleOp module_;
@@ -123,18 +110,31 @@ class Search {
 }  // namespace
 
 LogicalResult fitMemory(ModuleOp module) {
-  const Attribute given = module->getAttr(kMemoryAttr);
-  if (!given) return success();
-  auto limit = dyn_cast<FloatAttr>(given);
-  if (!limit || !(limit.getValueAsDouble() > 0)) {
+  const FailureOr<plan::Pipeline> pipeline = pipelineOf(module);
+  if (failed(pipeline)) return failure();
+  const bool picksSchedule = pipeline->schedule() == "auto" && pipeline->micro_batches() > 1;
+  if (picksSchedule && pipeline->has_memory_gib() && !module->hasAttr(kMemoryAttr)) {
+    module->setAttr(kMemoryAttr, Builder(module).getF64FloatAttr(pipeline->memory_gib()));
+  }
+  if (!module->hasAttr(kMemoryAttr)) return success();
+  auto given = module->getAttrOfType<FloatAttr>(kMemoryAttr);
+  if (!given || !(given.getValueAsDouble() > 0)) {
     return emitError(module.getLoc()) << kMemoryAttr << " must be a float above 0, such as 80.0";
   }
-  const FailureOr<plan::Pipeline> pipeline = pipelineOf(module);
-  if (failed(pipeline) || failed(verifyShardings(module))) return failure();
+  if (failed(verifyShardings(module))) return failure();
+  const double limit = given.getValueAsDouble() * kGib;
+  if (picksSchedule) {
+    if (fitSchedule(module, *pipeline, limit)) return success();
+    // Left to itself, the scheduler would fill whatever recomputation frees.
+    plan::Pipeline fixed = *pipeline;
+    fixed.set_schedule("1f1b");
+    setPipeline(module, fixed);
+  }
   int64_t inFlight = pipeline->micro_batches();
   if (pipeline->schedule() != "fthenb") inFlight = std::min(inFlight, std::ssize(meshesOf(module)));
   std::vector<StageSegments> stages = findSegments(*modelBody(module), inFlight);
-  if (!stages.empty()) Search(module, limit.getValueAsDouble() * kGib, std::move(stages)).run();
+  if (!stages.empty()) Search(module, limit, std::move(stages)).run();
+  if (picksSchedule) fitSchedule(module, *pipeline, limit);
   return success();
 }
 

@@ -86,6 +86,7 @@ std::vector<Segmentation> choicesFor(const Chain& chain, int64_t inFlight) {
   }
   llvm::stable_sort(found, llvm::less_first());
   std::vector<Segmentation> choices;
+  choices.reserve(found.size());
   for (auto& entry : found) choices.push_back(std::move(entry.second));
   return choices;
 }

@@ -34,6 +34,21 @@ Tensor presentLossScale(nn::Builder& builder, const Options& options) {
   return builder.make<nn::OptimizerStateOp>(type, kScale, init, StringAttr());
 }
 
+void keepBuffersFinite(Block& body) {
+  for (nn::AssignOp assign : body.getOps<nn::AssignOp>()) {
+    if (!assign.getState().getDefiningOp<nn::BufferOp>() ||
+        !isa<FloatType>(typeOf(assign.getState()).getElementType())) {
+      continue;
+    }
+    nn::Builder builder(assign);
+    builder.setLoc(assign.getValue().getLoc());
+    const Tensor next = builder(assign.getValue());
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    assign.getValueMutable().set(
+        select((next > -kInfinity) & (next < kInfinity), next, builder(assign.getState())));
+  }
+}
+
 void updateLossScale(const Options& options, Tensor scale, Tensor isFinite) {
   nn::Builder& builder = scale.builder();
   builder.create<nn::MetricOp>("loss_scale", scale.value(), /*training=*/true);

@@ -122,6 +122,7 @@ LogicalResult attachOptimizer(ModuleOp module) {
   minimize.erase();
   const std::optional<plan::Optimizer::LossScale> scaling = lossScaleOf(*body, *options);
   narrowParameters(*body, *trained);
+  if (scaling) keepBuffersFinite(*body);
 
   const auto [factor, proceeds] = correctionFor(builder, *options, scaling, *trained);
   const Tensor counter = builder.make<nn::OptimizerStateOp>(

@@ -73,11 +73,12 @@ FailureOr<GroupChoice> GroupChoice::of(ModuleOp module, const plan::Zero& option
 
   int64_t left = options.group_size();
   size_t first = sizes.size();
-  while (first > 0 && left % sizes[first - 1] == 0) left /= sizes[--first];
-  if (left > 1 && (first == 0 || sizes[--first] % left != 0)) {
+  for (; first > 0 && left % sizes[first - 1] == 0; --first) left /= sizes[first - 1];
+  if (left > 1 && (first == 0 || sizes[first - 1] % left != 0)) {
     return error() << "zero's group_size " << options.group_size() << " does not divide axes of "
                    << "sizes " << listText(sizes) << "; choose one that does";
   }
+  if (left > 1) --first;
   choice.axes.erase(choice.axes.begin(), choice.axes.begin() + first);
   choice.sizeOfFirst = left > 1 ? left : 0;
   return choice;

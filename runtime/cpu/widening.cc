@@ -21,6 +21,7 @@ namespace {
 
 constexpr int64_t kMostTileSide = 1024;
 constexpr int64_t kMostTileDepth = 512;
+constexpr int64_t kMostSliceElements = 1 << 20;
 constexpr int64_t kLeastSharedElements = 1 << 15;
 
 template <typename Half>
@@ -135,31 +136,53 @@ class WidenedConvolution final : public Operation {
         scratch_(scratch) {}
 
   absl::Status initialize(program::Convolution wide) {
+    const int64_t room = std::max<int64_t>(
+        pool_.size(), std::max(kMostSliceElements, elementsOf(kW)) / (lengthOf(0) + lengthOf(2)));
+    int64_t samples = std::min(wide.batch(), room);
+    while (wide.batch() % samples != 0) --samples;
+    slices_ = wide.batch() / samples;
+    wide.set_batch(samples);
     wide.set_type(program::F32);
+    shapes_ = shapesOf(wide);
     MW_ASSIGN_OR_RETURN(wide_, prepareConvolution(wide, pool_, widesScratch_));
     uint64_t bytes = widesScratch_.bytes;
     for (size_t index = 0; index < shapes_.size(); ++index) {
-      if (index == written_) continue;
+      if (index == written_ && (index != kW || slices_ == 1)) continue;
       offsets_[index] = bytes + (-bytes % 256);
-      bytes = offsets_[index] + (shapes_[index][0] * lengthOf(index) * sizeof(float));
+      bytes = offsets_[index] + (elementsOf(index) * sizeof(float));
     }
     scratch_.bytes = std::max(scratch_.bytes, bytes);
     return absl::OkStatus();
   }
 
   absl::Status enqueue(void* const* operands) override {
-    std::array<void*, 3> tensors{};
-    for (size_t index = 0; index < tensors.size(); ++index) {
-      tensors[index] = index == written_ ? operands[index] : scratch_.data + offsets_[index];
-      if (index == written_) continue;
-      widenLines(type_, static_cast<const uint16_t*>(operands[index]), shapes_[index][0],
-                 lengthOf(index), lengthOf(index), static_cast<float*>(tensors[index]), &pool_);
-    }
     widesScratch_.data = scratch_.data;
-    return wide_->enqueue(tensors.data());
+    for (int64_t slice = 0; slice < slices_; ++slice) {
+      const bool isAddend = written_ == kW && slice > 0;
+      std::array<void*, 3> tensors{};
+      for (size_t index = 0; index < tensors.size(); ++index) {
+        const int64_t first = index == kW ? 0 : slice * elementsOf(index);
+        tensors[index] = index == written_ && !isAddend
+                             ? static_cast<void*>(static_cast<float*>(operands[index]) + first)
+                             : scratch_.data + offsets_[index];
+        if (index == written_ || (index == kW && slice > 0)) continue;
+        widenLines(type_, static_cast<const uint16_t*>(operands[index]) + first, shapes_[index][0],
+                   lengthOf(index), lengthOf(index), static_cast<float*>(tensors[index]), &pool_);
+      }
+      MW_RETURN_IF_ERROR(wide_->enqueue(tensors.data()));
+      if (!isAddend) continue;
+      const auto* addend = static_cast<const float*>(tensors[kW]);
+      auto* total = static_cast<float*>(operands[kW]);
+      std::transform(addend, addend + elementsOf(kW), total, total, std::plus());
+    }
+    return absl::OkStatus();
   }
 
  private:
+  static constexpr size_t kW = 1;  // As in operandsOf().
+
+  int64_t elementsOf(size_t index) const { return shapes_[index][0] * lengthOf(index); }
+
   // The elements at one index of the first dimension.
   int64_t lengthOf(size_t index) const {
     const std::vector<int64_t>& shape = shapes_[index];
@@ -168,7 +191,8 @@ class WidenedConvolution final : public Operation {
 
   const program::DataType type_;
   const size_t written_;
-  const std::array<std::vector<int64_t>, 3> shapes_;
+  std::array<std::vector<int64_t>, 3> shapes_;  // Of one slice of the batch.
+  int64_t slices_ = 1;
   ThreadPool& pool_;
   Scratch& scratch_;  // It holds the float32 convolution's, and then the copies.
   Scratch widesScratch_;

@@ -99,6 +99,19 @@ def test_each_stage_recomputes_what_it_must(workspace):
     assert limited[2]["peak_bytes"] == peaks[2]
 
 
+@pytest.mark.parametrize("share", [1.1, pytest.param(0.8, marks=pytest.mark.full)])
+def test_the_automatic_schedule_fits_where_a_named_one_does(workspace, share):
+    model = deep(workspace)
+    plan = SGD + 'mesh: "pp=3" pipeline { axis: "pp" micro_batches: 8 schedule: "%s" }\n'
+    limit = share * peak(workspace, model, plan % "1f1b")
+    named, chosen = (
+        workspace.report(model, plan % name + f"memory_gib: {limit / GIB}")
+        for name in ("1f1b", "auto")
+    )
+    assert max(ranks["peak_bytes"] for ranks in chosen["rank_classes"]) <= limit
+    assert chosen["bubble_rate"] <= named["bubble_rate"]
+
+
 @pytest.mark.parametrize(
     ("more", "mentions"),
     [

@@ -270,3 +270,15 @@ def test_the_guides_example():
     guide = (ROOT / "docs" / "precision.md").read_text()
     (example,) = re.findall(r"^```python\n(.*?)^```", guide, re.MULTILINE | re.DOTALL)
     exec(example, {})
+
+
+def test_an_overflow_in_the_forward_pass_spares_the_statistics():
+    model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Linear(3, 1))
+    trainer = mw.Trainer(lambda x: model(x).square().mean(), mw.optim.SGD(lr=0.1), precision="f16")
+    x = np.arange(8, dtype=np.float32).reshape(4, 2)
+    trainer.train_batch(x)
+    before = trainer.state_dict()
+    assert before["1.running_mean"].all()
+    assert not np.isfinite(trainer.train_batch(1e6 * x))
+    for name in ("1.running_mean", "1.running_var", "0.weight"):
+        np.testing.assert_array_equal(trainer.state_dict()[name], before[name])

@@ -7,6 +7,7 @@
 #include "runtime/program/conversion.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/instruction.h"
+#include "runtime/support/half.h"
 #include "tests/runtime/support/helpers.h"
 
 // oneDNN offers even its portable reference code only where the processor has the type. A test that
@@ -93,6 +94,33 @@ TEST_P(HalfProducts, ConvolutionAndItsGradients) {
                           convolution.set_type(type);
                           return prepareConvolution(convolution, pool, scratch, method());
                         });
+  }
+}
+
+TEST(WidenedConvolution, GoesThroughALargeBatchInSlices) {
+  using program::Convolution;
+  auto convolution = parsed<Convolution>(R"(
+    type: BF16 result_type: F32 batch: 8 groups: 1 inputs: 1 outputs: 1
+    dims { x_size: 262144 w_size: 1 y_size: 262144 stride: 1 dilation: 1 })");
+  constexpr size_t kSample = 262144;
+  // Sample n holds n + 1 at its first position, and the weight is 2.
+  std::vector<BFloat16> samples(8 * kSample, BFloat16(0.0F));
+  for (size_t n = 0; n < 8; ++n) samples[n * kSample] = BFloat16(static_cast<float>(n + 1));
+  BFloat16 weight(2.0F);
+  std::vector<float> result(samples.size());
+  const auto pool = ThreadPool::create(1, /*spin=*/false).value();
+  for (const auto kind : {Convolution::FORWARD, Convolution::WEIGHT_GRADIENT}) {
+    convolution.set_kind(kind);
+    Scratch scratch;
+    const auto operation =
+        prepareConvolution(convolution, *pool, scratch, GemmMethod::kSgemm).value();
+    std::vector<std::byte> space(scratch.bytes + 256);
+    scratch.data = space.data() + (-reinterpret_cast<uintptr_t>(space.data()) % 256);
+    std::array<void*, 3> operands{samples.data(), &weight, samples.data()};
+    operands[writtenBy(convolution)] = result.data();
+    EXPECT_OK(operation->enqueue(operands.data()));
+    EXPECT_EQ(result[0], kind == Convolution::FORWARD ? 2 : 204);  // The sum of 8 squares.
+    EXPECT_EQ(result[7 * kSample], 16);
   }
 }
 
