@@ -66,7 +66,7 @@ SmallVector<std::string> listItems(StringRef text) {
 }
 
 std::string someOf(ArrayRef<std::string> items, StringRef quote) {
-  const std::string shown =
+  std::string shown =
       (quote + llvm::join(items.take_front(kMostItemsShown), (quote + ", " + quote).str()) + quote)
           .str();
   if (items.size() <= kMostItemsShown) return shown;

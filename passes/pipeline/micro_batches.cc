@@ -22,8 +22,8 @@ class MicroBatching : MicroBuilder {
   using MicroBuilder::MicroBuilder;
 
   void run() {
-    for (Operation* op : ops_) {
-      builder_.setLoc(op->getLoc());
+    for (Operation* op : oldOps()) {
+      builder().setLoc(op->getLoc());
       if (isa<nn::ParameterOp>(op) || llvm::any_of(op->getOperands(), [&](Value operand) {
             return learned_.contains(operand);
           })) {
@@ -35,7 +35,7 @@ class MicroBatching : MicroBuilder {
         split(op);
       }
     }
-    for (Operation* op : llvm::reverse(ops_)) op->erase();
+    for (Operation* op : llvm::reverse(oldOps())) op->erase();
   }
 
  private:
@@ -73,8 +73,8 @@ class MicroBatching : MicroBuilder {
   /// The value for the whole batch.
   Tensor whole(Value value) {
     if (const Tensor known = wholes_.lookup(value)) return known;
-    const Location user = builder_.getLoc();
-    builder_.setLoc(value.getLoc());
+    const Location user = builder().getLoc();
+    builder().setLoc(value.getLoc());
     // What follows from the data alone is computed before the loop, and so costs no extra sweep.
     if (!learned_.contains(value) || isCheapToRemake(value)) {
       copyWhole(value.getDefiningOp());
@@ -82,7 +82,7 @@ class MicroBatching : MicroBuilder {
       const Tensor all = assemble(made_.at(value));
       wholes_[value] = all;
     }
-    builder_.setLoc(user);
+    builder().setLoc(user);
     return wholes_.at(value);
   }
 
@@ -91,7 +91,7 @@ class MicroBatching : MicroBuilder {
         made != made_.end() && made->second.sharding == needed) {
       return made->second.parts;
     }
-    if (isWhole(needed)) return Parts(runs_.size(), whole(value));
+    if (isWhole(needed)) return Parts(runs().size(), whole(value));
     if (isCheapToRemake(value) && (needed.partial.empty() || nn::isFilledWith(value, 0))) {
       return remake(value.getDefiningOp(), needed);
     }

@@ -32,9 +32,9 @@ class MicroBuilder {
   /// read all the rows and pick theirs from each micro-batch.
   void splitRowsWithinMicroBatches(nn::Tensor input, const dist::Sharding& micro);
 
-  SmallVector<Operation*> ops_;  // The old ones.
-  nn::Builder builder_;
-  SmallVector<MicroRun> runs_;
+  ArrayRef<Operation*> oldOps() const { return ops_; }
+  nn::Builder& builder() { return builder_; }
+  ArrayRef<MicroRun> runs() const { return runs_; }
 
  private:
   /// Applies what an op said of the ranks to its copy, which is the last op built.
@@ -42,6 +42,9 @@ class MicroBuilder {
   nn::Tensor buildPositional(Operation* op, const OpSharding& choice, Parts operands, MicroRun run);
   nn::Tensor takeFor(nn::Tensor all, const dist::Sharding& needed, MicroRun run);
 
+  SmallVector<Operation*> ops_;
+  nn::Builder builder_;
+  SmallVector<MicroRun> runs_;
   DenseMap<std::tuple<Value, Attribute, Attribute>, Parts> taken_;
   DenseMap<Value, dist::ShardingAttr> rowMarks_;  // How the ranks split an input's micro-batch.
 };

@@ -37,15 +37,15 @@ class OwnBatches : MicroBuilder {
       : MicroBuilder(body, flow.runs()), flow_(std::move(flow)), options_(options) {}
 
   LogicalResult run() {
-    for (Operation* op : ops_) {
-      builder_.setLoc(op->getLoc());
+    for (Operation* op : oldOps()) {
+      builder().setLoc(op->getLoc());
       if (op->getNumResults() == 1) {
         copyValue(op);
       } else if (failed(copySink(op))) {
         return failure();
       }
     }
-    for (Operation* op : llvm::reverse(ops_)) op->erase();
+    for (Operation* op : llvm::reverse(oldOps())) op->erase();
     return success();
   }
 
@@ -55,7 +55,7 @@ class OwnBatches : MicroBuilder {
   void copyValue(Operation* op) {
     const Value result = op->getResult(0);
     if (standsForRows(op)) {
-      wholes_[result] = builder_.fill(typeOf(result), 1);
+      wholes_[result] = builder().fill(typeOf(result), 1);
     } else if (isa<nn::Source>(op) || !flow_.varies(result)) {
       const auto operands =
           llvm::map_to_vector(op->getOperands(), [&](Value each) { return wholes_.at(each); });
@@ -85,18 +85,18 @@ class OwnBatches : MicroBuilder {
       return made->second;
     }
     Operation* op = value.getDefiningOp();
-    if (needed == uncut(value)) return Parts(runs_.size(), wholes_.at(value));
+    if (needed == uncut(value)) return Parts(runs().size(), wholes_.at(value));
     if (standsForRows(op)) {
-      return llvm::map_to_vector(runs_, [&](MicroRun run) {
-        return builder_.fill(typeOf(value).clone(needed.localShape(run.first)), 1);
+      return llvm::map_to_vector(runs(), [&](MicroRun run) {
+        return builder().fill(typeOf(value).clone(needed.localShape(run.first)), 1);
       });
     }
     const std::optional<OpSharding> choice = flow_.remaking(op, needed);
     if (!choice) return take(wholes_.at(value), needed);
-    const Location user = builder_.getLoc();
-    builder_.setLoc(op->getLoc());
+    const Location user = builder().getLoc();
+    builder().setLoc(op->getLoc());
     const Parts parts = make(op, *choice);
-    builder_.setLoc(user);
+    builder().setLoc(user);
     return parts;
   }
 
@@ -106,10 +106,10 @@ class OwnBatches : MicroBuilder {
     if (!flow_.hasRows(value) && sendsAddends(op)) {
       const auto operands =
           llvm::map_to_vector(op->getOperands(), [&](Value each) { return total(each); });
-      builder_.setLoc(op->getLoc());
+      builder().setLoc(op->getLoc());
       return copyOf(op, operands, shapeOf(value), std::nullopt);
     }
-    builder_.setLoc(op->getLoc());
+    builder().setLoc(op->getLoc());
     if (!flow_.varies(value)) {
       return wholes_.at(value) * static_cast<double>(options_.micro_batches());
     }
@@ -119,7 +119,7 @@ class OwnBatches : MicroBuilder {
 
   /// Each micro-batch's value, along a new first dimension.
   Tensor stacked(Value value) {
-    builder_.setLoc(value.getLoc());
+    builder().setLoc(value.getLoc());
     const int64_t count = options_.micro_batches();
     Sharding each = Sharding::replicated(flow_.mesh(), nn::joined(count, shapeOf(value)));
     each.dims[0] = {{count, {0}, dist::Blocks(count, 1)}};
@@ -135,8 +135,8 @@ class OwnBatches : MicroBuilder {
     const int64_t count = options_.micro_batches();
     const auto decays = llvm::map_to_vector(
         llvm::seq(count), [&](int64_t number) { return std::pow(kept, count - 1 - number); });
-    const Tensor weights = builder_.constant(DenseElementsAttr::get(
-        RankedTensorType::get({count}, builder_.getF64Type()), ArrayRef<double>(decays)));
+    const Tensor weights = builder().constant(DenseElementsAttr::get(
+        RankedTensorType::get({count}, builder().getF64Type()), ArrayRef<double>(decays)));
     const Tensor terms = each - spread(state * kept, each.shape(), 0);
     return (state * std::pow(kept, count)) +
            sum(terms * broadcast(convert(weights, each.elementType()), each.shape(), 0), 0);

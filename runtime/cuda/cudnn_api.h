@@ -36,7 +36,7 @@ namespace meshwright::cuda {
 
 struct CudnnApi {
 #define MW_MEMBER(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
-  MW_CUDNN_FUNCTIONS(MW_MEMBER)
+  MW_CUDNN_FUNCTIONS(MW_MEMBER)  // NOLINT(readability-identifier-naming): the library's names.
 #undef MW_MEMBER
 };
 

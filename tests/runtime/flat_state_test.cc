@@ -36,12 +36,14 @@ constexpr std::string_view kProgram = R"(
                  placements { tensor: 2 offset: 64 } placements { tensor: 3 offset: 64 } })";
 
 // Halfway between two bfloat16 of which the lower is even, then odd; and just above halfway.
-const std::vector<float> kPrecise = {1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-8F + 0x1p-20F, 4, 5, -6};
-const std::vector<uint16_t> kRounded = {0x3f80, 0x3f82, 0x3f81, 0x4080, 0x40a0, 0xc0c0};
+std::vector<float> precise() {
+  return {1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-8F + 0x1p-20F, 4, 5, -6};
+}
+std::vector<uint16_t> rounded() { return {0x3f80, 0x3f82, 0x3f81, 0x4080, 0x40a0, 0xc0c0}; }
 
 ProgramFile mixedProgram(Changes changes = {}) {
   return {parsed<program::Program>(absl::StrReplaceAll(kProgram, changes)),
-          {{"w", floats({2, 3}, kPrecise)}, {"b", floats({3}, {7, 8, 9})}}};
+          {{"w", floats({2, 3}, precise())}, {"b", floats({3}, {7, 8, 9})}}};
 }
 
 ProgramFile withoutMaster(std::string_view type) {
@@ -60,9 +62,9 @@ TEST(FlatState, LiesWhereTheCutsSayAndRoundsToEven) {
   const auto session = openSession(mixedProgram());
   ASSERT_OK(runSteps(*session, 1, {}).status);
   EXPECT_THAT(valuesOf(session->readOutputs().value().at("bucket")),
-              ElementsAre(7, 8, 9, 0, kPrecise[0], kPrecise[1], kPrecise[2], 4, 5, -6, 0, 0));
-  EXPECT_EQ(stateOf<uint16_t>(*session, 0), kRounded);
-  EXPECT_EQ(stateOf(*session, 1), kPrecise);
+              ElementsAre(7, 8, 9, 0, precise()[0], precise()[1], precise()[2], 4, 5, -6, 0, 0));
+  EXPECT_EQ(stateOf<uint16_t>(*session, 0), rounded());
+  EXPECT_EQ(stateOf(*session, 1), precise());
 }
 
 TEST(FlatState, SettingAParameterOrItsMasterSetsBoth) {
@@ -76,9 +78,9 @@ TEST(FlatState, SettingAParameterOrItsMasterSetsBoth) {
   EXPECT_THAT(stateOf<uint16_t>(*session, 0),
               ElementsAre(0, 0x3f80, 0x4000, 0x4040, 0x4080, 0x40a0));
   StatePieces state;
-  state[1].push_back({allOf({{{0, 2}}, {{0, 3}}}), floats({2, 3}, kPrecise)});
+  state[1].push_back({allOf({{{0, 2}}, {{0, 3}}}), floats({2, 3}, precise())});
   ASSERT_OK(session->setState(state));
-  EXPECT_EQ(stateOf<uint16_t>(*session, 0), kRounded);
+  EXPECT_EQ(stateOf<uint16_t>(*session, 0), rounded());
 }
 
 TEST(FlatState, StartsFromFloat32DrawsAndElements) {
@@ -90,14 +92,14 @@ TEST(FlatState, StartsFromFloat32DrawsAndElements) {
   const std::vector<float> expected = stateOf(*openSession(plain), 0);
   const auto half = openSession(mixedProgram({{stored, "F16" + drawn}}));
   EXPECT_EQ(stateOf(*half, 1), expected);
-  const std::vector<_Float16> rounded = stateOf<_Float16>(*half, 0);
+  const std::vector<_Float16> halves = stateOf<_Float16>(*half, 0);
   for (size_t i = 0; i < expected.size(); ++i) {
-    EXPECT_TRUE(rounded[i] == static_cast<_Float16>(expected[i])) << i;
+    EXPECT_TRUE(halves[i] == static_cast<_Float16>(expected[i])) << i;
   }
   const auto filled = openSession(mixedProgram(
       {{stored, R"(BF16 initializer: FILLED element: "\0\x80\x81\x3f" shape: [2, 3])"}}));
-  EXPECT_THAT(stateOf(*filled, 1), testing::Each(kPrecise[1]));
-  EXPECT_THAT(stateOf<uint16_t>(*filled, 0), testing::Each(kRounded[1]));
+  EXPECT_THAT(stateOf(*filled, 1), testing::Each(precise()[1]));
+  EXPECT_THAT(stateOf<uint16_t>(*filled, 0), testing::Each(rounded()[1]));
 }
 
 TEST(FlatState, IsValidated) {
@@ -129,9 +131,9 @@ TEST(FlatState, CheckpointsMoveBetweenPrecisions) {
     return session;
   };
   ASSERT_OK(saveCheckpoint(root / "mixed", *openSession(mixedProgram())));
-  EXPECT_EQ(stateOf(*loaded(withoutMaster("F32"), "mixed", "float"), 0), kPrecise);
-  EXPECT_EQ(stateOf(*loaded(mixedProgram(), "float", "again"), 1), kPrecise);
-  EXPECT_EQ(stateOf<uint16_t>(*loaded(withoutMaster("BF16"), "again", "bare"), 0), kRounded);
+  EXPECT_EQ(stateOf(*loaded(withoutMaster("F32"), "mixed", "float"), 0), precise());
+  EXPECT_EQ(stateOf(*loaded(mixedProgram(), "float", "again"), 1), precise());
+  EXPECT_EQ(stateOf<uint16_t>(*loaded(withoutMaster("BF16"), "again", "bare"), 0), rounded());
   EXPECT_THAT(stateOf(*loaded(mixedProgram(), "bare", "last"), 1),
               ElementsAre(1, 1 + 0x1p-6, 1 + 0x1p-7, 4, 5, -6));
   // From the master, and not by way of bfloat16.
@@ -140,8 +142,8 @@ TEST(FlatState, CheckpointsMoveBetweenPrecisions) {
   ASSERT_OK(mergeCheckpoint(root / "mixed", root / "merged", false));
   const TensorSet merged = readSafetensors(root / "merged").value();
   ASSERT_THAT(merged, ElementsAre(Key("b"), Key("head.w"), Key("w")));
-  EXPECT_EQ(valuesOf(merged.at("w")), kPrecise);
-  EXPECT_EQ(valuesOf(merged.at("head.w")), kPrecise);
+  EXPECT_EQ(valuesOf(merged.at("w")), precise());
+  EXPECT_EQ(valuesOf(merged.at("head.w")), precise());
 }
 
 // Programs that only hold state, each tensor on some ranks in some layout.

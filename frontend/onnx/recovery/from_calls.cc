@@ -179,7 +179,7 @@ class StateRecovery {
 
   absl::Status loseFolded(const std::string& name) {
     for (const std::string& parameter : parametersIn(name)) {
-      lose(parameter, {name}, "it folded '" + parameter + "' into '" + name + "'");
+      lose(parameter, {name}, llvm::formatv("it folded '{0}' into '{1}'", parameter, name).str());
     }
     return absl::OkStatus();
   }
