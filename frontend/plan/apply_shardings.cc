@@ -157,9 +157,13 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
   const StringAttr idle = idleAxis(module, mesh);
   if (marks.empty() && idle && body.getOps<dist::ShardOp>().empty() &&
       body.getOps<dist::ReshardOp>().empty() && body.getOps<dist::LocalMapOp>().empty()) {
-    emitWarning(plan.locate("mesh"))
-        << "nothing is split, so every rank does all the work; add a "
-        << R"(rule such as shard { match: "x" spec: ")" << idle.getValue() << R"(" })";
+    InFlightDiagnostic warning = emitWarning(plan.locate("mesh"));
+    warning << "nothing is split, so every rank does all the work; ";
+    if (module->hasAttr(kPipelineAttr) &&
+        !pipelineOf(module).value_or(plan::Pipeline()).has_axis()) {
+      warning << R"(for stages, give the pipeline axis: ")" << idle.getValue() << R"(", or else )";
+    }
+    warning << R"(add a rule such as shard { match: "x" spec: ")" << idle.getValue() << R"(" })";
   }
   for (const auto& [value, chosen] : marks) {
     const auto error = [&] {

@@ -1,6 +1,7 @@
 // Once derivatives are expanded: gives each stage its own copy of what it can compute from the
 // inputs alone, so that masks, positions and random keys are never sent, and places the ops and
 // the inputs that assign-stages had to leave open.
+#include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 #include "passes/pipeline/options.h"
@@ -58,6 +59,31 @@ class Placement {
     }
   }
 
+  /// A sum of a gradient's shares starts out on the stage of the share that was built last. If the
+  /// other share comes from further along, it would be sent back for the sum and then on again.
+  void moveSumsToLaterShares() {
+    const DenseSet<Operation*> sums = sumsThatAreOnlySent();
+    DenseMap<Value, int> crossings;
+    for (Operation& op : body_) {
+      if (op.getNumResults() != 1 || free_.contains(op.getResult(0))) continue;
+      if (sums.contains(&op)) {
+        Value early = op.getOperand(0);
+        Value late = op.getOperand(1);
+        if (crossings.lookup(early) > crossings.lookup(late)) std::swap(early, late);
+        if (crossings.lookup(early) < crossings.lookup(late) && stageOfValue(late) &&
+            stageOfValue(early) == meshOfOp(&op)) {
+          place(&op, stageOfValue(late));
+        }
+      }
+      int most = 0;
+      for (const Value operand : op.getOperands()) {
+        const bool isSent = stageOfValue(operand) && stageOfValue(operand) != meshOfOp(&op);
+        most = std::max(most, crossings.lookup(operand) + (isSent ? 1 : 0));
+      }
+      crossings[op.getResult(0)] = most;
+    }
+  }
+
   void copyFreeValues() {
     const SmallVector<Operation*> ops = opsOf(body_);
     for (Operation* op : llvm::reverse(ops)) {
@@ -88,6 +114,24 @@ class Placement {
     return isa<nn::OptimizerStateOp>(op) ? main_ : stageOf(op);
   }
 
+  /// Null for what any stage can have.
+  MeshAttr stageOfValue(Value value) const {
+    return free_.contains(value) ? nullptr : meshOfOp(value.getDefiningOp());
+  }
+
+  /// The sums in derivatives that their own stage reads only to add more to them.
+  DenseSet<Operation*> sumsThatAreOnlySent() const {
+    DenseSet<Operation*> sums;
+    for (Operation& op : llvm::reverse(body_)) {
+      if (!isa<nn::AddOp>(op) || !factOf(op.getLoc(), kDerivedFact)) continue;
+      const auto isElsewhere = [&](OpOperand& use) {
+        return sums.contains(use.getOwner()) || (meshOfUse(use) && meshOfUse(use) != meshOfOp(&op));
+      };
+      if (llvm::all_of(op.getUses(), isElsewhere)) sums.insert(&op);
+    }
+    return sums;
+  }
+
   /// Null if any mesh will do.
   MeshAttr meshOfUse(OpOperand& use) const {
     Operation* user = use.getOwner();
@@ -100,9 +144,7 @@ class Placement {
   void followOperands() {
     for (Operation& op : body_) {
       if (!lacksStage(op)) continue;
-      const MeshAttr mesh = meshOfOperands(op, [&](Value operand) {
-        return free_.contains(operand) ? nullptr : meshOfOp(operand.getDefiningOp());
-      });
+      const MeshAttr mesh = meshOfOperands(op, [&](Value each) { return stageOfValue(each); });
       if (mesh) place(&op, mesh);
     }
   }
@@ -134,6 +176,7 @@ LogicalResult copyPerStage(ModuleOp module) {
   const pipeline::Stages& along = *stages;
   Placement placement(*body, meshes[0], along);
   placement.placeTheRest();
+  placement.moveSumsToLaterShares();
   placement.copyFreeValues();
   return success();
 }

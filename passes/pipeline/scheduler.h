@@ -37,6 +37,8 @@ struct Policy {
   std::vector<std::string> table;
   /// For `auto`, the most that `Task::bytes` may add up to on each device. Empty is no limit.
   std::vector<int64_t> mostBytes;
+  /// Whether the table also serves other sweeps, so that it may name tasks that this one lacks.
+  bool isShared = false;
 
   /// If not, the caller leaves no Weight task, but makes that work part of the Backward one.
   bool splitsWeights() const;

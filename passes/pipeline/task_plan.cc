@@ -63,6 +63,8 @@ class Planner {
       if (isa<dist::MicroReduceOp>(op)) plan_.openingOf[&op] = timing.moment.sweep;
     }
     findTasks();
+    for (const Work& work : llvm::make_second_range(works_))
+      rows_.try_emplace(work.mesh, rows_.size());
     for (const int sweep : llvm::seq(sweeps)) {
       plan_.calls.push_back({sweep});
       if (failed(scheduleSweep(sweep))) return failure();
@@ -199,8 +201,9 @@ class Planner {
   LogicalResult scheduleSweep(int sweep) {
     SmallVector<const Work*> works;
     std::vector<pipeline::Task> tasks;
-    DenseMap<dist::MeshAttr, int> devices;
     pipeline::Policy policy = policy_;
+    policy.isShared = moments_.sweepCount() > 1;
+    DenseMap<dist::MeshAttr, int> devices;
     for (const Work& work : llvm::make_second_range(works_)) {
       if (work.moment.sweep != sweep) continue;
       const auto [device, isNew] = devices.try_emplace(work.mesh, devices.size());
@@ -211,19 +214,51 @@ class Planner {
     }
     const bool onlyForward =
         llvm::all_of(tasks, [](const auto& task) { return task.kind == Kind::Forward; });
-    // The plan's schedule is for the sweep that trains, and such a one may skip some stages.
+    // The plan's schedule is for the sweeps that train.
     if (onlyForward) policy = {};
+    if (!policy.table.empty()) {
+      if (policy.table.size() != rows_.size()) {
+        return refuse() << "the table needs a row for each stage, which is " << rows_.size()
+                        << ", and has " << policy.table.size();
+      }
+      // A sweep may skip some stages, or meet them last to first.
+      for (auto [task, work] : llvm::zip_equal(tasks, works)) task.device = rows_.at(work->mesh);
+    }
     const absl::StatusOr<pipeline::Timeline> timeline =
         pipeline::schedule(tasks, static_cast<int>(options_.micro_batches()), policy);
-    if (!timeline.ok())
-      return emitError(placeOfPipeline(body_.getParentOp()->getParentOfType<ModuleOp>()),
-                       timeline.status().message());
-    double span = 0;
-    for (const pipeline::Call& call : timeline->calls) span = std::max(span, call.end);
-    span_ += span;
-    idle_ += span * timeline->bubbleRate;
+    if (!timeline.ok()) {
+      InFlightDiagnostic error = refuse() << std::string(timeline.status().message());
+      if (policy.isShared && !policy.table.empty()) explainSweeps(error, sweep);
+      return error;
+    }
+    countIdleTime(*timeline);
     order(onlyForward ? inLockStep(tasks) : *timeline, works);
     return success();
+  }
+
+  InFlightDiagnostic refuse() const {
+    return emitError(placeOfPipeline(body_.getParentOp()->getParentOfType<ModuleOp>()));
+  }
+
+  void explainSweeps(InFlightDiagnostic& error, int sweep) const {
+    error << "\nthat is in sweep " << sweep + 1 << " of " << moments_.sweepCount()
+          << " over the micro-batches. An op that needs the whole batch, such as batch "
+          << "normalization, starts a new sweep, and each sweep follows the entries for the tasks "
+          << R"(that it has. Mend the table, name a schedule, or get one sweep with loss: "mean")";
+  }
+
+  void countIdleTime(const pipeline::Timeline& timeline) {
+    double span = 0;
+    double busy = 0;
+    for (const pipeline::Call& call : timeline.calls) {
+      span = std::max(span, call.end);
+      busy += call.end - call.begin;
+    }
+    span_ += span;
+    // Steps can overlap, but a sweep waits for the one before. So do the stages that it skips.
+    idle_ += moments_.sweepCount() == 1
+                 ? span * timeline.bubbleRate
+                 : std::max(0.0, span - (busy / static_cast<double>(rows_.size())));
   }
 
   /// With no backward pass to hold it back, a quick stage would run far ahead and fill buffers.
@@ -277,6 +312,8 @@ class Planner {
   OpMoments moments_;
   TaskPlan plan_;
   DenseMap<dist::MeshAttr, int> stages_;
+  DenseMap<dist::MeshAttr, int>
+      rows_;  // The stages, in the order in which a micro-batch meets them.
   std::map<std::pair<Moment, int>, Work> works_;  // In an order in which they could run.
   double span_ = 0;
   double idle_ = 0;

@@ -168,6 +168,74 @@ def test_dropout_is_that_of_one_device():
         np.testing.assert_allclose(staged(x), expected, rtol=1e-10)
 
 
+def test_own_losses_cut_only_the_batch_and_draw_its_numbers():
+    def noisy(shift, x, weights):
+        return nn.functional.dropout(x + shift, 0.5) * weights + mw.randn_like(x)
+
+    arrays = normal(1, 3), normal(6, 3), normal(3)
+    parts = mw.run(noisy, *arrays, seed=1, pipeline=mw.Pipeline(micro_batches=3, loss="mean"))
+    np.testing.assert_allclose(parts.reshape(6, 3), mw.run(noisy, *arrays, seed=1), rtol=1e-10)
+
+
+class _Chain(nn.Layer):
+    def __init__(self, block):
+        self.block = block
+        self.layers = nn.LayerList(nn.Linear(3, 3) for _ in range(2))
+
+    def forward(self, h):
+        for layer in self.layers:
+            h = self.block(layer, h)
+        return h.square().mean()
+
+
+def _with_table(model, *table):
+    pipeline = mw.Pipeline("pp", 2, "table", table=table)
+    return mw.Trainer(model, mw.optim.SGD(lr=1), mesh=mw.ProcessMesh("pp=2"), pipeline=pipeline)
+
+
+def _centered(layer, h):
+    return ((h := layer(h).tanh()) - h.mean(0)).exp()
+
+
+@pytest.mark.parametrize(
+    "block",
+    [_centered, lambda layer, h: layer(h).tanh() + h.sum(1, keepdim=True) / 7],
+    ids=["several sweeps", "a stage's op after the next stage's"],
+)
+def test_an_ordinary_table_fits(block):
+    model, x = _Chain(block).double(), normal(4, 3)
+    before = model.state_dict()
+    layers = torch.nn.ModuleList(torch.nn.Linear(3, 3) for _ in range(2))
+    theirs = torch.nn.ModuleDict({"layers": layers}).double()
+    theirs.load_state_dict({name: torch.tensor(value) for name, value in before.items()})
+    hidden = functools.reduce(lambda h, layer: block(layer, h), layers, torch.tensor(x))
+    _with_table(model, "F0 F1 B1 B0", "F0 B0 F1 B1 W1 W0").train_batch(x)
+    steps = {name: before[name] - value for name, value in model.state_dict().items()}
+    assert_all_close(steps, _gradients_of(hidden.square().mean(), theirs))
+
+
+def test_a_tables_errors_explain_sweeps():
+    model, x = _Chain(_centered).double(), normal(4, 3)
+    with pytest.raises(mw.Error, match=r"(?s)stage 1 lacks B1;.* sweep \d of \d.*whole batch"):
+        _with_table(model, "F0 F1 B0 B1", "F0 F1 B0").compile(x)
+    with pytest.raises(mw.Error, match="a row for each stage, which is 2, and has 1"):
+        _with_table(model, "F0 F1 B0 B1").compile(x)
+
+
+def test_stages_that_a_sweep_skips_are_idle():
+    """A stage's costly work waits for the other's whole batch, so about half the time is lost."""
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64)) for _ in range(2)))
+    options = {"mesh": mw.ProcessMesh("pp=2"), "pipeline": mw.Pipeline("pp", 8)}
+    trainer = mw.Trainer(model, mw.optim.SGD(), **options)
+    trainer.compile(np.ones((4096, 64), np.float32))
+    assert 0.3 < trainer.report()["bubble_rate"] < 0.6
+
+
+def test_a_forgotten_axis_is_pointed_out():
+    with pytest.warns(mw.CompilerWarning, match='give the pipeline axis: "pp"'):
+        mw.run(mw.sin, normal(4), plan='mesh: "pp=2" pipeline { micro_batches: 2 }')
+
+
 @pytest.mark.full
 def test_a_pytorch_module_is_cut_between_its_own_layers():
     _, theirs = _twins(3, 4, 4, 2)

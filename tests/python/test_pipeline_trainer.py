@@ -105,6 +105,17 @@ def test_cuts_and_parameters(options, cuts, layers_by_rank):
         assert trainer.has_last_stage(rank) == (rank == stages - 1)
 
 
+@pytest.mark.parametrize(("schedule", "chunks"), [("vpp", [0, 2]), ("zb-v", [0, 3])])
+def test_interleaving_schedules_take_two_chunks_by_default(schedule, chunks):
+    trainer = mw.PipelineTrainer(_network(num_stages=2), schedule=schedule)
+    assert (trainer.cuts, trainer.stages(0)) == ([0, 3, 7, 11, 15], chunks)
+    assert trainer.has_last_stage(0) == (schedule == "zb-v")
+    given = mw.PipelineTrainer(_network(num_stages=2, virtual_stages=1), schedule=schedule)
+    assert given.cuts == [0, 7, 15]
+    with pytest.raises(mw.Error, match="unless virtual_stages= is given"):
+        _scaling(schedule=schedule)
+
+
 @pytest.mark.parametrize("segment", [[0, 2, 4], full("balanced")])
 def test_the_compiler_puts_the_parameters_where_the_trainer_says(workspace, segment):
     shared = nn.Linear(4, 4)
@@ -234,6 +245,16 @@ def test_every_form_of_data_gives_the_same(loss):
         assert trainer.eval_batch(data, True, loss_fn_idx=1) == pytest.approx(expected)
     actual = trainer.eval_batch((parts, None))
     assert_all_close(dict(enumerate(actual)), dict(enumerate(np.split(outputs, 2))))
+
+
+def test_the_exact_loss_takes_uneven_micro_batches():
+    trainer, (x, scale, y) = _scaling(loss="exact"), (normal(5, 3), normal(5, 1), normal(5, 2))
+    state = trainer.model.state_dict()
+    outputs = (x * scale) @ state["1.weight"].T + state["1.bias"]
+    outputs = outputs @ state["2.weight"].T + state["2.bias"]
+    data = _inputs(x, scale), y
+    assert trainer.eval_batch(data, True) == pytest.approx(np.square(outputs - y).mean())
+    assert_all_close(dict(enumerate(trainer.eval_batch(data))), {0: outputs[:3], 1: outputs[3:]})
 
 
 X = np.ones((4, 3))

@@ -19,7 +19,7 @@ from meshwright._captures import captured_numbers, number_text
 from meshwright._errors import Error, error, warn, with_source
 from meshwright._mesh import ProcessMesh
 from meshwright._naming import Names
-from meshwright._pipeline import Pipeline, check_rows, per_micro_batch
+from meshwright._pipeline import Pipeline, per_micro_batch
 from meshwright._programs import Program, release_unused
 from meshwright._starts import current_seed
 from meshwright._state import Buffer, Parameter, Variable
@@ -247,9 +247,8 @@ class Engine:
         if pipeline is None or pipeline.loss == "exact":
             return self.function(*arguments, **keywords)
         count = pipeline.micro_batches
-        for entry in inputs:
-            check_rows(entry.name, entry.shape, count)
-        result = per_micro_batch(self.function, count, arguments, keywords)
+        rows = pipeline._cut_rows({entry.name: entry.shape for entry in inputs})
+        result = per_micro_batch(self.function, count, rows, arguments, keywords)
         if mode in (Mode.CALL, Mode.PREDICT):
             return result
         total = _loss_of(result).sum()

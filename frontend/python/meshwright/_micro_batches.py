@@ -17,8 +17,9 @@ from meshwright._trees import named_leaves, rebuilt
 _HALVES = ("inputs", "labels")
 
 
-def whole_batch(data: Any, count: int) -> tuple[Any, Any]:
-    """The inputs and the labels, with arrays that hold `count` micro-batches one after another."""
+def whole_batch(data: Any, count: int, equal: bool) -> tuple[Any, Any]:
+    """The inputs and the labels, with arrays that hold `count` micro-batches one after another.
+    If `equal`, those must be of one size."""
     if callable(data):
         data = data()
     if isinstance(data, Iterator):
@@ -27,7 +28,11 @@ def whole_batch(data: Any, count: int) -> tuple[Any, Any]:
             raise error(f"the iterator ended after {len(pairs)} of the {count} micro-batches")
         data = [list(half) for half in zip(*pairs, strict=True)]
     inputs, labels = _pair(data, "the data")
-    return _whole(inputs, _HALVES[0], count), _whole(labels, _HALVES[1], count)
+    batch = _whole(inputs, _HALVES[0], count), _whole(labels, _HALVES[1], count)
+    for path, array in named_leaves(dict(zip(_HALVES, batch, strict=True))):
+        if equal and array is not None:
+            check_rows(path, array.shape, count)
+    return batch
 
 
 def _pair(data: Any, subject: str) -> tuple[Any, Any]:
@@ -52,9 +57,7 @@ def _whole(value: Any, path: str, count: int) -> Any:
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if value is None:
         return None
-    array = value if isinstance(value, ShardedArray) else _array(value, f"'{path}'")
-    check_rows(path, array.shape, count)
-    return array
+    return value if isinstance(value, ShardedArray) else _array(value, f"'{path}'")
 
 
 def _array(value: Any, subject: str) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -59,6 +59,23 @@ class Pipeline:
             if value is not None
         )
 
+    def _cut_rows(self, shapes: Mapping[str, Sequence[int]]) -> Collection[int]:
+        """The numbers of rows of the inputs that are cut: that of the first which has enough."""
+        arrays = [(name, shape) for name, shape in shapes.items() if shape]
+        enough = [entry for entry in arrays if entry[1][0] >= self.micro_batches]
+        if not arrays:
+            return ()
+        name, shape = (enough or arrays)[0]
+        check_rows(name, shape, self.micro_batches)
+        return (shape[0],)
+
+
+class BatchesOnly(Pipeline):
+    """For data that has been checked to hold nothing but micro-batches, of any number of rows."""
+
+    def _cut_rows(self, shapes: Mapping[str, Sequence[int]]) -> Collection[int]:
+        return {shape[0] for shape in shapes.values() if shape}
+
 
 def segment_text(segment: str | Sequence[int]) -> str:
     return segment if isinstance(segment, str) else ",".join(map(str, segment))
@@ -73,13 +90,19 @@ def check_rows(name: str, shape: Sequence[int], count: int) -> None:
 
 
 def per_micro_batch(
-    function: Callable[..., Any], count: int, arguments: Any, keywords: dict[str, Any]
+    function: Callable[..., Any],
+    count: int,
+    rows: Collection[int],
+    arguments: Any,
+    keywords: dict[str, Any],
 ) -> Any:
-    """Traces `function` on one of `count` equal parts of the inputs' rows. Each tensor that it
-    returns gets a first dimension, which counts the parts."""
+    """Traces `function` on one of `count` equal parts of the inputs whose length is among `rows`.
+    Each tensor that it returns gets a first dimension, which counts the parts."""
 
     def is_cut(leaf: object) -> bool:
-        return isinstance(leaf, Tensor) and not isinstance(leaf, Variable) and leaf.ndim > 0
+        if not isinstance(leaf, Tensor) or isinstance(leaf, Variable):
+            return False
+        return leaf.ndim > 0 and len(leaf) in rows
 
     at, given = cursor(), leaves((arguments, keywords))
     graph = at.trace.graph

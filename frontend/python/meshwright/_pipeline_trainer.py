@@ -12,7 +12,7 @@ from meshwright._engine import Mode
 from meshwright._errors import error
 from meshwright._mesh import ProcessMesh, get_mesh
 from meshwright._micro_batches import whole_batch
-from meshwright._pipeline import Pipeline, check_rows
+from meshwright._pipeline import BatchesOnly
 from meshwright._state import Parameter
 from meshwright._trainer import Trainer
 from meshwright._trees import map_with_paths
@@ -55,12 +55,14 @@ class PipelineTrainer:
                 f"the model has {model.num_stages} stages, so the mesh needs an axis '{axis}' of "
                 f"that size; it is a {self._mesh!r}"
             )
-        cuts = model.cuts
-        self._pipeline = Pipeline(
+        virtual_stages = model._virtual_stages_for(schedule)
+        self._chunks = model.num_stages * virtual_stages
+        self._cuts = cuts = model._cuts(virtual_stages)
+        self._pipeline = BatchesOnly(
             axis if has_axis else None,
             micro_batches,
             schedule,
-            model.virtual_stages,
+            virtual_stages,
             model.segment if cuts is None else cuts[:-1],
             loss,
             table,
@@ -92,7 +94,7 @@ class PipelineTrainer:
             raise error(
                 'with loss="exact" a micro-batch has no loss of its own; use "mean" or "sum"'
             )
-        return whole_batch(data, self._pipeline.micro_batches)
+        return whole_batch(data, self._pipeline.micro_batches, self._pipeline.loss != "exact")
 
     def train_batch(
         self,
@@ -133,13 +135,12 @@ class PipelineTrainer:
         return [self._part(outputs, number) for number in range(self._pipeline.micro_batches)]
 
     def _part(self, outputs: Any, number: int) -> Any:
-        def part(path: str, leaf: Any) -> Any:
+        def part(_path: str, leaf: Any) -> Any:
             if not isinstance(leaf, np.ndarray):
                 return leaf
             if self._pipeline.loss != "exact":
                 return leaf[number]
-            check_rows(path, leaf.shape, self._pipeline.micro_batches)
-            return np.split(leaf, self._pipeline.micro_batches)[number]
+            return np.array_split(leaf, self._pipeline.micro_batches)[number] if leaf.ndim else leaf
 
         return map_with_paths(part, outputs, "output")
 
@@ -148,8 +149,8 @@ class PipelineTrainer:
         """Chunk k has the model's entries from `cuts[k]` up to `cuts[k + 1]`."""
         if self._pipeline.axis is None:
             return [0, len(self.model)]
-        if (cuts := self.model.cuts) is not None:
-            return cuts
+        if self._cuts is not None:
+            return list(self._cuts)
         if not (chosen := self.trainer._engine.segment):
             raise error("balanced cuts depend on the batch's shapes; run a batch first")
         return [int(cut) for cut in chosen.split(",")]
@@ -164,12 +165,11 @@ class PipelineTrainer:
             return [0]
         stage = np.argwhere(self._mesh.mesh == rank)[0][self._mesh._axis(axis)]
         turns = self._pipeline.schedule == "zb-v"
-        chunks = range(count * self.model.virtual_stages)
+        chunks = range(self._chunks)
         return [chunk for chunk in chunks if _native.stage_of_chunk(chunk, count, turns) == stage]
 
     def has_last_stage(self, rank: int | None = None) -> bool:
-        chunks = self.model.num_stages * self.model.virtual_stages
-        return self._pipeline.axis is None or chunks - 1 in self.stages(rank)
+        return self._pipeline.axis is None or self._chunks - 1 in self.stages(rank)
 
     def parameters(self, rank: int | None = None) -> list[Parameter]:
         """Those that `rank` holds a part of. A tied one lies with the first layer that has it."""

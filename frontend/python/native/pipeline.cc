@@ -48,6 +48,13 @@ MicroBatch openMicroBatch(Graph& graph, const Place& place, const std::vector<Va
   return traced;
 }
 
+/// The micro-batches lie one after another, so with the stream that a draw has on the whole batch
+/// each row gets the same numbers.
+Tensor inSharedStream(Tensor stack) {
+  if (Operation* op = stack.value().getDefiningOp()) op->removeAttr(nn::kPerRankAttr);
+  return stack;
+}
+
 /// Does the traced ops for all micro-batches at once, along a new first dimension.
 class Lifting {
  public:
@@ -64,14 +71,14 @@ class Lifting {
     builder_.setLoc(op.getLoc());
     const auto varies = [&](Value v) { return stacks_.contains(v) || variables_.contains(v); };
     if (auto random = dyn_cast<nn::RandomOp>(op)) {
-      stacks_[random] = nn::batchedRandom(builder_, random, lead_);
+      stacks_[random] = inSharedStream(nn::batchedRandom(builder_, random, lead_));
     } else if (llvm::any_of(op.getOperands(), varies) || isa<nn::DropoutOp>(op)) {
       const auto operands =
           llvm::map_to_vector(op.getOperands(), [&](Value v) { return stackOf(v); });
       const FailureOr<SmallVector<Tensor>> results = nn::batchOp(&op, operands, 1);
       if (failed(results)) return failure();
       for (auto [result, stack] : llvm::zip_equal(op.getResults(), *results))
-        stacks_[result] = stack;
+        stacks_[result] = inSharedStream(stack);
     } else {
       builder_.clone(op, shared_);
     }

@@ -122,7 +122,7 @@ absl::StatusOr<Timeline> schedule(const std::vector<Task>& tasks, int microBatch
   Sweep sweep(tasks, microBatches);
   if (policy.name == "auto") return chooseBest(sweep, policy.mostBytes);
   if (policy.name != "table") return timelineOf(sweep, named->order(sweep), policy.name);
-  absl::StatusOr<Order> order = readTable(sweep, policy.table);
+  absl::StatusOr<Order> order = readTable(sweep, policy.table, policy.isShared);
   if (!order.ok()) return order.status();
   return timelineOf(sweep, *order, policy.name);
 }

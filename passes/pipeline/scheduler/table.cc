@@ -48,8 +48,10 @@ std::optional<Word> parseWord(std::string_view text) {
 
 class TableReader {
  public:
-  explicit TableReader(const Sweep& sweep)
+  TableReader(const Sweep& sweep, bool isShared)
       : sweep_(sweep),
+        isShared_(isShared),
+        listsWeights_(sweep.deviceCount()),
         named_(sweep.deviceCount()),
         numbers_(sweep.tasks.size()),
         listed_(sweep, 0) {
@@ -61,6 +63,7 @@ class TableReader {
   absl::StatusOr<Row> read(int device, std::string_view text) {
     std::vector<std::string_view> words = wordsOf(text);
     bool listsWeights = mentionsWeights({std::string(text)});
+    listsWeights_[device] = listsWeights;
     Row row;
     for (size_t place = 0; place < words.size(); ++place) {
       auto refuse = [&](const auto&... reason) {
@@ -82,7 +85,9 @@ class TableReader {
       const Names& names = named_[device];
       // A stage that has nothing to differentiate still accepts a plain B and W.
       if (word->letter != kForward && word->number == 1 && names[kBackward].empty()) continue;
-      if (word->number < 1 || word->number > static_cast<int>(names[word->letter].size())) {
+      bool isBeyond = word->number > static_cast<int>(names[word->letter].size());
+      if (isBeyond && isShared_) continue;
+      if (isBeyond || word->number < 1) {
         return refuse("but there is no such task; ", describeTasks(device));
       }
       size_t last = word->letter == kBackward && !listsWeights ? kWeight : word->letter;
@@ -97,10 +102,9 @@ class TableReader {
     for (int i = 0; i < sweep_.microBatches; ++i) {
       for (int task : sweep_.tasksOn[device]) {
         if (listed_[{task, i}]) continue;
-        size_t letter = std::min(letterOfTask(task), listsWeights ? kWeight : kBackward);
-        return absl::InvalidArgumentError(
-            absl::StrCat("the table's row for stage ", device, " lacks ",
-                         spell(letter, task, absl::StrCat(i)), "; ", describeTasks(device)));
+        return absl::InvalidArgumentError(absl::StrCat("the table's row for stage ", device,
+                                                       " lacks ", spell({task, i}), whyNeeded(task),
+                                                       "; ", describeTasks(device)));
       }
     }
     return row;
@@ -162,17 +166,31 @@ class TableReader {
     numbers_[task] = static_cast<int>(index) + 1;
   }
 
-  std::string spell(size_t letter, int task, std::string_view microBatch) const {
-    return absl::StrCat(kLetters.substr(letter, 1), microBatch,
-                        numbers_[task] > 1 ? absl::StrCat(".", numbers_[task]) : "");
+  /// In a row with no W, a B stands for its weight gradients too.
+  size_t letterInRow(int task) const {
+    return std::min(letterOfTask(task),
+                    listsWeights_[sweep_.tasks[task].device] ? kWeight : kBackward);
   }
+
   std::string spell(Entry call) const {
-    return spell(letterOfTask(call.task), call.task, absl::StrCat(call.microBatch));
+    int number = numbers_[call.task];
+    return absl::StrCat(kLetters.substr(letterInRow(call.task), 1), call.microBatch,
+                        number > 1 ? absl::StrCat(".", number) : "");
+  }
+
+  std::string whyNeeded(int task) const {
+    if (letterInRow(task) == kWeight) return ", and a row that has any W entry needs them all";
+    if (numbers_[task] == 1) return "";
+    return absl::StrCat(", since a micro-batch comes to that stage more than once going ",
+                        letterInRow(task) == kForward ? "forward" : "backward");
   }
 
   std::string describeTasks(int device) const {
     std::string text = "for micro-batch 0, the stage's tasks are:";
     for (int task : sweep_.tasksOn[device]) {
+      bool isPartOfBackward = letterInRow(task) != letterOfTask(task) &&
+                              named_[device][kBackward][numbers_[task] - 1] != kNoTask;
+      if (isPartOfBackward) continue;
       std::vector<std::string> needs;
       for (const Task::Need& need : sweep_.tasks[task].needs) {
         needs.push_back(
@@ -185,9 +203,11 @@ class TableReader {
   }
 
   const Sweep& sweep_;
-  std::vector<Names> named_;  // By device.
-  std::vector<int> numbers_;  // By task, from 1.
-  PerCall<int> listed_;       // The place in its row, from 1.
+  bool isShared_;
+  std::vector<bool> listsWeights_;  // By device.
+  std::vector<Names> named_;        // By device.
+  std::vector<int> numbers_;        // By task, from 1.
+  PerCall<int> listed_;             // The place in its row, from 1.
   bool forwardOnly_;
 };
 
@@ -200,13 +220,14 @@ bool mentionsWeights(const std::vector<std::string>& table) {
   });
 }
 
-absl::StatusOr<Order> readTable(const Sweep& sweep, const std::vector<std::string>& table) {
-  if (table.size() != sweep.tasksOn.size()) {
+absl::StatusOr<Order> readTable(const Sweep& sweep, const std::vector<std::string>& table,
+                                bool isShared) {
+  if (table.size() < sweep.tasksOn.size() || (table.size() > sweep.tasksOn.size() && !isShared)) {
     return absl::InvalidArgumentError(
         absl::StrCat("the table needs a row for each stage, which is ", sweep.deviceCount(),
                      ", and has ", table.size()));
   }
-  TableReader reader(sweep);
+  TableReader reader(sweep, isShared);
   Order order;
   for (int device = 0; device < sweep.deviceCount(); ++device) {
     absl::StatusOr<Row> row = reader.read(device, table[device]);

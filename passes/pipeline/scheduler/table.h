@@ -11,7 +11,9 @@ namespace meshwright::pipeline {
 
 bool mentionsWeights(const std::vector<std::string>& table);
 
-/// Fails unless the table has every call once, in an order that can finish.
-absl::StatusOr<Order> readTable(const Sweep& sweep, const std::vector<std::string>& table);
+/// Fails unless the table has every call once, in an order that can finish. If `isShared`, its rows
+/// and entries for which the sweep has no task are passed over.
+absl::StatusOr<Order> readTable(const Sweep& sweep, const std::vector<std::string>& table,
+                                bool isShared);
 
 }  // namespace meshwright::pipeline

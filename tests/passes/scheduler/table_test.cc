@@ -77,7 +77,11 @@ TEST(Table, NamesTheRowAndTheEntryAtFault) {
             row + "has 'F0' as entry 3, and already as entry 1");
   EXPECT_EQ(errorOf(chain, 2, {good, "F2"}),
             row + "has 'F2' as entry 1, but the micro-batches are 0 to 1");
-  EXPECT_TRUE(errorOf(chain, 2, {good, good + " W0"}).starts_with(row + "lacks W1"));
+  EXPECT_EQ(errorOf(chain, 2, {good, good + " W0"}),
+            row + "lacks W1, and a row that has any W entry needs them all; " + tasks +
+                "\n  W0, which needs B0 of stage 1");
+  // A row with no W is told of none, even if another row has some.
+  EXPECT_EQ(errorOf(chain, 2, {good + " W0 W1", "F0 F1 B1"}), row + "lacks B0; " + tasks);
   for (const std::string word : {"F", "X0", "F-1", "F0.", ".", "F0.1.1", "F99999999999", "0F"}) {
     EXPECT_NE(errorOf(chain, 2, {good, word}).find("as entry 1, which is not F, B or W"),
               std::string::npos)

@@ -63,7 +63,8 @@ class PipelineLayer(LayerList):
     """Calls its entries in order. An entry is a LayerDesc, a layer, its class or a function.
 
     `segment` says where to cut them into `num_stages * virtual_stages` chunks. `loss_fn` takes
-    the last entry's result and the labels, and may be a list of such functions.
+    the last entry's result and the labels, and may be a list of such functions. `virtual_stages`
+    is 1 by default, but a PipelineTrainer then takes 2 for the schedules "vpp" and "zb-v".
     """
 
     def __init__(
@@ -72,29 +73,37 @@ class PipelineLayer(LayerList):
         loss_fn: LossFunction | Sequence[LossFunction] | None = None,
         num_stages: int = 1,
         segment: str | Sequence[int] = "uniform",
-        virtual_stages: int = 1,
+        virtual_stages: int | None = None,
     ) -> None:
         super().__init__(_built(entry, index) for index, entry in enumerate(layers))
         # In a list they are no members, so that they do not count as entries.
         self.loss_functions = [loss_fn] if callable(loss_fn) else list(loss_fn or ())
-        self.num_stages, self.virtual_stages = map(operator.index, (num_stages, virtual_stages))
+        self._has_virtual_stages = virtual_stages is not None
+        self.num_stages = operator.index(num_stages)
+        self.virtual_stages = 1 if virtual_stages is None else operator.index(virtual_stages)
         if min(self.num_stages, self.virtual_stages) < 1:
             raise error("a pipeline needs at least one stage, and at least one virtual stage")
         self.segment = segment_text(segment)
-        self._cuts()
+        self._cuts(self.virtual_stages)
 
-    def _cuts(self) -> list[int]:
-        chunks = self.num_stages * self.virtual_stages
+    def _cuts(self, virtual_stages: int) -> list[int] | None:
+        chunks = self.num_stages * virtual_stages
         try:
-            return _native.cut_layers([*map(_class_of, self)], self.segment, chunks)
+            cuts = _native.cut_layers([*map(_class_of, self)], self.segment, chunks)
         except Error as failure:
-            raise error(str(failure)) from None
+            remedy = ". This schedule has two chunks on each stage, unless virtual_stages= is given"
+            raise error(f"{failure}{remedy * (virtual_stages != self.virtual_stages)}") from None
+        return None if self.segment == "balanced" else cuts
+
+    def _virtual_stages_for(self, schedule: str) -> int:
+        is_interleaved = schedule in ("vpp", "zb-v") and self.num_stages > 1
+        return 2 if is_interleaved and not self._has_virtual_stages else self.virtual_stages
 
     @property
     def cuts(self) -> list[int] | None:
         """Chunk k has the entries from `cuts[k]` up to `cuts[k + 1]`. None if that depends on the
         batch, as with "balanced"."""
-        return None if self.segment == "balanced" else self._cuts()
+        return self._cuts(self.virtual_stages)
 
     def _inside(self, index: int, layer: Layer) -> contextlib.AbstractContextManager[None]:
         """Ops belong to the entry's place, even if its layer stands at another too."""
