@@ -177,6 +177,12 @@ def test_own_losses_cut_only_the_batch_and_draw_its_numbers():
     np.testing.assert_allclose(parts.reshape(6, 3), mw.run(noisy, *arrays, seed=1), rtol=1e-10)
 
 
+def test_a_longer_argument_after_the_batch_is_pointed_out():
+    pipeline = mw.Pipeline(micro_batches=3, loss="mean")
+    with pytest.warns(mw.CompilerWarning, match="cut 'weights', .* all 6 of 'x'; put the batch"):
+        mw.run(lambda weights, x: x * weights, normal(3), normal(6, 3), pipeline=pipeline)
+
+
 class _Chain(nn.Layer):
     def __init__(self, block):
         self.block = block

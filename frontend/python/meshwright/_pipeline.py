@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from meshwright._errors import Line, error, user_line
+from meshwright._errors import Line, error, user_line, warn
 from meshwright._state import Variable
 from meshwright._tensor import Tensor
 from meshwright._tracing import cursor, located, moved_to
@@ -67,6 +67,12 @@ class Pipeline:
             return ()
         name, shape = (enough or arrays)[0]
         check_rows(name, shape, self.micro_batches)
+        warn(
+            f"{self._line}: micro-batches cut '{name}', which has {shape[0]} rows, and get all "
+            f"{size[0]} of '{other}'; put the batch first, or make a buffer of what is no batch"
+            for other, size in enough
+            if size[0] > shape[0] and self.micro_batches > 1
+        )
         return (shape[0],)
 
 
