@@ -139,5 +139,5 @@ def test_tied_parameters_are_one(workspace, exported):
     optimizer = OPTIMIZERS["cosine"]
     plan = 'mesh: "pp=2, tp=2"\n' + tie + rule + LOSS + optimizer.plan() + pipeline()
     run = workspace.train(workspace.compile(untied.onnx, plan), untied.data, steps=STEPS)
-    assert "layers.7.weight" not in run.parameters
+    assert (run.parameters["layers.7.weight"] == run.parameters["layers.0.weight"]).all()
     oracle.assert_matches(run, tied.reference(optimizer))
