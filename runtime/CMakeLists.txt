@@ -84,6 +84,7 @@ add_library(meshwright_runtime STATIC
   session/session_tensors.cc
   session/step_board.cc
   session/step_relay.cc
+  session/tied_copies.cc
   support/host.cc
   support/json_text.cc
   support/thread_pool.cc

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <optional>
 
 #include "absl/functional/function_ref.h"
@@ -27,7 +28,21 @@ std::vector<std::string_view> numbersIn(std::string_view name) {
   return absl::StrSplit(name, absl::ByAnyChar("abcdefghijklmnopqrstuvwxyz-."), absl::SkipEmpty());
 }
 
+// For another run's checkpoint, once a later one of the same step needs its name. Such a one stays.
+std::string asideName(int64_t steps, int64_t generation) {
+  return absl::StrFormat("checkpoint-%d.save%d.json", steps, generation);
+}
+
+bool isAsideName(const std::string& name) {
+  const std::vector<std::string_view> numbers = numbersIn(name);
+  int64_t steps = 0;
+  int64_t generation = 0;
+  return numbers.size() == 2 && absl::SimpleAtoi(numbers[0], &steps) &&
+         absl::SimpleAtoi(numbers[1], &generation) && name == asideName(steps, generation);
+}
+
 bool isOlderName(const std::string& name) {
+  if (isAsideName(name)) return true;
   const std::vector<std::string_view> numbers = numbersIn(name);
   int64_t steps = 0;
   return numbers.size() == 1 && absl::SimpleAtoi(numbers[0], &steps) && name == olderName(steps);
@@ -103,6 +118,10 @@ fs::path checkpointFolder(const std::string& checkpoint) {
 absl::StatusOr<Manifest> readManifest(const std::string& checkpoint) {
   const fs::path path = manifestPath(checkpoint);
   if (std::error_code error; !fs::exists(path, error) && !error) {
+    if (isOlderName(path.filename())) {
+      absl::StatusOr<Manifest> newest = readManifest(checkpointFolder(checkpoint) / kManifestName);
+      if (newest.ok() && path.filename() == olderName(newest->steps)) return newest;
+    }
     std::vector<std::string> others;
     for (const std::string& name : filesIn(checkpointFolder(checkpoint))) {
       if (isManifestName(name)) others.push_back(checkpointFolder(checkpoint) / name);
@@ -174,17 +193,32 @@ absl::StatusOr<FolderClaim> FolderClaim::take(const std::string& folder) {
 
 std::set<std::string> FolderClaim::finishedShards() const { return filesIn(folder_); }
 
-absl::Status FolderClaim::commit(const Manifest& manifest, int64_t keep) const {
+absl::Status FolderClaim::keepEarlier(const std::set<int64_t>& spared) const {
+  const fs::path path = folder_ / olderName(earlier_.steps);
+  if (const absl::StatusOr<Manifest> there = readManifest(path);
+      there.ok() && there->generation != earlier_.generation &&
+      spared.contains(there->generation)) {
+    const fs::path aside = folder_ / asideName(there->steps, there->generation);
+    if (rename(path.c_str(), aside.c_str()) != 0) return fileError("rename", path.string());
+  }
+  MW_ASSIGN_OR_RETURN(const std::string text, readFile(folder_ / kManifestName));
+  return writeFileAtomically(path, text);
+}
+
+absl::Status FolderClaim::commit(const Manifest& manifest, int64_t keep,
+                                 const std::set<int64_t>& spared) const {
   // The shards' names must last if the manifest's does.
   fsync(lock_.get());
-  if (keep > 1 && earlier_.generation > 0 && earlier_.steps != manifest.steps) {
-    MW_ASSIGN_OR_RETURN(const std::string text, readFile(folder_ / kManifestName));
-    MW_RETURN_IF_ERROR(writeFileAtomically(folder_ / olderName(earlier_.steps), text));
+  if (spared.contains(earlier_.generation) ||
+      (keep > 1 && earlier_.generation > 0 && earlier_.steps != manifest.steps)) {
+    MW_RETURN_IF_ERROR(keepEarlier(spared));
   }
   MW_RETURN_IF_ERROR(writeFileAtomically(folder_ / kManifestName, encodeManifest(manifest)));
   std::set<int64_t> used = {generation_};
-  for (const KeptCheckpoint& older : olderCheckpoints(folder_)) {
-    const bool isKept = keep == 0 || std::ssize(used) < keep;
+  for (int64_t own = 1; const KeptCheckpoint& older : olderCheckpoints(folder_)) {
+    const bool isSpared =
+        spared.contains(older.manifest.generation) || isAsideName(older.path.filename());
+    const bool isKept = keep == 0 || isSpared || own++ < keep;
     if (isKept || unlink(older.path.c_str()) != 0) used.insert(older.manifest.generation);
   }
   removeShards(folder_, [&](int64_t generation) { return !used.contains(generation); });

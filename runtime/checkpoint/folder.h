@@ -47,12 +47,16 @@ class FolderClaim {
   std::set<std::string> finishedShards() const;
 
   // Makes the new checkpoint the newest, in one step. Then only the last `keep` remain; with 0 it
-  // replaces the newest and leaves the older ones. Success ends the hold.
-  absl::Status commit(const Manifest& manifest, int64_t keep) const;
+  // replaces the newest and leaves the older ones. Those of the `spared` generations remain too.
+  // Success ends the hold.
+  absl::Status commit(const Manifest& manifest, int64_t keep,
+                      const std::set<int64_t>& spared) const;
   // Removes what a failed save has written.
   void discard() const;
 
  private:
+  absl::Status keepEarlier(const std::set<int64_t>& spared) const;
+
   std::filesystem::path folder_;
   FileDescriptor lock_;
   Manifest earlier_;  // Of generation 0 if there is none.

@@ -8,6 +8,7 @@
 #include "runtime/program/data_type.h"
 #include "runtime/program/random.h"
 #include "runtime/program/roles.h"
+#include "runtime/session/tied_copies.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -31,11 +32,9 @@ class SavedNames {
  public:
   SavedNames(const program::Program& program, const CheckpointReader& reader) : reader_(reader) {
     for (const Tensor& tensor : program.tensors()) {
+      if (reader.find(tensor.name()) != nullptr) continue;
       for (const std::string& alias : tensor.aliases()) {
-        const Manifest::Tensor* saved = reader.find(alias);
-        if (saved != nullptr && std::ranges::count(saved->aliases, tensor.name()) > 0) {
-          renamed_[tensor.name()] = alias;
-        }
+        if (reader.find(alias) != nullptr) renamed_.try_emplace(tensor.name(), alias);
       }
     }
   }
@@ -53,7 +52,19 @@ class SavedNames {
   std::map<std::string, std::string> renamed_;
 };
 
-absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointReader& reader) {
+absl::Status checkSavedCopies(const CheckpointReader& reader, const Manifest::Tensor& first,
+                              const Manifest::Tensor& second) {
+  const auto copyOf = [&](const Manifest::Tensor& saved) {
+    return TiedCopy{saved.name, saved.shape, reader.pieces(reader.mostPrecise(saved))};
+  };
+  for (const TiedCopy& copy : {copyOf(first), copyOf(second)}) {
+    for (const TensorPiece& piece : copy.pieces) MW_RETURN_IF_ERROR(piece.checksums->verifyAll());
+  }
+  return checkCopiesAgree(copyOf(first), copyOf(second));
+}
+
+absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointReader& reader,
+                                       StepKind purpose) {
   const program::Program& program = session.program();
   const SavedNames names(program, reader);
   StatePieces state;
@@ -63,6 +74,7 @@ absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointR
   for (int index = 0; index < program.tensors_size(); ++index) {
     const Tensor& tensor = program.tensors(index);
     if (!isState(tensor.role()) || !tensor.master_of().empty()) continue;
+    if (purpose == StepKind::kEval && !isWeight(tensor.role()) && !isRandomStep(tensor)) continue;
     const Manifest::Tensor* saved = names.find(tensor);
     if (saved == nullptr) {
       if (isRandomStep(tensor) || mayStartAfresh(tensor.name())) continue;
@@ -77,6 +89,11 @@ absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointR
                           kOtherModel);
     }
     used.insert(saved);
+    for (const std::string& alias : tensor.aliases()) {
+      const Manifest::Tensor* copy = reader.find(alias);
+      if (copy == nullptr || !used.insert(copy).second) continue;
+      MW_RETURN_IF_ERROR(checkSavedCopies(reader, *saved, *copy));
+    }
     addSavedState(state, session, index, reader, *saved);
   }
   if (!missingWeights.empty()) {
@@ -125,13 +142,13 @@ void addSavedState(StatePieces& state, const Session& session, int tensor,
   }
 }
 
-absl::Status loadCheckpoint(const std::string& checkpoint, Session& session) {
+absl::Status loadCheckpoint(const std::string& checkpoint, Session& session, StepKind purpose) {
   ProcessGroup& processes = session.processes();
   const absl::StatusOr<CheckpointReader> reader = CheckpointReader::open(checkpoint);
   MW_RETURN_IF_ERROR(processes.agree(reader.status(), kPurpose));
   const Manifest& manifest = reader->manifest();
   MW_RETURN_IF_ERROR(processes.agree(checkAllReadOne(checkpoint, manifest, processes), kPurpose));
-  absl::StatusOr<StatePieces> state = matchState(session, *reader);
+  absl::StatusOr<StatePieces> state = matchState(session, *reader, purpose);
   MW_RETURN_IF_ERROR(withPrefix(state.status(), absl::StrCat("the checkpoint '", checkpoint,
                                                              "' does not fit the program: ")));
   // A run that drew no numbers is carried on as if it had.
@@ -142,7 +159,7 @@ absl::Status loadCheckpoint(const std::string& checkpoint, Session& session) {
     state->try_emplace(index, std::vector<TensorPiece>{{allOf(TensorPart()), counter}});
   }
   MW_RETURN_IF_ERROR(session.setState(*std::move(state)));
-  session.setProgress({manifest.steps, manifest.dataPosition});
+  session.setProgress({manifest.steps, manifest.dataPosition, manifest.dataOrder});
   return absl::OkStatus();
 }
 

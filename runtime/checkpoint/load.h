@@ -21,7 +21,8 @@ void addSavedState(StatePieces& state, const Session& session, int tensor,
                    const CheckpointReader& reader, const Manifest::Tensor& saved);
 
 // Sets the session's state and progress, or changes nothing in any process. Each rank reads and
-// verifies only the blocks that it needs.
-absl::Status loadCheckpoint(const std::string& checkpoint, Session& session);
+// verifies only the blocks that it needs. For evaluation it leaves out the optimizer's state.
+absl::Status loadCheckpoint(const std::string& checkpoint, Session& session,
+                            StepKind purpose = StepKind::kTrain);
 
 }  // namespace meshwright

@@ -140,6 +140,14 @@ absl::Status checkMasters(const Manifest& manifest) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<DataOrder> dataOrderFrom(const Json& object) {
+  DataOrder order;
+  if (object.contains("shuffle_seed")) order.shuffleSeed = object.at("shuffle_seed").get<int64_t>();
+  MW_ASSIGN_OR_RETURN(order.batchRows, countFrom(object.at("batch_rows")));
+  MW_ASSIGN_OR_RETURN(order.extraRows, countFrom(object.at("extra_rows")));
+  return order;
+}
+
 absl::StatusOr<Manifest> manifestFrom(Json& document) {
   if (!document.contains("format") || document.at("format") != kFormatName) {
     return invalidInput("it is not the manifest of a Meshwright checkpoint");
@@ -154,6 +162,9 @@ absl::StatusOr<Manifest> manifestFrom(Json& document) {
   MW_ASSIGN_OR_RETURN(manifest.generation, countFrom(document.at("generation")));
   MW_ASSIGN_OR_RETURN(manifest.steps, countFrom(document.at("step")));
   MW_ASSIGN_OR_RETURN(manifest.dataPosition, countFrom(document.at("data_position")));
+  if (document.contains("data_order")) {
+    MW_ASSIGN_OR_RETURN(manifest.dataOrder, dataOrderFrom(document.at("data_order")));
+  }
   manifest.blockBytes = kMostCount;
   if (version > 1) {
     MW_ASSIGN_OR_RETURN(manifest.blockBytes, countFrom(document.at("block_bytes")));
@@ -228,6 +239,12 @@ std::string encodeManifest(const Manifest& manifest) {
   for (const char* key : {"format", "version", "generation", "step", "data_position", "block_bytes",
                           "header_crc32c"}) {
     absl::StrAppend(&text, "\"", key, "\":", dump(document[key]), ",");
+  }
+  if (const std::optional<DataOrder>& order = manifest.dataOrder) {
+    Json& object = document["data_order"];
+    object = {{"batch_rows", order->batchRows}, {"extra_rows", order->extraRows}};
+    if (order->shuffleSeed) object["shuffle_seed"] = *order->shuffleSeed;
+    absl::StrAppend(&text, R"("data_order":)", dump(object), ",");
   }
   text += R"("tensors":[)";
   for (const char* separator = "\n"; const Manifest::Tensor& tensor : manifest.tensors) {

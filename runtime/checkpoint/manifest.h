@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/executor/data_order.h"
 #include "runtime/program/portion.h"
 
 namespace meshwright {
@@ -40,6 +41,7 @@ struct Manifest {
   int64_t generation = 0;  // How many saves this folder has seen, which keeps their files apart.
   int64_t steps = 0;
   int64_t dataPosition = 0;
+  std::optional<DataOrder> dataOrder;
   uint64_t blockBytes = 0;
   std::map<std::string, uint32_t> headerChecksums;  // By file. Version 1 has none.
   std::vector<Tensor> tensors;

@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/reader.h"
 
+#include "absl/strings/strip.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/io/mapped_pages.h"
 #include "runtime/io/safetensors.h"
@@ -42,7 +43,10 @@ absl::Status CheckpointReader::mapFiles(const std::string& checkpoint) {
     for (const Manifest::Piece& piece : tensor.pieces) {
       if (!shards.contains(piece.file)) {
         absl::StatusOr<Shard> shard = readShard(checkpointFolder(checkpoint) / piece.file);
-        if (!shard.ok()) return damaged("for '", tensor.name, "', ", shard.status().message());
+        if (!shard.ok()) {
+          return damaged("for '", tensor.name, "', ",
+                         absl::StripSuffix(shard.status().message(), "; write or copy it again"));
+        }
         shards[piece.file] = *std::move(shard);
       }
       const Shard& shard = shards[piece.file];

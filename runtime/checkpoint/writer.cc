@@ -47,7 +47,8 @@ struct CheckpointWriter::Save {
     return status;
   }
 
-  absl::Status commitOnceWritten(const std::string& folder, int64_t keep) const {
+  absl::Status commitOnceWritten(const std::string& folder, int64_t keep,
+                                 const std::set<int64_t>& spared) const {
     MW_RETURN_IF_ERROR(awaitWrites());
     for (auto pause = 1ms;; pause = std::min(2 * pause, 100ms)) {
       const bool isLastLook = othersHaveStopped;
@@ -55,7 +56,7 @@ struct CheckpointWriter::Save {
       const auto missing = std::ranges::find_if(manifest.headerChecksums, [&](const auto& entry) {
         return !finished.contains(entry.first);
       });
-      if (missing == manifest.headerChecksums.end()) return claim.commit(manifest, keep);
+      if (missing == manifest.headerChecksums.end()) return claim.commit(manifest, keep, spared);
       if (isLastLook) {
         return invalidInput("rank 0 cannot see '", (fs::path(folder) / missing->first).string(),
                             "', which another rank wrote; save to a file system that all the ",
@@ -166,6 +167,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
   save.manifest = {.generation = save.claim.generation(),
                    .steps = session_.progress().steps,
                    .dataPosition = session_.progress().dataPosition,
+                   .dataOrder = session_.progress().dataOrder,
                    .blockBytes = kChecksumBlockBytes};
   absl::Status status = processes.broadcast(
       0, std::as_writable_bytes(std::span(&save.manifest.generation, 1)), kPurpose);
@@ -181,7 +183,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
   }
   if (processes.isFirst()) {
     save.commit = std::async(kInBackground, [this, &save] {
-      return save.noting(save.commitOnceWritten(folder_, keep_));
+      return save.noting(save.commitOnceWritten(folder_, keep_, spared_));
     });
   }
   underWay_ = std::move(owner);

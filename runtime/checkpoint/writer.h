@@ -22,6 +22,9 @@ class CheckpointWriter {
   // Gives a save that is under way a short while to finish, with no call to another process.
   ~CheckpointWriter();
 
+  // The folder's checkpoints of these generations stay, and do not count among those kept.
+  void spare(std::set<int64_t> generations) { spared_ = std::move(generations); }
+
   // Finishes the previous save, and begins one of the present state. It becomes visible as soon as
   // all ranks have written, with no further call. With `snapshots` the ranks copy their pieces to
   // memory if they have enough, and write them in the background; otherwise only the wait for the
@@ -42,6 +45,7 @@ class CheckpointWriter {
   const std::string folder_;
   Session& session_;
   const int64_t keep_;
+  std::set<int64_t> spared_;
   const SavePlan plan_;
   std::unique_ptr<Save> underWay_;
 };

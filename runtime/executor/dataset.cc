@@ -151,17 +151,29 @@ absl::StatusOr<Dataset> Dataset::bind(const program::Program& program,
     MW_ASSIGN_OR_RETURN(column, dataset.bindColumn(program.tensors(index), files));
     if (column.isShared()) continue;
     if (first == nullptr) first = &column;
+    if (dataset.batchRows_ == 0 && program.tensors(index).shape_size() > 0) {
+      dataset.batchRows_ = program.tensors(index).shape(0);
+    }
     MW_RETURN_IF_ERROR(withPrefix(dataset.checkInStep(*first, column), inFiles(files)));
     dataset.leftoverRows_ = column.entries % column.batchEntries;
   }
   return dataset;
 }
 
+bool Dataset::shiftRows(int64_t rows) {
+  const bool isByRows = std::ranges::all_of(columns_, [&](const auto& entry) {
+    return entry.second.isShared() || entry.second.batchEntries == batchRows_;
+  });
+  if (!isByRows || options_.lastBatch == LastBatch::kDrop) return false;
+  shift_ = rows;
+  return true;
+}
+
 int64_t Dataset::entryAt(const Column& column, int64_t position, int64_t index) const {
   if (column.isShared()) return index;
   const uint64_t perEpoch =
       column.entries - (options_.lastBatch == LastBatch::kDrop ? leftoverRows_ : 0);
-  const uint64_t taken = (static_cast<uint64_t>(position) * column.batchEntries) + index;
+  const uint64_t taken = (static_cast<uint64_t>(position) * column.batchEntries) + shift_ + index;
   const auto entry = static_cast<int64_t>(taken % perEpoch);
   if (!options_.shuffleSeed) return entry;
   return shuffledEntry(*options_.shuffleSeed, taken / perEpoch, column.entries, entry);

@@ -39,6 +39,10 @@ class Dataset {
 
   // How many rows an epoch has beyond its whole batches.
   int64_t leftoverRows() const { return leftoverRows_; }
+  // Dimension 0 of the inputs that change from step to step, or 0 if none does.
+  int64_t batchRows() const { return batchRows_; }
+  // Starts every batch that many rows later. False if the batches are stacked or some rows dropped.
+  bool shiftRows(int64_t rows);
 
  private:
   struct Part {
@@ -67,6 +71,8 @@ class Dataset {
   DataOptions options_;
   std::map<int, Column> columns_;
   int64_t leftoverRows_ = 0;
+  int64_t batchRows_ = 0;
+  int64_t shift_ = 0;
 };
 
 }  // namespace meshwright

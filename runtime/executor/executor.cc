@@ -1,5 +1,8 @@
 #include "runtime/executor/executor.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -121,6 +124,15 @@ absl::Status Executor::read(int tensor, std::span<std::byte> destination, int64_
     MW_RETURN_IF_ERROR(drain());
   }
   return absl::OkStatus();
+}
+
+void Executor::discard(int tensor) {
+  if (context_.program.target().kind() == program::Target::CUDA) return;
+  const auto page = static_cast<int64_t>(sysconf(_SC_PAGESIZE));
+  const auto before = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(addresses_[tensor]) % page);
+  const int64_t bytes =
+      (portionOf(tensor).elements() * byteWidth(context_.program.tensors(tensor).type())) - before;
+  if (bytes >= page) madvise(addresses_[tensor] + before, bytes - (bytes % page), MADV_DONTNEED);
 }
 
 absl::Status Executor::enqueueStep(StepKind kind, const Dataset& data, int64_t position) {

@@ -32,6 +32,8 @@ class Executor {
   int rank() const { return context_.rank; }
 
   Portion portionOf(int tensor) const;
+  // Gives up some state's values until they are written again. A CPU gets their pages back.
+  void discard(int tensor);
   // Sets the rank's portion of a tensor from `pieces`, which cover it.
   absl::Status write(int tensor, std::span<const TensorPiece> pieces);
   // Sets it to the initial values that `described` generates.

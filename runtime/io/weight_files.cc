@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "runtime/io/file.h"
 #include "runtime/io/safetensors.h"
@@ -48,6 +49,23 @@ absl::StatusOr<TensorSet> readIndexed(const std::string& path) {
   return weights;
 }
 
+// A name in the model is `added`, and then a name in the file without `stripped`. One is empty.
+struct Renaming {
+  std::string added, stripped;
+
+  auto operator<=>(const Renaming&) const = default;
+};
+
+bool hasAll(const TensorSet& weights, const Renaming& renaming,
+            std::span<const std::vector<std::string>> parameters) {
+  return std::ranges::all_of(parameters, [&](const std::vector<std::string>& names) {
+    return std::ranges::any_of(names, [&](const std::string& name) {
+      return name.starts_with(renaming.added) &&
+             weights.contains(renaming.stripped + name.substr(renaming.added.size()));
+    });
+  });
+}
+
 }  // namespace
 
 std::optional<std::string> findWeightsIn(const std::string& folder) {
@@ -66,6 +84,34 @@ std::optional<std::string> findWeightsIn(const std::string& folder) {
 absl::StatusOr<TensorSet> readWeightFiles(const std::string& path) {
   const std::string file = findWeightsIn(path).value_or(path);
   return file.ends_with(".json") ? readIndexed(file) : readTensorFile(file);
+}
+
+std::string fitPrefix(TensorSet& weights, std::span<const std::vector<std::string>> parameters) {
+  if (hasAll(weights, {}, parameters)) return "";
+  std::set<Renaming> fitting;
+  for (const std::string& name : parameters.front()) {
+    for (const auto& [stored, tensor] : weights) {
+      if (name.ends_with("." + stored)) {
+        fitting.insert({.added = name.substr(0, name.size() - stored.size())});
+      } else if (stored.ends_with("." + name)) {
+        fitting.insert({.stripped = stored.substr(0, stored.size() - name.size())});
+      }
+    }
+  }
+  std::erase_if(fitting, [&](const Renaming& each) { return !hasAll(weights, each, parameters); });
+  if (fitting.size() != 1) return "";
+  const auto& [added, stripped] = *fitting.begin();
+  TensorSet renamed;
+  for (const auto& [name, tensor] : weights) {
+    if (name.starts_with(stripped)) {
+      renamed[added + name.substr(stripped.size())] = tensor;
+    } else {
+      renamed.try_emplace(name, tensor);
+    }
+  }
+  weights = std::move(renamed);
+  return added.empty() ? absl::StrCat("without their prefix '", stripped, "'")
+                       : absl::StrCat("with the prefix '", added, "'");
 }
 
 }  // namespace meshwright

@@ -16,4 +16,8 @@ std::optional<std::string> findWeightsIn(const std::string& folder);
 // findWeightsIn() finds one. The tensors point into mappings of the files.
 absl::StatusOr<TensorSet> readWeightFiles(const std::string& path);
 
+// If `weights` lack some of the `parameters`, each a list of its names, and just one prefix gives
+// them all when it is added or stripped, renames them so. Returns what it has done, or nothing.
+std::string fitPrefix(TensorSet& weights, std::span<const std::vector<std::string>> parameters);
+
 }  // namespace meshwright

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/executor/data_order.h"
 #include "runtime/executor/executor.h"
 #include "runtime/program/program_file.h"
 #include "runtime/session/backend.h"
@@ -33,7 +34,8 @@ struct SessionOptions {
 // How far training has come.
 struct Progress {
   int64_t steps = 0;
-  int64_t dataPosition = 0;  // In batches, before wrapping around.
+  int64_t dataPosition = 0;            // In batches, before wrapping around.
+  std::optional<DataOrder> dataOrder;  // Only recorded in checkpoints, for the next run.
 
   bool operator==(const Progress&) const = default;
 };
@@ -62,7 +64,8 @@ class Session {
   std::optional<int> masterOf(int parameter) const;
 
   // Sets the parameters, which must all be there, and those buffers that are there. One name of a
-  // tied weight is enough. Returns the names that the program has no use for.
+  // tied weight is enough, and several must agree. Returns the names that the program has no use
+  // for.
   absl::StatusOr<std::vector<std::string>> setWeights(const TensorSet& weights);
   // Of a parameter and its master, one that is left out takes the other's pieces. Nothing changes
   // until every rank has verified the checksums of what it needs.

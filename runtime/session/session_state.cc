@@ -5,6 +5,7 @@
 #include "runtime/program/initial_values.h"
 #include "runtime/program/roles.h"
 #include "runtime/session/session.h"
+#include "runtime/session/tied_copies.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -48,14 +49,26 @@ absl::Status checkPieces(const Tensor& tensor, std::span<const TensorPiece> piec
   return absl::OkStatus();
 }
 
-// Takes the first of the tensor's names that is there, and drops the others.
-std::optional<HostTensor> takeWeight(const Tensor& tensor, TensorSet& weights) {
-  std::optional<HostTensor> found;
-  const auto take = [&](const std::string& name) {
-    if (auto entry = weights.extract(name); !entry.empty() && !found) found = entry.mapped();
-  };
-  take(tensor.name());
-  std::ranges::for_each(tensor.aliases(), take);
+// Takes all of the tensor's names out of `weights`. Nothing if none is there.
+absl::StatusOr<std::optional<std::vector<TensorPiece>>> takeWeight(const Tensor& tensor,
+                                                                   TensorSet& weights) {
+  std::vector<std::string> names = {tensor.name()};
+  names.insert(names.end(), tensor.aliases().begin(), tensor.aliases().end());
+  std::optional<std::vector<TensorPiece>> found;
+  std::string_view first;
+  for (const std::string& name : names) {
+    const auto entry = weights.extract(name);
+    if (entry.empty()) continue;
+    MW_ASSIGN_OR_RETURN(std::vector<TensorPiece> pieces, asOnePiece(tensor, entry.mapped()));
+    MW_RETURN_IF_ERROR(checkPieces(tensor, pieces));
+    if (found) {
+      MW_RETURN_IF_ERROR(
+          checkCopiesAgree({first, tensor.shape(), *found}, {name, tensor.shape(), pieces}));
+    } else {
+      first = name;
+      found = std::move(pieces);
+    }
+  }
   return found;
 }
 
@@ -132,8 +145,9 @@ absl::StatusOr<std::vector<std::string>> Session::setWeights(const TensorSet& we
   for (int index = 0; index < program_.tensors_size(); ++index) {
     const Tensor& tensor = program_.tensors(index);
     if (!isWeight(tensor.role())) continue;
-    if (const std::optional<HostTensor> value = takeWeight(tensor, unused)) {
-      MW_ASSIGN_OR_RETURN(state[index], asOnePiece(tensor, *value));
+    MW_ASSIGN_OR_RETURN(auto pieces, takeWeight(tensor, unused));
+    if (pieces) {
+      state[index] = *std::move(pieces);
     } else if (tensor.role() == Tensor::PARAMETER) {
       missing.push_back(tensor.name());
     }

@@ -181,3 +181,68 @@ def test_a_merged_file_loads_strictly_in_pytorch(workspace, exported):
     module = copy.deepcopy(case.module)
     module.load_state_dict(safetensors.torch.load_file(workspace.folder / "merged"))
     oracle.assert_losses_match(run.losses[2:], [oracle.forward(module, case.batches[2])])
+
+
+def test_copies_of_a_tied_weight_must_agree_and_a_prefix_may_differ(workspace):
+    text = stack(2, WIDTH, HIDDEN, ROWS).replace(
+        '{nn.aliases = ["embedding"]} : tensor<7x7xf32>',
+        ': tensor<7x7xf32>\n%twin = nn.parameter "embedding" : tensor<7x7xf32>',
+    )
+    text = text.replace("%x, %tied", "%x, %twin")
+    untied = workspace.compile(workspace.write("model", ".mlir", text), stack_plan())
+    tied, weights = compiled(workspace, "dp=2", STAGE_3), stack_weights(2, WIDTH, HIDDEN)
+    weights["embedding"] = weights["head"].copy()
+    file = workspace.write_tensors({f"m.{name}": value for name, value in weights.items()})
+    assert "prefix 'm.'" in workspace.warnings("dist-run", tied, "--load", file, "--steps", 0)
+    for source in (file, moved(workspace, untied, file)):
+        assert_same_bits(workspace.merge(moved(workspace, tied, source)), weights)
+
+    weights["embedding"][-1, -1] += 1
+    file = workspace.write_tensors(weights)
+    for source in (file, moved(workspace, untied, file)):
+        complaint = ["'head' and 'embedding' differ"]
+        workspace.refused("dist-run", tied, "--load", source, "--steps", 0, mentions=complaint)
+
+
+def test_resuming_keeps_the_order_and_the_place_in_the_data(workspace):
+    program, saved = compiled(workspace), workspace.folder / "saved"
+    model = workspace.write("model", ".mlir", stack(2, WIDTH, HIDDEN, 5))
+    smaller, data = workspace.compile(model, stack_plan()), workspace.write_tensors(DATA)
+    order = np.concatenate(
+        [workspace.run(program, data, "--shuffle", 3, steps=n).outputs["seen"] for n in (2, 3)]
+    )
+    workspace.run(program, data, "--shuffle", 3, save=saved)
+    for start in (0, 5):
+        run = workspace.run(smaller, data, "--load", saved, save=saved)
+        assert np.array_equal(run.outputs["seen"], order[start : start + 5])
+    flags = ("--data", data, "--load", saved / "checkpoint-3.json", "--shuffle", "none")
+    notes = workspace.warnings("dist-run", program, *flags)
+    assert "had --shuffle 3; in another order" in notes
+    assert "took 18 rows in batches of 5" in notes
+
+
+def test_evaluation_needs_no_optimizer_state(workspace):
+    saved = workspace.folder / "saved"
+    plain = compiled(workspace, optimizer="optimizer { sgd { lr: 0.001 } }")
+    workspace.run(plain, DATA, save=saved)
+    runs = [workspace.run(p, DATA, "--load", saved, "--eval") for p in (plain, compiled(workspace))]
+    oracle.assert_losses_match(runs[0].losses, runs[1].losses)
+
+
+def test_another_runs_checkpoints_are_not_pruned(workspace):
+    program, saved = compiled(workspace), workspace.folder / "saved"
+    flags = ("--data", workspace.write_tensors(DATA), "--save", saved, "--save-every", 1)
+    flags += ("--keep", 2)
+
+    def kept():
+        manifests = (json.loads(path.read_text()) for path in saved.glob("*.json"))
+        return sorted((manifest["generation"], manifest["step"]) for manifest in manifests)
+
+    assert "note" not in workspace.warnings("dist-run", program, *flags, "--steps", 3)
+    notes = workspace.warnings("dist-run", program, *flags, "--steps", 1)
+    assert "steps 2, 3 of another run" in notes
+    assert kept() == [(2, 2), (3, 3), (4, 1)]
+    workspace.tool("dist-run", program, *flags, "--steps", 4, "--load", saved)
+    assert kept() == [(2, 2), (3, 3), (7, 4), (8, 5)]
+    assert len(list(saved.glob("*.safetensors"))) == 4
+    assert saved_step(moved(workspace, program, saved / "checkpoint-2.save2.json")) == 2

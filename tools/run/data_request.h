@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/executor/dataset.h"
+#include "runtime/session/session.h"
 #include "tools/run/command_line.h"
 
 namespace meshwright {
@@ -12,8 +13,14 @@ struct DataRequest {
   // With `tells`, it notes what becomes of rows that fill no batch.
   absl::StatusOr<Dataset> bind(const program::Program& program, bool tells) const;
 
+  // Takes the seed of the run that is carried on, unless --shuffle names one.
+  void inheritSeed(const DataOrder& earlier, bool tells);
+  // Makes `data` go on from the row that `progress` has reached, and records the order there.
+  void carryOn(Progress& progress, Dataset& data, bool tells) const;
+
   std::vector<std::string> paths;
   DataOptions options;
+  bool namesOrder = false;
 };
 
 }  // namespace meshwright

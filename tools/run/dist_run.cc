@@ -13,6 +13,7 @@
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 #include "tools/run/data_request.h"
+#include "tools/run/earlier_saves.h"
 #include "tools/run/step_loop.h"
 
 namespace meshwright {
@@ -22,7 +23,7 @@ namespace fs = std::filesystem;
 
 constexpr std::array kFlags = {
     Flag{"--data", "FILE", "Safetensors, .npz, .npy or a folder of them; may be repeated."},
-    Flag{"--shuffle", "SEED", "Take the data in a new random order in each epoch."},
+    Flag{"--shuffle", "SEED|none", "Take the data in a new random order in each epoch."},
     Flag{"--last-batch", "MODE", "For rows that fill no batch: wrap (default), drop or refuse."},
     Flag{"--steps", "N", "How many steps this run makes (default 1)."},
     Flag{"--eval", "", "Run the forward pass only, and leave the state as it is."},
@@ -148,12 +149,30 @@ absl::Status checkSourcesCanBeShared(const Request& request) {
   return absl::OkStatus();
 }
 
-absl::Status loadState(const std::string& path, Session& session) {
-  if (namesCheckpoint(path)) return loadCheckpoint(path, session);
+std::vector<std::vector<std::string>> parameterNames(const program::Program& program) {
+  std::vector<std::vector<std::string>> parameters;
+  for (const program::Tensor& tensor : program.tensors()) {
+    if (tensor.role() != program::Tensor::PARAMETER) continue;
+    parameters.emplace_back(tensor.aliases().begin(), tensor.aliases().end())
+        .push_back(tensor.name());
+  }
+  return parameters;
+}
+
+absl::Status loadState(const Request& request, Session& session) {
+  const std::string& path = request.load;
+  if (namesCheckpoint(path)) {
+    // What is saved again must be whole.
+    return loadCheckpoint(path, session, request.save.empty() ? request.kind : StepKind::kTrain);
+  }
   if (fs::path(path).filename().string().starts_with("meshwright-save")) {
     return invalidInput("'", path, "' is one file of a checkpoint; give --load its folder");
   }
-  MW_ASSIGN_OR_RETURN(const TensorSet weights, readWeightFiles(path));
+  MW_ASSIGN_OR_RETURN(TensorSet weights, readWeightFiles(path));
+  if (const std::string how = fitPrefix(weights, parameterNames(session.program()));
+      !how.empty() && session.processes().isFirst()) {
+    absl::FPrintF(stderr, "dist-run: note: the names in '%s' are taken %s\n", path, how);
+  }
   const absl::StatusOr<std::vector<std::string>> unused = session.setWeights(weights);
   MW_RETURN_IF_ERROR(withPrefix(unused.status(), absl::StrCat("in '", path, "', ")));
   if (!unused->empty() && session.processes().isFirst()) {
@@ -172,12 +191,14 @@ absl::Status writeResults(const Request& request, Session& session) {
   return request.trace.empty() ? absl::OkStatus() : session.writeTrace(request.trace);
 }
 
+bool savesWhereItLoads(const Request& request) {
+  return !request.save.empty() && !request.load.empty() && namesCheckpoint(request.load) &&
+         isSameFile(checkpointFolder(request.load), request.save);
+}
+
 // A program with no optimizer may still change buffers, and count steps for its random numbers.
 bool savesOnlyToLoseState(const Request& request, const Session& session) {
-  if (request.save.empty() || request.load.empty() || !namesCheckpoint(request.load) ||
-      !isSameFile(checkpointFolder(request.load), request.save)) {
-    return false;
-  }
+  if (!savesWhereItLoads(request)) return false;
   if (!session.trains()) return true;
   const auto isOptimizers = [](program::Tensor::Role role, std::string_view name) {
     return role == program::Tensor::OPTIMIZER_STATE && name != kRandomStepName;
@@ -195,6 +216,14 @@ absl::Status runAndSave(const Request& request, Session& session, const Dataset&
   ProcessGroup& processes = session.processes();
   std::optional<CheckpointWriter> writer;
   if (!request.save.empty()) writer.emplace(request.save, session, request.keep);
+  if (writer && processes.isFirst()) {
+    const int64_t steps = request.kind == StepKind::kTrain ? request.steps : 0;
+    writer->spare(spareOtherRuns({.folder = request.save,
+                                  .resumed = savesWhereItLoads(request) ? request.load : "",
+                                  .keep = request.keep,
+                                  .lastStep = session.progress().steps + steps},
+                                 session.program()));
+  }
   StepLoop loop(request, session, writer ? &*writer : nullptr);
   MW_RETURN_IF_ERROR(processes.agree(absl::OkStatus(), "loading the program and the data"));
   StepLog log(processes.isFirst() ? request.metrics : "", session.progress().steps + request.steps);
@@ -212,17 +241,29 @@ absl::Status runAndSave(const Request& request, Session& session, const Dataset&
 
 absl::Status useSession(const Request& request, Session& session) {
   ProcessGroup& processes = session.processes();
+  const bool trains = session.trains() && request.kind == StepKind::kTrain && request.steps > 0;
+  DataRequest source = request.data;
+  if (trains && !request.load.empty() && namesCheckpoint(request.load)) {
+    const std::optional<DataOrder> order =
+        readManifest(request.load).value_or(Manifest()).dataOrder;
+    if (order) source.inheritSeed(*order, processes.isFirst());
+  }
   Dataset data;
   if (request.steps > 0) {
-    MW_ASSIGN_OR_RETURN(data, request.data.bind(session.program(), session.processes().isFirst()));
+    MW_ASSIGN_OR_RETURN(data, source.bind(session.program(), processes.isFirst()));
   }
   if (savesOnlyToLoseState(request, session)) {
     return invalidInput("the program has no optimizer, so saving over '", request.save,
                         "' would only drop its optimizer state; leave --save out");
   }
   if (!request.load.empty()) {
-    MW_RETURN_IF_ERROR(loadState(request.load, session));
+    MW_RETURN_IF_ERROR(loadState(request, session));
     MW_RETURN_IF_ERROR(session.setInitialValues());
+  }
+  if (trains) {
+    Progress progress = session.progress();
+    source.carryOn(progress, data, processes.isFirst());
+    session.setProgress(progress);
   }
   if (!session.trains() && request.kind == StepKind::kTrain && request.steps > 1 &&
       processes.isFirst()) {

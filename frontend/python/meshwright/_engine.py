@@ -17,6 +17,7 @@ from meshwright._autograd import grad
 from meshwright._batches import Batch, Input, Signature, with_inputs
 from meshwright._captures import captured_numbers, number_text
 from meshwright._errors import Error, error, warn, with_source
+from meshwright._idle import park, unload_idle
 from meshwright._mesh import ProcessMesh
 from meshwright._naming import Names
 from meshwright._pipeline import Pipeline, per_micro_batch
@@ -35,8 +36,12 @@ if TYPE_CHECKING:
 Path: TypeAlias = str | os.PathLike[str]
 Model: TypeAlias = Layer | Mapping[str, Layer | Variable]
 LOSS = "loss"
-# Of one kind of batch. Each holds a program and its memory.
+# Of one kind of batch. Each holds a compiled program.
 _MOST_TRACES = 8
+_MODE_IS_FROZEN = (
+    "the saved model has only what this does when `training` is true; `dist-run --eval` changes "
+    "nothing of it but dropout and batch norm, so for the rest save an mw.function after eval()"
+)
 _TRACED_OFTEN = (
     "the step is compiled again and again, because a number or a layer that it uses keeps "
     "changing; pass such a number as a float argument, and give the optimizer a schedule"
@@ -89,6 +94,7 @@ class Step:
     # What the function returned, and each leaf's kind (metric, output or fixed) and name.
     result: Any
     leaves: list[tuple[str, str, Any]]
+    compiled: _native.Program | None = None
     program: Program | None = None
     own_state: list[str] = field(default_factory=list)
     checked_at: int = -1
@@ -151,6 +157,8 @@ class Engine:
         self.before_loading: Callable[[Step], None] = lambda _step: None
         self._seed = current_seed() if options.seed is None else options.seed
         self._steps: dict[Hashable, list[Step]] = {}
+        # Those that have been loaded, of which the last used comes first.
+        self._loaded: list[Step] = []
         self._captured: list[Callable[[], object]] = []
         self._plan = ("", "")
         if isinstance(options.plan, os.PathLike):
@@ -199,7 +207,8 @@ class Engine:
             kept = self._steps.setdefault((mode, batch.key), [])
             kept.insert(0, step)
             if len(kept) > _MOST_TRACES:
-                kept.pop()
+                dropped = kept.pop()
+                self._loaded = [other for other in self._loaded if other is not dropped]
                 warn([_TRACED_OFTEN])
         return step
 
@@ -294,18 +303,34 @@ class Engine:
     def program(self, step: Step) -> Program:
         """Compiled, loaded, and holding the present value of all its state."""
         try:
+            if is_new := step.program is None or not self._loaded or self._loaded[0] is not step:
+                others = (s for s in self._loaded if s is not step and s.program is not None)
+                self._loaded = [step, *others]
             if step.program is None:
+                self._make_room(step)
                 step.program = self._load(step)
             step.program.sync()
+            if is_new:
+                unload_idle(self._loaded, step)
             if step.program.gathered:
                 _gathering.release(step.program)
         except Error as failure:
             raise with_source(failure) from None
         return step.program
 
+    def _make_room(self, step: Step) -> None:
+        # Under a launcher no process may need the whole model.
+        if step.trains and self.options.target == "cuda" and _native.process_count() == 1:
+            for other in self._loaded:
+                if other.program is not None:
+                    park(other.program)
+        unload_idle(self._loaded, step)
+
     def _load(self, step: Step) -> Program:
         trace, options = step.trace, self.options
-        compiled = trace.graph.compile(step.trains, options.target == "cuda")
+        if step.compiled is None:
+            step.compiled = trace.graph.compile(step.trains, options.target == "cuda")
+        compiled = step.compiled.copy()
         warn(trace.graph.take_warnings())
         self.segment = trace.graph.segment()
         _check_rows(compiled, step.inputs)
@@ -373,6 +398,8 @@ class Engine:
         if _native.process_rank() == 0:
             with located():
                 step.trace.graph.save(step.trains, os.fspath(path), weights)
+            if step.trains and step.trace.mode_read_at is not None:
+                warn([f"{step.trace.mode_read_at}: {_MODE_IS_FROZEN}"])
             warn(step.trace.graph.take_warnings())
 
     def explain(self, step: Step, pattern: str) -> str:

@@ -15,6 +15,8 @@ from meshwright._blocks import Block, Held
 from meshwright._errors import Error, error
 from meshwright._state import Variable
 
+# Programs that take no more memory than this, together, stay loaded when they are not in use.
+SMALL_BYTES = 64 << 20
 # In the order of their creation, which is the same in every process.
 _stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
 # Unloading may wait for the other processes, so it cannot be left to the garbage collector.
@@ -36,6 +38,7 @@ class Store:
         self.runner = runner
         self.stamp = _clock.tick()
         self.is_spoilt = False
+        self.size = runner.arena_bytes()
         _stores[self.stamp] = self
         if _native.process_count() > 1:
             _shared[self.stamp] = runner
@@ -119,10 +122,26 @@ class Program:
                 variable._placed = self, name
 
     def withdraw(self) -> None:
-        """After a failure."""
+        """After a failure, or before it is unloaded."""
         for variable in self.variables.values():
             if variable._placed is not None and variable._placed[0] is self:
                 variable._placed = None
+
+    def holds_state(self) -> bool:
+        return any(v._home and v._home[0] is self.store for v in self.variables.values())
+
+    def places_state(self) -> bool:
+        return any(v._placed and v._placed[0] is self for v in self.variables.values())
+
+    def _take_over(self, name: str, variable: Variable) -> None:
+        """So that a large program's memory shrinks as this one's fills, and it can be unloaded."""
+        source, source_name = variable._home or (None, "")
+        if not isinstance(source, Store) or source.size <= SMALL_BYTES:
+            return
+        variable._hold(home=(self.store, name))
+        variable._placed = self, name
+        if not source.runner.has_failed():
+            source.runner.discard(source_name)
 
     def sync(self) -> None:
         """Fetches what has changed elsewhere."""
@@ -137,6 +156,8 @@ class Program:
                 variable._send(self.store.runner, name)
                 self._loaded[name] = stamp
                 self.gathered.pop(name, None)
+            if self._trains and name in self._changed:
+                self._take_over(name, variable)
         self.synced_at = now
 
     def claim(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from meshwright import _clock, _native
 from meshwright._arrays import Array, host_type
 from meshwright._errors import error, warn
-from meshwright._state import Buffer, Variable
+from meshwright._state import Buffer, Variable, stored_names
 from meshwright._tracing import located
 
 
@@ -36,7 +36,7 @@ class Saved:
         self, variables: Mapping[str, Variable]
     ) -> tuple[dict[Variable, str], dict[str, tuple[list[int], str]]]:
         """The saved name of each variable, and the shapes and types of the optimizer's state."""
-        found, own, extra = {}, {}, []
+        stored, own, extra = set(), {}, []
         with located():
             state = self.checkpoint.state()
         misfit = f"the checkpoint '{self.folder}' does not fit the model"
@@ -46,11 +46,12 @@ class Saved:
                     raise error(
                         f"{misfit}: its '{name}' is {dtype} {shape}, and not a {variable!r}"
                     )
-                found[variable] = name
+                stored.add(name)
             elif role == "PARAMETER":
                 extra.append(name)
             else:
                 own[name] = (shape, dtype)
+        found = stored_names(variables, stored, self.read, f"the checkpoint '{self.folder}'")
         if missing := [name for name, variable in variables.items() if variable not in found]:
             raise error(f"{misfit}: it lacks {', '.join(missing[:8])}; use one of this model")
         if extra:
@@ -86,8 +87,14 @@ class WeightFiles:
     def load_into(self, variables: Mapping[str, Variable]) -> None:
         """Changes nothing if it fails. One of a tied weight's names is enough, and a buffer that is
         not there keeps its value."""
+        parameters: dict[Variable, list[str]] = {}
+        for name, variable in variables.items():
+            if not isinstance(variable, Buffer):
+                parameters.setdefault(variable, []).append(name)
+        if how := self._weights.fit_prefix(list(parameters.values())):
+            warn([f"the names in '{self._path}' are taken {how}"])
         state = {name: (shape, dtype) for name, shape, dtype, _ in self._weights.state()}
-        found = {variable: name for name, variable in variables.items() if name in state}
+        found = stored_names(variables, state, self.read, f"'{self._path}'")
         missing = [n for n, v in variables.items() if v not in found and not isinstance(v, Buffer)]
         unused = [name for name in state if name not in variables]
         if missing:

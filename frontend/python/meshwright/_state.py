@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
@@ -184,6 +184,25 @@ class Variable(Tensor):
 
     def _become(self, other: Tensor) -> None:
         raise error("a step cannot change a parameter; keep what it updates in a buffer")
+
+
+def stored_names(
+    variables: Mapping[str, Variable],
+    stored: Container[str],
+    read: Callable[[str], Array],
+    where: str,
+) -> dict[Variable, str]:
+    """The first of each variable's names that is stored. Any others must have the same value."""
+    found: dict[Variable, str] = {}
+    for name, variable in variables.items():
+        if name not in stored or (first := found.setdefault(variable, name)) == name:
+            continue
+        if not np.array_equal(read(first), read(name), equal_nan=True):
+            raise error(
+                f"in {where}, '{first}' and '{name}' differ, and the model ties them into one "
+                "weight; untie them there, or load only one of the two"
+            )
+    return found
 
 
 class Parameter(Variable):

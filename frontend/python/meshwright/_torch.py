@@ -152,7 +152,7 @@ class TorchLayer(TorchPart):
         return self._exports[key]
 
     def _modes(self) -> dict[str, bool]:
-        return {name: layer.training for name, layer in self.named_modules()}
+        return {name: layer._mode() for name, layer in self.named_modules()}
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         at = cursor()

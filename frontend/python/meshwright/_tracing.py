@@ -52,8 +52,10 @@ class Trace:
         self.unused_marks: dict[int, tuple[Tensor, Line]] = {}
         # The trace stands for its function only while each of these gives what it gave.
         self.assumptions: list[tuple[Callable[[], object], object]] = []
-        # Whether evaluation needs a trace of its own, rather than just having dropout off.
+        # Whether evaluation needs a trace of its own, rather than the program's own evaluation.
         self.depends_on_mode = False
+        # Where the user's code has asked a layer whether it is training.
+        self.mode_read_at: Line | None = None
 
     def assume(self, fact: Callable[[], object]) -> None:
         self.assumptions.append((fact, fact()))

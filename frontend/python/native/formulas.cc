@@ -80,6 +80,10 @@ MaybeTensors topK(Tensor x, int64_t k, int64_t axis, bool largest) {
   return listed(fn::topK(x, k, axis, largest));
 }
 
+Tensor isTraining(nn::Builder& builder) {
+  return builder.make<nn::IsTrainingOp>(RankedTensorType::get({}, builder.getI1Type()));
+}
+
 fn::Result dropped(Tensor x, double rate) {
   if (failed(fn::checkFloat(x, "the input of dropout"))) return failure();
   return nn::dropout(x, rate);
@@ -137,6 +141,7 @@ void addFormulas(FunctionTable& table) {
       {"index_select", adapt(fn::indexSelect)},
       {"kl_div", adapt(fn::klDivergence)},
       {"l1_loss", adapt(fn::l1Loss)},
+      {"is_training", adapt(isTraining)},
       {"layer_norm", adapt(fn::layerNorm)},
       {"linear", adapt(fn::linear)},
       {"log_softmax", adapt(fn::logSoftmax)},

@@ -118,6 +118,7 @@ NB_MODULE(_native, module) {  // NOLINT
   module.attr("version") = MESHWRIGHT_VERSION;
   module.def("initial_value", initialValue);
   nb::class_<ProgramFile>(module, "Program")
+      .def("copy", [](const ProgramFile& file) { return file; })
       .def("set_starts", setStarts)
       .def("held_rows", heldRows)
       .def_prop_ro("world_size", [](const ProgramFile& file) { return file.program.world_size(); });

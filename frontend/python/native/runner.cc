@@ -94,6 +94,25 @@ class Runner {
                            state_.at(name));
   }
 
+  void discard(const std::string& name) {
+    const Turn turn(*this);
+    const int tensor = state_.at(name);
+    require(session().onEveryRank([&](Executor& executor) {
+      executor.discard(tensor);
+      if (const std::optional<int> master = session().masterOf(tensor)) executor.discard(*master);
+      return absl::OkStatus();
+    }));
+  }
+
+  /// A bound on this process's arenas, which is the same in every process.
+  uint64_t arenaBytes() const {
+    uint64_t most = 0;
+    for (const program::RankClass& rankClass : session().program().rank_classes()) {
+      most = std::max<uint64_t>(most, rankClass.arena_bytes());
+    }
+    return most * session().transport().localRanks().size();
+  }
+
   /// A parameter that has a master gives the master's values.
   nb::object read(const std::string& name) {
     HostTensor value;
@@ -262,6 +281,8 @@ void bindRunner(nb::module_& module) {
       .def("restore", &Runner::restore)
       .def("take", &Runner::take)
       .def("copy", &Runner::copy)
+      .def("discard", &Runner::discard)
+      .def("arena_bytes", &Runner::arenaBytes)
       .def("read", &Runner::read)
       .def("held", &Runner::held)
       .def("read_on", &Runner::readOn)

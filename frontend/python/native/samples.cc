@@ -27,6 +27,16 @@ int64_t batchDimsOf(Operation* op) {
   return count ? count.getInt() : 0;
 }
 
+/// Such a select takes all of one operand.
+bool selectsByMode(Operation* op) {
+  if (!isa<nn::SelectOp>(op)) return false;
+  Operation* source = op->getOperand(0).getDefiningOp();
+  while (isa_and_present<nn::BroadcastOp, nn::ReshapeOp>(source)) {
+    source = source->getOperand(0).getDefiningOp();
+  }
+  return isa_and_present<nn::IsTrainingOp>(source);
+}
+
 /// What an op does with a dimension of an operand. With nothing set, that is unknown.
 struct Fate {
   std::optional<int64_t> resultDim;
@@ -95,7 +105,7 @@ class Follower {
   Trail trailOfResult(Operation* op) const {
     if (isa<nn::ReshapeOp, nn::WatchOp, dist::ReshardOp>(op)) return of(op->getOperand(0));
     Trail result;
-    result.isPartial = isa<nn::ConcatOp, nn::SelectOp>(op);
+    result.isPartial = isa<nn::ConcatOp, nn::SelectOp>(op) && !selectsByMode(op);
     for (OpOperand& use : op->getOpOperands()) {
       const Trail trail = of(use.get());
       if (!trail.isPartial || !isa<nn::SliceOp, nn::GatherOp>(op)) {

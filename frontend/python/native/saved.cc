@@ -94,6 +94,10 @@ void bindSaved(nb::module_& module) {
       });
   nb::class_<Weights>(module, "Weights")
       .def("state", weightState)
+      .def("fit_prefix",
+           [](Weights& self, const std::vector<std::vector<std::string>>& names) {
+             return fitPrefix(self.tensors, names);
+           })
       .def("read", [](const Weights& self, const std::string& name) {
         return toArray(copyOf(self.tensors.at(name)));
       });

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from meshwright._arguments import Dims, either, integers
-from meshwright._elementwise import apply, relu, sigmoid, tanh, unary
+from meshwright._elementwise import apply, relu, sigmoid, tanh, unary, where
 from meshwright._errors import error
 from meshwright._reductions import log_softmax, softmax
 from meshwright._shapes import broadcast_tensors
 from meshwright._state import Buffer
 from meshwright._tensor import Tensor
-from meshwright._tracing import TensorLike, as_tensor, call, optional
+from meshwright._tracing import TensorLike, as_tensor, call, cursor, optional
 from meshwright.nn._losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -189,6 +189,13 @@ def group_norm(
     return call("group_norm", as_tensor(input), num_groups, optional(weight), optional(bias), eps)
 
 
+def _in_training(trained: Tensor, evaluated: Tensor) -> Tensor:
+    """For `dist-run --eval` of a saved model. A constant `training=True` holds there too."""
+    if not cursor().trace.depends_on_mode:
+        return trained
+    return where(call("is_training"), trained, evaluated.to(trained.dtype))
+
+
 def batch_norm(
     input: TensorLike,
     running_mean: TensorLike | None,
@@ -205,8 +212,9 @@ def batch_norm(
         dims = [0, *range(2, x.ndim)]
         mean, variance = x.mean(dims), x.var(dims, unbiased=False)
         if isinstance(running_mean, Buffer) and isinstance(running_var, Buffer):
-            running_mean.assign(running_mean.lerp(mean, momentum))
-            running_var.assign(running_var.lerp(x.var(dims), momentum))
+            running_mean.assign(_in_training(running_mean.lerp(mean, momentum), running_mean))
+            running_var.assign(_in_training(running_var.lerp(x.var(dims), momentum), running_var))
+            mean, variance = _in_training(mean, running_mean), _in_training(variance, running_var)
         elif running_mean is not None or running_var is not None:
             raise error("training updates the running statistics; give two buffers, or None twice")
     elif mean is None or variance is None:

@@ -133,10 +133,10 @@ class BatchNorm(Layer):
         self.num_batches_tracked = Buffer.zeros((), "int64")
 
     def forward(self, x: TensorLike) -> Tensor:
-        if self.training:
+        if training := self._mode():
             self.num_batches_tracked.assign(self.num_batches_tracked + 1)
         state = self.running_mean, self.running_var, self.weight, self.bias
-        return functional.batch_norm(x, *state, self.training, self.momentum, self.eps)
+        return functional.batch_norm(x, *state, training, self.momentum, self.eps)
 
 
 class PReLU(Layer):

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 from meshwright import _clock
 from meshwright._arrays import Array, as_dtype
 from meshwright._captures import number_text
-from meshwright._errors import error
+from meshwright._errors import error, user_line
 from meshwright._sharded_state import ShardedWeight, model_state
-from meshwright._state import Buffer, Parameter, Variable
+from meshwright._state import Buffer, Parameter, Variable, stored_names
 from meshwright._tracing import active, cursor, moved_to
 
 
@@ -30,9 +30,9 @@ def load_variables(
     variables: Mapping[str, Variable], state: Mapping[str, Any], strict: bool
 ) -> Mismatch:
     """Changes nothing if it fails. One of a tied weight's names is enough."""
-    values = {
-        v: v._checked(state[name], f"'{name}'") for name, v in variables.items() if name in state
-    }
+    checked = {n: v._checked(state[n], f"'{n}'") for n, v in variables.items() if n in state}
+    names = stored_names(variables, checked, checked.__getitem__, "the state")
+    values = {variable: checked[name] for variable, name in names.items()}
     mismatch = Mismatch(
         [name for name, variable in variables.items() if variable not in values],
         [name for name in state if name not in variables],
@@ -137,17 +137,23 @@ class Layer:
     # Modes.
 
     def _is_training(self) -> bool:
-        """For dropout, which a program's own evaluation turns off."""
+        """For dropout and batch norm, which a program's own evaluation turns off."""
         if (at := active()) is None or at.trace.evaluates:
             return self._training and at is None
         at.trace.assume(lambda: self._training)
         return self._training
 
-    @property
-    def training(self) -> bool:
+    def _mode(self) -> bool:
+        """For code that may do anything else in evaluation."""
         if (at := active()) is not None and self._training:
             at.trace.depends_on_mode = True
         return self._is_training()
+
+    @property
+    def training(self) -> bool:
+        if (at := active()) is not None and self._training:
+            at.trace.mode_read_at = user_line()
+        return self._mode()
 
     @training.setter
     def training(self, mode: bool) -> None:
