@@ -67,6 +67,7 @@ meshwright_mlir_library(meshwright_passes
   partition/tensors.cc
   pipeline/assign_stages.cc
   pipeline/copy_per_stage.cc
+  pipeline/costs.cc
   pipeline/layers.cc
   pipeline/options.cc
   pipeline/segments.cc

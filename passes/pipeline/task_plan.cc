@@ -1,8 +1,8 @@
 #include "passes/pipeline/task_plan.h"
 
-#include <cmath>
 #include <map>
 
+#include "passes/pipeline/costs.h"
 #include "passes/pipeline/moments.h"
 #include "passes/pipeline/options.h"
 #include "passes/pipeline/scheduler.h"
@@ -13,31 +13,6 @@ namespace {
 
 using Call = TaskPlan::Call;
 using Kind = pipeline::Task::Kind;
-
-// Schedules depend only on the tasks' times relative to each other, so rough rates do.
-constexpr double kFlopsPerSecond = 5e10;
-constexpr double kBytesPerSecond = 2e10;
-constexpr double kLatency = 1e-6;
-
-int64_t localBytes(Value value) {
-  return dist::shardingOf(value).largestLocalElements() *
-         byteWidthOf(typeOf(value).getElementType());
-}
-
-double secondsFor(Operation* op) {
-  if (isa<nn::View, nn::FillOp, dist::UnpackOp, dist::AgainOp>(op)) return 0;
-  const double moving = static_cast<double>(localBytes(op->getResult(0))) / kBytesPerSecond;
-  auto shardable = dyn_cast<nn::Shardable>(op);
-  if (!shardable || isa<nn::Elementwise>(op) || shardable.getFactorRule().linearSets.size() < 2) {
-    return moving;
-  }
-  // A product's three tensors are mk, kn and mn.
-  double sizes = 1;
-  for (const Value each : {op->getOperand(0), op->getOperand(1), Value(op->getResult(0))}) {
-    sizes *= static_cast<double>(dist::shardingOf(each).largestLocalElements());
-  }
-  return moving + (2 * std::sqrt(sizes) / kFlopsPerSecond);
-}
 
 dist::MeshAttr meshOfValue(Value value) {
   return zero::undivided(dist::shardingAttrOf(value).getMesh());
@@ -174,9 +149,7 @@ class Planner {
       Operation* source = operand.getDefiningOp();
       if (moments_.of(source).count > 0) addNeed(readerOf(op), workOf(source), 0);
     }
-    if (timing.sent)
-      addNeed(work, readerOf(op),
-              bytes == 0 ? 0 : kLatency + (static_cast<double>(bytes) / kBytesPerSecond));
+    if (timing.sent) addNeed(work, readerOf(op), secondsToSend(bytes));
     if (timing.first != 0) return;
     work.task.time += secondsFor(op);
     if (OpMoments::endsSweep(op) || isa<nn::BroadcastOp>(op)) return;

@@ -1,6 +1,7 @@
 #include "passes/rematerialize/segments.h"
 
 #include "passes/locations.h"
+#include "passes/pipeline/costs.h"
 #include "passes/rematerialize/rematerialize.h"
 
 namespace meshwright {
@@ -16,11 +17,6 @@ struct Chain {
   Shape saved{0};  // Before each op: the bytes that derivatives need of the earlier ones.
   Shape crossing;  // After each op: the bytes that later forward ops need.
 };
-
-int64_t localBytes(Value value) {
-  return dist::shardingOf(value).largestLocalElements() *
-         byteWidthOf(typeOf(value).getElementType());
-}
 
 void collectReaders(Value value, SmallVector<Operation*>& readers) {
   for (Operation* user : value.getUsers()) {
