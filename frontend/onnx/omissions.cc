@@ -1,9 +1,11 @@
 #include "frontend/onnx/omissions.h"
 
 #include "dialects/nn/ops.h"
+#include "frontend/onnx/dependencies.h"
 #include "frontend/onnx/import.h"
 #include "frontend/onnx/recovery/recovery.h"
 #include "frontend/onnx/state.h"
+#include "frontend/onnx/torch_call.h"
 
 namespace meshwright::onnx_import {
 namespace {
@@ -75,11 +77,38 @@ std::vector<std::string> idleDropouts(const onnx::GraphProto& graph) {
   for (const onnx::NodeProto& node : graph.node()) {
     if (node.op_type() != "Identity") continue;
     const Origin origin(node);
-    if (!origin.classes.empty() && origin.classes.back().starts_with("torch.nn.modules.dropout.")) {
+    if (!origin.classes.empty() && origin.classes.back().starts_with("torch.nn.modules.dropout.") &&
+        !llvm::is_contained(paths, origin.scopes.back())) {
       paths.push_back(origin.scopes.back());
     }
   }
   return paths;
+}
+
+/// Whether `value` is only rearranged and compared, so that a wider type gives the same results.
+bool isOnlyCompared(const onnx::GraphProto& graph, StringRef value, bool mayBeUnsqueezed) {
+  const auto isIt = [&](const onnx::ValueInfoProto& output) { return output.name() == value; };
+  const auto compares = [&](const onnx::NodeProto& node) {
+    if (!llvm::is_contained(namesRead(node), value) || node.op_type() == "Equal") return true;
+    return mayBeUnsqueezed && node.op_type() == "Unsqueeze" && node.output_size() == 1 &&
+           isOnlyCompared(graph, node.output(0), /*mayBeUnsqueezed=*/false);
+  };
+  return llvm::none_of(graph.output(), isIt) && llvm::all_of(graph.node(), compares);
+}
+
+/// torch.eye is exported as a comparison of two ranges, of the narrowest unsigned type that fits.
+void widenComparedRanges(onnx::GraphProto& graph) {
+  using Proto = onnx::TensorProto;
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (node.op_type() != "Cast" || node.output_size() != 1) continue;
+    for (onnx::AttributeProto& to : *node.mutable_attribute()) {
+      if (to.name() == "to" && (to.i() == Proto::UINT8 || to.i() == Proto::UINT16) &&
+          TorchCall(node).op == "arange" &&
+          isOnlyCompared(graph, node.output(0), /*mayBeUnsqueezed=*/true)) {
+        to.set_i(Proto::INT32);
+      }
+    }
+  }
 }
 
 void listLosses(const Recovery& recovery, const onnx::GraphProto& graph, ModuleOp module) {
@@ -111,6 +140,7 @@ LogicalResult makeUpForOmissions(ModelFile& file, ModuleOp module) {
   const absl::StatusOr<Recovery> recovery = recoverOriginal(file);
   if (!recovery.ok())
     return emitError(module.getLoc(), file.path + ": ") << recovery.status().message();
+  widenComparedRanges(*file.model->mutable_graph());
   listLosses(*recovery, graph, module);
   if (file.model->producer_name() == "pytorch" && !recordsCalls(*file.model)) {
     warnOfOlderExporter(file, context);

@@ -130,6 +130,15 @@ llvm::StringMap<SmallVector<StringRef>> parameterAliases(const onnx::GraphProto&
       missing.erase(own);
     }
   }
+  // BERT and its kin register a tied head's bias on the module around it too, which never reads it.
+  for (const StringRef name : missing) {
+    StringRef outer = name;
+    if (!outer.consume_back("bias") || !(outer.empty() || outer.ends_with("."))) continue;
+    const std::string bias = (outer + "decoder.bias").str();
+    if (stored.contains(bias) && aliases.contains((outer + "decoder.weight").str())) {
+      aliases[bias].push_back(name);
+    }
+  }
   return aliases;
 }
 

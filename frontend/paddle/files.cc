@@ -100,6 +100,11 @@ absl::StatusOr<ModelFiles> readModelFiles(const std::string& programFile) {
   if (model.outputs.empty()) {
     return invalidInput(programFile, ": the model has no outputs; ", kSaveAgain);
   }
+  // Before the weights, which lack a state that such a layer declares.
+  if (std::ranges::any_of(model.ops, [](const SavedOp& op) { return op.type == "rnn"; })) {
+    return invalidInput(programFile, ": recurrent layers (LSTM, GRU, SimpleRNN) are not ",
+                        "supported; call an LSTMCell, GRUCell or SimpleRNNCell in a Python loop");
+  }
   if (model.stored.empty()) return files;
   if (!isFile(prefix + kWeights)) {
     return invalidInput(programFile, ": its weights are in '", prefix, kWeights, "', which is not ",

@@ -97,6 +97,18 @@ void warnOfDoubts(const ModelFiles& files, const std::string& path, Block& body,
     warn() << "'" << files.missingInfo << "' is not there, and only it says which parameters are "
            << "frozen; all will be trained, unless you copy it or `freeze` them in the plan";
   }
+  std::vector<std::string> computed;
+  for (const auto& [name, tensor] : files.model.stored) {
+    if (tensor.role == StoredTensor::Role::Trained && name.starts_with("eager_tmp_")) {
+      computed.push_back(name);
+    }
+  }
+  if (!computed.empty()) {
+    warn() << "it holds " << formatNames(computed) << " in place of parameters, as after "
+           << "weight_norm or spectral_norm. The file lacks the normalization, so training "
+           << "changes that weight directly and differs from Paddle's; compute the weight from "
+           << "its parameters in forward instead";
+  }
   const auto isTrained = [](nn::ParameterOp parameter) { return !parameter.getFrozen(); };
   if (!reachesParameters && llvm::any_of(body.getOps<nn::ParameterOp>(), isTrained)) {
     warn() << "no gradient reaches any parameter, so training would change nothing; call "

@@ -36,8 +36,16 @@ void collectFields(const protobuf::Descriptor& message, bool nested,
   }
 }
 
-/// Protobuf's complaint, with the way out.
-std::string explain(const std::string& complaint) {
+StringRef lineOf(StringRef text, int number) {
+  for (; number > 1; --number) text = text.split('\n').second;
+  return text.split('\n').first;
+}
+
+/// Protobuf's complaint about `line`, with the way out.
+std::string explain(const std::string& complaint, StringRef line) {
+  for (const StringRef quote : {"\u2018", "\u2019", "\u201C", "\u201D"}) {
+    if (line.contains(quote)) return "this line has curly quotes; write plain ones, \"like these\"";
+  }
   SmallVector<StringRef> parts;
   const llvm::Regex unknownField(
       R"re(("([a-zA-Z.]*)" has no field named|no such field:) ["']([^"']*))re");
@@ -100,10 +108,16 @@ LogicalResult PlanFile::parseText(const std::string& text) {
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(places_.get());
   if (parser.ParseFromString(text, &message_)) return success();
-  return emitError(at(error.line, error.column), explain(error.message));
+  return emitError(at(error.line, error.column), explain(error.message, lineOf(text, error.line)));
 }
 
 LogicalResult PlanFile::parseJson(const std::string& text) {
+  if (const StringRef key = repeatedKey(text); !key.empty()) {
+    const auto before = static_cast<int>(std::count(text.data(), key.data(), '\n'));
+    return emitError(at(before + 1, 0))
+           << "'" << key << "' is given twice here, perhaps in two spellings; keep one, with a "
+           << "list if the field takes several values";
+  }
   const absl::Status status = protobuf::util::JsonStringToMessage(text, &message_);
   if (status.ok()) return success();
   // Protobuf pads its messages with a varying number of spaces.
@@ -113,7 +127,7 @@ LogicalResult PlanFile::parseJson(const std::string& text) {
   SmallVector<StringRef> place;
   int line = 0;
   if (llvm::Regex("near ([0-9]+):").match(complaint, &place)) place[1].getAsInteger(10, line);
-  return emitError(at(line, 0), explain(complaint));
+  return emitError(at(line, 0), explain(complaint, lineOf(text, line)));
 }
 
 Location PlanFile::at(int line, int column) const {

@@ -3,6 +3,7 @@
 #include "absl/strings/str_replace.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/ConvertUTF.h"
 
 namespace meshwright {
@@ -87,6 +88,23 @@ std::string respellFields(StringRef text, const protobuf::Descriptor& schema) {
     }
   }
   return result;
+}
+
+StringRef repeatedKey(StringRef json) {
+  std::vector<llvm::StringSet<>> objects;
+  while (!json.empty()) {
+    const StringRef token = firstToken(json);
+    json = json.drop_front(token.size());
+    if (token == "{") objects.emplace_back();
+    if (objects.empty()) continue;
+    if (token == "}") {
+      objects.pop_back();
+    } else if (!token.trim().empty() && json.ltrim().starts_with(':') &&
+               !objects.back().insert(token.trim("\"'")).second) {
+      return token.trim("\"'");
+    }
+  }
+  return "";
 }
 
 void respellValues(protobuf::Message& message) {

@@ -16,4 +16,7 @@ std::string respellFields(StringRef text, const google::protobuf::Descriptor& sc
 /// Trims every text in `message`, and puts those that are keywords in lower case.
 void respellValues(google::protobuf::Message& message);
 
+/// The first key that an object in `json` has twice, as a part of `json`. Empty if there is none.
+StringRef repeatedKey(StringRef json);
+
 }  // namespace meshwright

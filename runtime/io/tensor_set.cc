@@ -1,10 +1,12 @@
 #include "runtime/io/tensor_set.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <new>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "runtime/io/file.h"
 #include "runtime/io/file_kind.h"
 #include "runtime/io/npz.h"
@@ -35,6 +37,11 @@ absl::StatusOr<std::vector<std::string>> dataFilesIn(const std::string& folder) 
   }
   std::ranges::sort(paths);
   return paths;
+}
+
+bool isNamedAsText(std::string_view path) {
+  return std::ranges::any_of(std::array{".csv", ".tsv", ".txt", ".json", ".jsonl"},
+                             [&](const char* end) { return absl::EndsWithIgnoreCase(path, end); });
 }
 
 }  // namespace
@@ -93,6 +100,10 @@ absl::StatusOr<TensorSet> readTensorFile(const std::string& path) {
   if (kind == FileKind::kPickle) {
     return invalidInput("'", path, "' is a Python pickle, as from paddle.save or an older ",
                         "torch.save; load it in Python, and write the tensors with numpy.savez");
+  }
+  if (kind == FileKind::kOther && isNamedAsText(path)) {
+    return invalidInput("'", path, "' is text, and only .safetensors, .npz and .npy files are ",
+                        "read; load it in Python, and write its arrays with numpy.savez");
   }
   const auto invalid = [&](const absl::Status& status, std::string_view format) {
     return withPrefix(status, absl::StrCat("'", path, "' is not a valid ", format, " file: "));

@@ -147,6 +147,43 @@ def test_each_parameter_that_is_lost_is_named(workspace):
         workspace.refused("dist-compile", *arguments, mentions=[REMEDY, mention])
 
 
+class Splitting(nn.Module):
+    """The optimizer makes a Split of each chunk(), and records no call for it."""
+
+    def __init__(self):
+        super().__init__()
+        self.pair = nn.Parameter(torch.randn(2, 4))
+        # Their biases are zeros, and so are merged.
+        self.own, self.cross = (nn.MultiheadAttention(4, 2) for _ in range(2))
+        self.turned = nn.Parameter(torch.randn(4, 2))
+
+    def forward(self, x):
+        (a, b), (c, d) = self.pair.chunk(2), self.turned.T.chunk(2)
+        h = x * a + b
+        h, memory = self.own(h, h, h)[0] + h, x.sin() * c + d
+        return (self.cross(h, memory, memory)[0] - x).square().mean()
+
+
+def test_parameters_that_are_split_are_trained(workspace):
+    torch.manual_seed(0)
+    batches = [{"x": torch.randn(3, 2, 4).numpy()} for _ in range(STEPS)]
+    case = Case(Splitting().eval(), batches, "")
+    hub_models.export(case, workspace.new_path("splitting", ".onnx"))
+    run = train(workspace, case)
+    assert run.parameters.keys() == case.module.state_dict().keys()
+    oracle.assert_matches(run, case.reference(SGD))
+
+    # If the records would make a constant of a parameter, it is reported.
+    model = onnx.load(case.onnx)
+    split = next(node for node in model.graph.node if "pair" in node.input)
+    call = (
+        "%split = call_function[target=torch.ops.aten.split.Tensor](args = (%ones,), kwargs = {})"
+    )
+    split.metadata_props.add(key="pkg.torch.onnx.fx_node", value=call)
+    onnx.save(model, case.onnx)
+    refuse_training(workspace, case, "what reads 'pair'")
+
+
 class Attending(nn.Module):
     def forward(self, x):
         return fn.scaled_dot_product_attention(x, x.sin(), x, dropout_p=0.25).sum()
@@ -160,13 +197,23 @@ def test_attention_keeps_its_dropout(workspace, exporter):
     assert "rate 2.5" in text
 
 
+class DroppingTwice(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.drop = nn.Linear(1, 1), nn.Dropout(0.5)
+
+    def forward(self, x):
+        return self.drop(self.linear(self.drop(x)))
+
+
 def test_training_tells_of_dropout_that_the_export_turned_off(workspace):
-    module = nn.Sequential(nn.Linear(1, 1), nn.Dropout(0.5)).eval()
-    case = Case(module, [{"x": np.float32([[1]])}], "")
+    case = Case(DroppingTwice().eval(), [{"x": np.float32([[1]])}], "")
     hub_models.export(case, workspace.new_path("dropping", ".onnx"), optimize=False)
     assert not workspace.warnings("dist-compile", case.onnx, "-o", "program")
     flags = ("--plan", workspace.write_plan(SGD.plan()), "-o", "program")
-    assert "model.train()" in workspace.warnings("dist-compile", case.onnx, *flags)
+    note = workspace.warnings("dist-compile", case.onnx, *flags)
+    assert "model.train()" in note
+    assert "the dropout of 'drop' is off" in note
 
 
 @pytest.mark.parametrize("name", ["val_7", "head"])

@@ -172,6 +172,30 @@ class Tied(nn.Module):
         return fn.cross_entropy(self.head(self.wte(x)), x.flip(0))
 
 
+class MaskedHead(nn.Module):
+    """Tied as BERT is. The exporter writes its identity matrix with unsigned integers."""
+
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(5, 3)
+        self.bias = nn.Parameter(torch.randn(5))
+        self.decoder = nn.Linear(3, 5)
+        self.decoder.weight, self.decoder.bias = self.words.weight, self.bias
+
+    def forward(self, x):
+        return (self.decoder(self.words(x)) - torch.eye(4, 5) - torch.eye(4, 300)[:, 1:6]).std()
+
+
+def test_a_bias_that_is_tied_as_in_bert_and_an_identity_matrix(workspace):
+    x = torch.tensor([0, 3, 4, 3])
+    module = MaskedHead().eval()
+    program = workspace.compile(export(workspace, module, x), STEP_OF_ONE)
+    run = workspace.train(program, {"x": x.numpy()}, steps=1)
+    module(x).backward()
+    assert run.parameters.keys() == module.state_dict().keys()
+    torch.testing.assert_close(torch.tensor(run.parameters["bias"]), module.bias - module.bias.grad)
+
+
 def test_a_tied_weight_keeps_its_other_name_and_loads_back(workspace):
     x = torch.tensor([0, 3, 4, 3])
     module = Tied().eval()

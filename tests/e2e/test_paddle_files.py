@@ -72,6 +72,22 @@ def test_unknown_ops_are_listed_together(workspace):
     refused(workspace, "(lstm) in Formula.Sequential.2", "(nms)", "docs/paddle.md")
 
 
+def test_recurrent_layers_are_refused_before_their_weights_are_read(workspace):
+    model = copy_of(workspace, "v3")
+    model.write_text(model.read_text().replace("1.relu", "1.rnn").replace("linear_0.b_0", "a"))
+    refused(workspace, "recurrent layers", "not supported")
+
+
+def test_a_weight_that_a_hook_has_computed_gets_a_warning(workspace):
+    model = copy_of(workspace, "v3")
+    assert "weight_norm" not in workspace.warnings("dist-import", "small", "--summary")
+    # The name keeps its place in the order of the weights.
+    model.write_text(model.read_text().replace("conv2d_0.w_0", "eager_tmp_0"))
+    warnings = workspace.warnings("dist-import", "small", "--summary")
+    assert "'eager_tmp_0'" in warnings
+    assert "weight_norm" in warnings
+
+
 def test_a_model_that_was_saved_without_gradients(workspace):
     model = copy_of(workspace, "v3")
     document = json.loads(model.read_text())

@@ -191,6 +191,19 @@ def test_plans_mean_the_same_however_they_are_saved(workspace):
     assert applied(PLAN.replace("0.5", "0.25").encode()) != expected
 
 
+def test_repeated_keys_and_curly_quotes_in_a_plan(workspace):
+    (workspace.folder / "echo.mlir").write_text(ECHO)
+    for text, mentions in {
+        '{"optimizer": {"sgd": {"LR": 1,\n"lr": 2}}}': ["plan:2", "'lr' is given twice"],
+        "seed: 1\nmesh: \u201cdp=2\u201d": ["plan:2", "curly quotes"],
+        '{"mesh": \u201cdp=2\u201d}': ["curly quotes"],
+    }.items():
+        (workspace.folder / "plan").write_text(text, encoding="utf-8")
+        workspace.refused(
+            "dist-compile", "echo.mlir", "--plan", "plan", "-o", "p", mentions=mentions
+        )
+
+
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
 
 
@@ -201,6 +214,7 @@ def test_what_is_no_model_is_named(workspace, echo):
     torch.save({"x": torch.ones(1)}, folder / "weights.pt")
     torch.save({}, folder / "old.bin", _use_new_zipfile_serialization=False)
     (folder / "state.pdparams").write_bytes(pickle.dumps({}))
+    (folder / "rows.csv").write_text("1,2\n3,4\n")
     (folder / "hub").mkdir()
     (folder / "hub" / "config.json").write_text("{}")
     (folder / "other.json").write_text("{}")
@@ -222,6 +236,7 @@ def test_what_is_no_model_is_named(workspace, echo):
         "pointer.safetensors": ["Git LFS pointer", "git lfs pull"],
         "weights.pt": ["PyTorch .pt", "save_file"],
         "old.bin": ["pickle"],
+        "rows.csv": ["is text", "numpy.savez"],
     }.items():
         for flags in (("--data", name), ("--steps", 0, "--load", name)):
             workspace.refused("dist-run", echo[0], *flags, mentions=[name, *mentions])

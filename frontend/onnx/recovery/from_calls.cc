@@ -1,6 +1,8 @@
 // The optimizer folds ops on weights, merges equal tensors and drops zero biases. But each node
 // still names the parameters that its call took, and the initializer that it reads has their
 // values.
+#include <set>
+
 #include "frontend/onnx/recovery/contents.h"
 #include "frontend/onnx/recovery/editor.h"
 #include "frontend/onnx/recovery/readings.h"
@@ -11,6 +13,19 @@ namespace meshwright::onnx_import {
 namespace {
 
 using Form = Reading::Form;
+
+/// What the one module that reads `node`'s results would call a tensor like `name` of its own.
+std::string nameInReadingModule(const onnx::GraphProto& graph, const onnx::NodeProto& node,
+                                StringRef name) {
+  std::set<std::string> modules;
+  for (const onnx::NodeProto& reader : graph.node()) {
+    const auto isRead = [&](StringRef value) { return llvm::is_contained(reader.input(), value); };
+    if (llvm::none_of(node.output(), isRead)) continue;
+    const Origin origin(reader);
+    modules.insert(origin.scopes.empty() ? "" : origin.scopes.back() + ".");
+  }
+  return modules.size() == 1 ? *modules.begin() + name.substr(name.rfind('.') + 1).str() : "";
+}
 
 class StateRecovery {
  public:
@@ -157,6 +172,7 @@ class StateRecovery {
                (argument == source || state_.lookup(argument).name == source);
       });
     };
+    if (call.name.empty()) return identifyWithoutCall(node, slot, tensor);
     if (!isFolded && takes(name)) return absl::OkStatus();
     if (isFolded && takes(name) && reading.form == Form::Same) return unfold(node, slot, tensor);
 
@@ -164,6 +180,14 @@ class StateRecovery {
     SmallVector<StringRef> others = calls_.vanishedArguments(call);
     if (!reading.argument.empty()) {
       others.assign(reading.tensor().empty() || !wanted.name.empty() ? 0 : 1, reading.tensor());
+    }
+    // A fused node reads operands that its one recorded call lacks. The exporter's own are uniform.
+    const auto isState = [&](StringRef argument) {
+      return state_.contains(argument) && !isParameter(state_.at(argument).name);
+    };
+    if (others.empty() && reading.argument.empty() && llvm::none_of(call.tensors, isState)) {
+      MW_ASSIGN_OR_RETURN(const bool mayBeOwn, isUniform(tensor));
+      if (!mayBeOwn) return identifyWithoutCall(node, slot, tensor);
     }
     if (llvm::all_of(others, makesConstant) && llvm::none_of(folded_.lookup(name), takes)) {
       editor_.rewire(node, slot, editor_.storeConstant(tensor));
@@ -173,6 +197,37 @@ class StateRecovery {
     if (isFolded) return loseFolded(name);
     if (isParameter(name) && !llvm::all_of(others, isView)) {
       lose(name, {}, "it merged '" + name + "' with an operand of " + Origin(node).describe());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> isUniform(const onnx::TensorProto& tensor) {
+    MW_ASSIGN_OR_RETURN(const HostTensor contents, editor_.read(tensor));
+    return elementsIn(withoutRepeats(contents).shape) <= 1;
+  }
+
+  /// For a node that the optimizer has made, such as a Split. The file's word for what it reads
+  /// holds, unless that has been merged with an equal tensor.
+  absl::Status identifyWithoutCall(onnx::NodeProto& node, int slot,
+                                   const onnx::TensorProto& tensor) {
+    const std::string& name = tensor.name();
+    hasMerged_ = true;
+    if (!parametersIn(name).empty()) return unfold(node, slot, tensor);
+    const auto own = roles_.find(nameInReadingModule(editor_.graph(), node, name));
+    if (own != roles_.end() && own->first() == name) return absl::OkStatus();
+    // A merge keeps the earlier of two names, and a tie the later.
+    const SmallVector<StringRef> order = parameterNames(editor_.graph());
+    if (own != roles_.end() && isParameter(own->first()) && !editor_.stored(own->first()) &&
+        llvm::find(order, name) < llvm::find(order, own->first())) {
+      return restore(node, slot, tensor, {own->first(), own->second}, Form::Same);
+    }
+    const auto readsIt = [&](const onnx::NodeProto& other) {
+      return &other != &node && llvm::is_contained(other.input(), name);
+    };
+    MW_ASSIGN_OR_RETURN(const bool mayBeConstant, isUniform(tensor));
+    if (mayBeConstant && isParameter(name) && llvm::any_of(editor_.graph().node(), readsIt)) {
+      lose(name, {},
+           "it may have merged '" + name + "' with an operand of " + Origin(node).describe());
     }
     return absl::OkStatus();
   }
