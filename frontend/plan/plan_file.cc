@@ -113,7 +113,8 @@ LogicalResult PlanFile::parseText(const std::string& text) {
 
 LogicalResult PlanFile::parseJson(const std::string& text) {
   if (const StringRef key = repeatedKey(text); !key.empty()) {
-    const auto before = static_cast<int>(std::count(text.data(), key.data(), '\n'));
+    const auto before =
+        static_cast<int>(StringRef(text).take_front(key.data() - text.data()).count('\n'));
     return emitError(at(before + 1, 0))
            << "'" << key << "' is given twice here, perhaps in two spellings; keep one, with a "
            << "list if the field takes several values";
