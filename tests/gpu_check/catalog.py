@@ -45,6 +45,9 @@ def add_cases(packer):
     packer.training("gpt-small", "tp=2", sgd, "--no-cuda-graph")
     packer.training("gpt-uneven", "tp=2", adamw)
     packer.training("gpt-uneven", "dp=2, tp=2", adamw)
+    stages = 'pipeline { axis: "pp" micro_batches: 4 } '
+    packer.training("gpt-ragged", "pp=2", sgd, more=stages + 'recompute: "blocks.*"')
+    packer.training("gpt-ragged", "pp=2, dp=2", adamw, more=stages + "zero { stage: 3 }")
 
     for seed in range(RANDOM_PROGRAMS):
         program = RandomProgram(seed, "f32" if seed % 2 else "f64")

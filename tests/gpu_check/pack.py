@@ -83,12 +83,12 @@ class Packer:
         model = self.workspace.write("model", ".mlir", program.text)
         self._add(name, model, None, program.inputs, expected)
 
-    def training(self, name, mesh, optimizer, *flags):
-        """A model of tests/e2e/cases.py."""
+    def training(self, name, mesh, optimizer, *flags, more=""):
+        """A model of tests/e2e/cases.py. `more` is added to its plan."""
         case = self.exported(name)
         expected = expectations(case.reference(optimizer, cases.GPU_STEPS))
         words = re.findall(r"\w+", " ".join([name, mesh.replace("=", ""), optimizer.kind, *flags]))
-        plan, flags = case.plan(mesh, optimizer), ["--steps", str(cases.GPU_STEPS), *flags]
+        plan, flags = case.plan(mesh, optimizer) + more, ["--steps", str(cases.GPU_STEPS), *flags]
         self._add("-".join(words), case.onnx, plan, case.data, expected, flags=flags)
 
     def bad_index(self, name, tensor, index):
