@@ -88,13 +88,14 @@ void setMembers(Operation* bucket, ArrayRef<Member> members) {
 }
 
 LogicalResult verifyBucketAttribute(Operation* op, NamedAttribute attribute) {
-  if (!isa<nn::ParameterOp, nn::OptimizerStateOp>(op) || rankOf(op->getResult(0)) != 2) {
-    return op->emitError() << attribute.getName() << " belongs on state of two dimensions";
-  }
   if (attribute.getName() == kPartAttr) {
+    if (!isa<nn::ParameterOp>(op)) return op->emitError("dist.part belongs on a parameter");
     auto part = dyn_cast<ShardingAttr>(attribute.getValue());
     if (!part) return op->emitError("dist.part must be a #dist.sharding");
     return part.verifyFor(shapeOf(op->getResult(0)), [&] { return op->emitError(); });
+  }
+  if (!isa<nn::ParameterOp, nn::OptimizerStateOp>(op) || rankOf(op->getResult(0)) != 2) {
+    return op->emitError() << attribute.getName() << " belongs on state of two dimensions";
   }
   const auto isMember = [](Attribute each) {
     auto entry = dyn_cast<DictionaryAttr>(each);

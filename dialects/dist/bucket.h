@@ -7,7 +7,7 @@ namespace meshwright::dist {
 
 /// On a parameter or optimizer state that is a bucket: the tensors that lie in it.
 inline constexpr StringLiteral kMembersAttr = "dist.members";
-/// On a bucket of parameters: how its gradient and optimizer state are split.
+/// On a parameter, or a bucket of them: how its gradient and optimizer state are split.
 inline constexpr StringLiteral kPartAttr = "dist.part";
 
 struct Member {

@@ -8,6 +8,7 @@
 #include "passes/training/loss_scale.h"
 #include "passes/training/storage.h"
 #include "passes/training/update.h"
+#include "passes/update/factors.h"
 
 namespace meshwright {
 namespace {
@@ -19,13 +20,14 @@ constexpr StringLiteral kStepCounter = "optimizer.step";
 struct Trained {
   nn::ParameterOp parameter;
   Value gradient;
+  std::optional<update::Factors> factors;  // If its norm is to be taken from them.
 };
 
 Tensor globalNorm(nn::Builder& builder, ArrayRef<Trained> trained) {
   // Sums that are partial over the same axes are added before they are reduced, all at once.
   std::map<std::tuple<size_t, dist::Axes, unsigned>, Tensor> totals;
   DenseMap<dist::MeshAttr, size_t> meshNumbers;
-  for (auto [parameter, value] : trained) {
+  for (auto [parameter, value, factors] : trained) {
     const Tensor gradient = builder(value);
     dist::Axes axes;
     size_t mesh = 0;
@@ -33,14 +35,18 @@ Tensor globalNorm(nn::Builder& builder, ArrayRef<Trained> trained) {
       axes = dist::Sharding::from(part, gradient.shape()).splitAxes();
       mesh = meshNumbers.try_emplace(part.getMesh(), meshNumbers.size()).first->second;
     }
-    const Tensor squares = sum(gradient * gradient, range(0, gradient.rank()));
-    Tensor& total = totals[{mesh, axes, gradient.elementType().getIntOrFloatBitWidth()}];
+    const Tensor squares = factors ? factors->squaredNorm(builder)
+                                   : sum(gradient * gradient, range(0, gradient.rank()));
+    Tensor& total = totals[{mesh, axes, squares.elementType().getIntOrFloatBitWidth()}];
     total = total ? total + squares : squares;
   }
   Tensor all;
   for (const Tensor total : llvm::make_second_range(totals)) {
     const Tensor wide = convert(total, builder.getF64Type());
     all = all ? all + wide : wide;
+  }
+  if (llvm::any_of(trained, [](const Trained& each) { return each.factors.has_value(); })) {
+    all = nn::apply<nn::MaximumOp>(all, all.filled(0));
   }
   return nn::apply<nn::SqrtOp>(all);
 }
@@ -57,6 +63,10 @@ FailureOr<SmallVector<Trained>> takeGradients(Block& body) {
       }
     }
     Value gradient = op.getValue();
+    std::optional<update::Factors> factors;
+    if (gradient.getDefiningOp()->removeAttr(update::kNormOfFactorsAttr) && partOf(parameter)) {
+      factors = update::Factors::of(gradient);
+    }
     if (auto sharding = partOf(parameter)) {
       const auto reason = StringAttr::get(
           op.getContext(), "the optimizer needs the gradient laid out like the parameter");
@@ -64,7 +74,7 @@ FailureOr<SmallVector<Trained>> takeGradients(Block& body) {
       gradient = OpBuilder(op).create<dist::ShardOp>(withFact(named, kReasonFact, reason), gradient,
                                                      sharding);
     }
-    trained.push_back({parameter, gradient});
+    trained.push_back({parameter, gradient, factors});
     op.erase();
   }
   return trained;
@@ -134,10 +144,10 @@ LogicalResult attachOptimizer(ModuleOp module) {
   builder.create<nn::MetricOp>("lr", rate.value(), /*training=*/true);
 
   Update update(*options, rate, step + 1, proceeds);
-  for (auto [parameter, value] : *trained) {
-    builder.setLoc(parameter.getLoc());
-    const Tensor gradient = builder(value);
-    update.apply(parameter, factor ? gradient * spreadOver(factor, gradient) : gradient);
+  for (Trained& each : *trained) {
+    builder.setLoc(each.parameter.getLoc());
+    const Tensor gradient = builder(each.gradient);
+    update.apply(each.parameter, factor ? gradient * spreadOver(factor, gradient) : gradient);
   }
   return verifyModel(module);
 }

@@ -72,9 +72,10 @@ void CollectiveWork::doChunk(uint64_t index) const {
   if (chunk.from == kEveryMember) {
     return reducer_(sources_, chunk.sourceOffset, targets, chunk.destinationOffset, chunk.count);
   }
+  const std::byte* from = sources_[chunk.from] + chunk.sourceOffset * width_;
   for (std::byte* target : targets) {
-    std::memcpy(target + chunk.destinationOffset * width_,
-                sources_[chunk.from] + chunk.sourceOffset * width_, chunk.count * width_);
+    std::byte* to = target + chunk.destinationOffset * width_;
+    if (to != from) std::memcpy(to, from, chunk.count * width_);
   }
 }
 

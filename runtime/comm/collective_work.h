@@ -13,16 +13,6 @@ namespace meshwright {
 // Chunks are independent, and the result does not depend on who does which.
 class CollectiveWork {
  public:
-  // Ignores the buffers of `collective`.
-  explicit CollectiveWork(const Collective& collective);
-
-  // Every member's buffers must be set before a chunk is done.
-  void setBuffers(int member, std::byte* source, std::byte* destination);
-  // At least 1.
-  uint64_t chunkCount() const { return chunks_.size(); }
-  void doChunk(uint64_t index) const;
-
- private:
   static constexpr int kEveryMember = -1;
 
   // Moves `count` elements between members. From every member, it is a reduction.
@@ -34,6 +24,17 @@ class CollectiveWork {
     int64_t count = 0;
   };
 
+  // Ignores the buffers of `collective`.
+  explicit CollectiveWork(const Collective& collective);
+
+  // Every member's buffers must be set before a chunk is done.
+  void setBuffers(int member, std::byte* source, std::byte* destination);
+  // At least 1.
+  uint64_t chunkCount() const { return chunks_.size(); }
+  const std::vector<Chunk>& chunks() const { return chunks_; }
+  void doChunk(uint64_t index) const;
+
+ private:
   void addInChunks(const Chunk& whole);
   void addAllToAll(const std::vector<int64_t>& counts);
 

@@ -144,7 +144,7 @@ void MessagePlan::combineSegment() {
 
 void MessagePlan::combine() {
   if (reducer_ == nullptr) {
-    std::ranges::copy(piece_, result_);
+    if (piece_.data() != result_) std::ranges::copy(piece_, result_);
   } else {
     reducer_(sources_, 0, {&result_, 1}, static_cast<int64_t>(done_) / width_,
              std::ssize(segment(done_)) / width_);

@@ -39,6 +39,7 @@ class ProcessGroup {
 
   int index() const { return index_; }
   int size() const { return size_; }
+  std::optional<Clock::duration> timeout() const { return timeout_; }
   // The first process is the one that reports, and writes what there is only one of.
   bool isFirst() const { return index_ == 0; }
 

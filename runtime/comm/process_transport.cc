@@ -6,6 +6,7 @@
 #include <map>
 
 #include "runtime/comm/message_plan.h"
+#include "runtime/comm/shared_communicator.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -155,13 +156,15 @@ class MessageCommunicator final : public Communicator {
 
 class ProcessTransport final : public Transport {
  public:
-  explicit ProcessTransport(std::shared_ptr<ProcessGroup> processes)
-      : processes_(std::move(processes)) {}
+  ProcessTransport(std::shared_ptr<ProcessGroup> processes, std::unique_ptr<PeerMemory> memory,
+                   bool spin)
+      : processes_(std::move(processes)), memory_(std::move(memory)), spin_(spin) {}
 
   int worldSize() const override { return processes_->size(); }
   std::vector<int> localRanks() const override { return {processes_->index()}; }
 
   absl::StatusOr<std::unique_ptr<Communicator>> connect(int, Device&) override {
+    if (memory_) return createSharedCommunicator(*processes_, *memory_, spin_);
     return std::make_unique<MessageCommunicator>(*processes_);
   }
 
@@ -174,12 +177,20 @@ class ProcessTransport final : public Transport {
 
  private:
   const std::shared_ptr<ProcessGroup> processes_;
+  const std::unique_ptr<PeerMemory> memory_;  // Null if messages carry the data.
+  const bool spin_;
 };
 
 }  // namespace
 
 std::unique_ptr<Transport> createProcessTransport(std::shared_ptr<ProcessGroup> processes) {
-  return std::make_unique<ProcessTransport>(std::move(processes));
+  return std::make_unique<ProcessTransport>(std::move(processes), nullptr, /*spin=*/false);
+}
+
+absl::StatusOr<std::unique_ptr<Transport>> createNearestTransport(
+    std::shared_ptr<ProcessGroup> processes, bool spin) {
+  MW_ASSIGN_OR_RETURN(std::unique_ptr<PeerMemory> memory, PeerMemory::open(*processes));
+  return std::make_unique<ProcessTransport>(std::move(processes), std::move(memory), spin);
 }
 
 }  // namespace meshwright

@@ -1,10 +1,14 @@
 #include "runtime/support/wait_point.h"
 
+#include <thread>
+
 namespace meshwright {
 namespace {
 
 // A few times the cost of sleeping and being woken in a virtual machine.
 constexpr std::chrono::microseconds kSpinTime(200);
+// From then until this, a waiter offers its core to any other thread that could use it.
+constexpr std::chrono::microseconds kYieldTime(4000);
 
 void relax() {
 #if defined(__x86_64__)
@@ -14,19 +18,20 @@ void relax() {
 #endif
 }
 
+}  // namespace
+
 bool spinUntil(absl::FunctionRef<bool()> ready) {
   constexpr int kTriesPerClockRead = 64;
-  const Clock::time_point end = Clock::now() + kSpinTime;
-  do {
+  const Clock::time_point begin = Clock::now();
+  for (Clock::duration waited{}; waited < kYieldTime; waited = Clock::now() - begin) {
+    if (waited > kSpinTime) std::this_thread::yield();
     for (int attempt = 0; attempt < kTriesPerClockRead; ++attempt) {
       if (ready()) return true;
       relax();
     }
-  } while (Clock::now() < end);
+  }
   return false;
 }
-
-}  // namespace
 
 bool WaitPoint::block(absl::FunctionRef<bool()> ready, std::optional<Clock::duration> timeout) {
   if (spin_ && spinUntil(ready)) return true;

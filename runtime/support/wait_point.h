@@ -13,6 +13,9 @@ namespace meshwright {
 
 using Clock = std::chrono::steady_clock;
 
+// Polls `ready` for about as long as ranks in step wait for each other, and says if it came true.
+bool spinUntil(absl::FunctionRef<bool()> ready);
+
 class WaitPoint {
  public:
   // Spinning saves the cost of a wake-up, but only helps if every thread has a core to itself.

@@ -247,6 +247,21 @@ TEST_P(CommunicatorConformance, GathersAndScattersUnevenPiecesInMemberOrder) {
   });
 }
 
+TEST_P(CommunicatorConformance, GathersInPlace) {
+  onRanks(2, [](const Rank& rank) {
+    for (const int64_t first : {40'000, 70'000}) {
+      const int64_t start = rank.index * first;
+      Collective gather = floatCollective(Start::ALL_GATHER, {0, 1}, {first, 80'000 - first});
+      gather.destination = rank.buffer(0);
+      gather.source = gather.destination + (start * sizeof(float));
+      putValues(rank.device, gather.destination, ramp(80'000, -1, 0));
+      putValues(rank.device, gather.source, ramp(gather.counts[rank.index], start));
+      EXPECT_OK(rank.run(*rank.communicator.prepare(gather).value()));
+      EXPECT_TRUE(getValues<float>(rank.device, gather.destination, 80'000) == counting(80'000));
+    }
+  });
+}
+
 TEST_P(CommunicatorConformance, SendsUnevenPiecesAllToAll) {
   onRanks(3, [](const Rank& rank) {
     const std::vector<int64_t> counts = {2, 0, 50'000, 3, 0, 1, 5, 0, 0};

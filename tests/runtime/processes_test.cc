@@ -1,5 +1,6 @@
 // Processes that are joined by sockets: how they are started, meet, talk and fail.
 #include <netinet/in.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include <thread>
 
 #include "runtime/comm/process_group.h"
+#include "runtime/comm/shared_communicator.h"
 #include "runtime/launch/children.h"
 #include "runtime/launch/rendezvous.h"
 #include "runtime/launch/socket_address.h"
@@ -85,6 +87,52 @@ TEST(Processes, ADeathEndsTheOthersWaits) {
   });
   EXPECT_TRUE(failsWith(status, {"rank 2 was ended by signal 9"}));
   EXPECT_TRUE(mentions(readFile(folder / "1").value(), {"rank 2 has died"}));
+}
+
+TEST(Processes, ShareMemoryOnlyIfAllMay) {
+  EXPECT_OK(inGroup(3, [](ProcessGroup& processes) -> absl::Status {
+    if (processes.index() == 2) setenv("MESHWRIGHT_SHARED_MEMORY", "0", 1);
+    MW_ASSIGN_OR_RETURN(const auto unwanted, PeerMemory::open(processes));
+    unsetenv("MESHWRIGHT_SHARED_MEMORY");
+    const rlimit small{.rlim_cur = 1 << 20, .rlim_max = 1 << 20};
+    if (processes.isFirst()) setrlimit(RLIMIT_FSIZE, &small);
+    MW_ASSIGN_OR_RETURN(const auto tooLarge, PeerMemory::open(processes));
+    return require(!unwanted && !tooLarge, "memory is shared");
+  }));
+}
+
+// Rank 1 starts an all-reduce, and then does nothing more for it. Returns what rank 0 gets.
+std::string reduceWithAPeerThatGets(int signal) {
+  const TemporaryFolder folder;
+  const auto work = [&](ProcessGroup& processes) -> absl::Status {
+    MW_ASSIGN_OR_RETURN(const auto memory, PeerMemory::open(processes));
+    if (!memory) return absl::OkStatus();
+    std::vector<float> values(100'000, 1.5F + static_cast<float>(processes.index()));
+    auto* buffer = reinterpret_cast<std::byte*>(values.data());
+    const auto communicator = createSharedCommunicator(processes, *memory, /*spin=*/false);
+    MW_ASSIGN_OR_RETURN(const auto transfer,
+                        communicator->prepare({.kind = program::Start::ALL_REDUCE,
+                                               .members = {0, 1},
+                                               .type = program::F32,
+                                               .counts = {std::ssize(values)},
+                                               .source = buffer,
+                                               .destination = buffer}));
+    MW_RETURN_IF_ERROR(transfer->start());
+    if (processes.index() == 1) raise(signal);
+    while (signal == SIGKILL && processes.poll().ok()) std::this_thread::sleep_for(1ms);
+    const absl::Status status = transfer->wait();
+    folder.write("got", absl::StrCat(status.message(), " ", values.front(), " ", values.back()));
+    return absl::CancelledError("the test is over");
+  };
+  inGroup(2, work, kLong, 100ms).IgnoreError();
+  return readFile(folder / "got").value_or("");
+}
+
+TEST(Processes, ThatShareMemoryWorkForAStoppedPeerAndMissADeadOne) {
+  const std::string besideStopped = reduceWithAPeerThatGets(SIGSTOP);
+  if (besideStopped.empty()) GTEST_SKIP() << "processes may not reach each other's memory here";
+  EXPECT_EQ(besideStopped, " 4 4");
+  EXPECT_TRUE(mentions(reduceWithAPeerThatGets(SIGKILL), {"rank 1 has died"}));
 }
 
 TEST(Processes, AStalledOneIsNamedAndKilled) {

@@ -43,9 +43,13 @@ class World final : public testing::Environment {
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): GoogleTest registers tests likewise.
 World* const world = static_cast<World*>(testing::AddGlobalTestEnvironment(new World()));
 
+template <bool kSharesMemory>
 absl::StatusOr<Backend> create(const program::Program& program, const BackendOptions& options) {
   MW_ASSIGN_OR_RETURN(std::shared_ptr<ProcessGroup> processes, world->join(options.timeout));
-  Backend backend{.transport = createProcessTransport(std::move(processes))};
+  Backend backend{.transport = createProcessTransport(processes)};
+  if (kSharesMemory) {
+    MW_ASSIGN_OR_RETURN(backend.transport, createNearestTransport(processes, /*spin=*/false));
+  }
   MW_ASSIGN_OR_RETURN(backend.devices,
                       cpu::createDevices(program, backend.transport->localRanks(), {}));
   return backend;
@@ -76,7 +80,8 @@ bool relaunch(int ranks) {
 }  // namespace
 
 std::vector<BackendCase> launchedBackends() {
-  return {{.name = "Mpi", .create = create, .relaunch = relaunch}};
+  return {{.name = "Mpi", .create = create<false>, .relaunch = relaunch},
+          {.name = "SharedMemory", .create = create<true>, .relaunch = relaunch}};
 }
 
 }  // namespace meshwright
