@@ -11,6 +11,7 @@ meshwright_mlir_library(meshwright_dialects
   nn/lowering/lanes.cc
   nn/lowering/taps.cc
   nn/ops.cc
+  nn/ops/attention.cc
   nn/ops/boundary.cc
   nn/ops/composite.cc
   nn/ops/convolution.cc
@@ -50,9 +51,11 @@ meshwright_mlir_library(meshwright_dist
   dist/mesh.cc
   dist/micro_batch.cc
   dist/ops.cc
+  dist/remembered.cc
   dist/sharding.cc
   dist/spec.cc
   dist/step.cc
+  exec/attention.cc
   exec/convolution.cc
   exec/ops.cc
   DEPS meshwright_dialects)

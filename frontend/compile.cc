@@ -1,7 +1,9 @@
 #include "frontend/compile.h"
 
 #include "dialects/exec/ops.h"
+#include "frontend/cluster_file.h"
 #include "frontend/plan/apply.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Support/Timing.h"
@@ -15,14 +17,30 @@
 namespace meshwright {
 namespace {
 
+/// Verifying a large model after every pass would take a third of the time.
+bool isLarge(ModuleOp module) {
+  constexpr int kMostOps = 1000;
+  int ops = 0;
+  return module
+      .walk([&](Operation*) {
+        return ++ops > kMostOps ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 LogicalResult runPasses(ModuleOp module, ArrayRef<StringRef> names, TimingScope& timing) {
   registerCompilerPasses();
+  // Timers know a pass by its address, which a pass of a later run may have again.
+  TimingScope own = timing.nest(("from " + names.front()).str());
   PassManager passes(module.getContext(), ModuleOp::getOperationName());
-  passes.enableTiming(timing);
+  passes.enableTiming(own);
+  const bool verifiesOnce = isLarge(module);
+  passes.enableVerifier(!verifiesOnce);
   for (const StringRef name : names) {
     if (failed(parsePassPipeline(name, passes))) return failure();
   }
-  return passes.run(module);
+  if (failed(passes.run(module))) return failure();
+  return verifiesOnce ? verify(module) : success();
 }
 
 LogicalResult lower(ModuleOp module, const CompileOptions& options, TimingScope& timing,
@@ -33,6 +51,11 @@ LogicalResult lower(ModuleOp module, const CompileOptions& options, TimingScope&
   if (failed(runPasses(module, global, timing))) return failure();
   if (options.explain) explanation = Explanation(module);
   return runPasses(module, ArrayRef(order).drop_front(global.size()), timing);
+}
+
+bool saysMoreThanCluster(plan::Plan plan) {
+  plan.clear_cluster();
+  return plan.ByteSizeLong() > 0;
 }
 
 /// State that has no first value here is left for `dist-run --load`.
@@ -86,6 +109,7 @@ LogicalResult checkMemory(const program::Program& program, ModuleOp module, cons
 FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan,
                                       const CompileOptions& options) {
   const ModuleOp module = *model.module;
+  if (failed(checkCluster(*module->getContext(), plan))) return failure();
   DefaultTimingManager timer;
   timer.setEnabled(options.timePasses);
   TimingScope timing = timer.getRootScope();
@@ -93,7 +117,7 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
   if (!isLowered(module)) {
     if (failed(applyPlan(module, plan)) || failed(lower(module, options, timing, explanation)))
       return failure();
-  } else if (plan.message().ByteSizeLong() > 0) {
+  } else if (saysMoreThanCluster(plan.message())) {
     return emitError(module->getLoc(), "this module is lowered already, so no plan applies to it");
   }
   const TimingScope linking = timing.nest("compile and link the kernels");

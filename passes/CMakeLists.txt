@@ -1,4 +1,6 @@
 add_subdirectory(pipeline/scheduler)
+add_subdirectory(planner/cluster)
+add_subdirectory(planner/simulator)
 add_subdirectory(recognize)
 
 meshwright_proto(meshwright_optimizer_schema training/optimizer.proto)
@@ -6,32 +8,52 @@ meshwright_proto(meshwright_pipeline_schema pipeline/pipeline.proto)
 meshwright_proto(meshwright_zero_schema zero/zero.proto)
 
 meshwright_mlir_library(meshwright_passes
+  attention/lower.cc
+  attention/placement.cc
+  attention/tile.cc
   autodiff/decompose.cc
   autodiff/directions.cc
   autodiff/expand.cc
+  autodiff/forward_mode.cc
+  autodiff/partials.cc
+  autodiff/samples.cc
   autodiff/sweep.cc
   codegen/aliases.cc
   codegen/arena.cc
   codegen/buffers.cc
+  codegen/cpu/epilogues.cc
   codegen/cpu/generate.cc
+  codegen/cpu/vector_maths.cc
   codegen/cpu/link.cc
   codegen/cpu/lower_to_llvm.cc
+  codegen/cuda/batch_launches.cc
+  codegen/cuda/column_kernel.cc
+  codegen/cuda/attention/fragments.cc
+  codegen/cuda/attention/instructions.cc
+  codegen/cuda/attention/kernels.cc
+  codegen/cuda/attention/sweep.cc
   codegen/cuda/generate.cc
   codegen/cuda/lower_to_nvvm.cc
   codegen/cuda/map_kernel.cc
   codegen/cuda/matmul_kernel.cc
+  codegen/cuda/merge_launches.cc
+  codegen/cuda/pad_rows.cc
   codegen/cuda/ptx.cc
-  codegen/cuda/reduce_kernels.cc
+  codegen/cuda/row_kernel.cc
   codegen/cuda/serial_kernels.cc
+  codegen/cuda/stack_products.cc
   codegen/cuda/thread_block.cc
+  codegen/describe_kernels.cc
   codegen/fuse_epilogues.cc
   codegen/fusion/fuse.cc
   codegen/fusion/outliner.cc
+  codegen/fusion/preparation.cc
   codegen/fusion/schedule.cc
   codegen/fusion/stage_element.cc
   codegen/fusion/stages.cc
   codegen/fusion/tracer.cc
   codegen/group_writer.cc
+  codegen/kernel_batches.cc
   codegen/llvm_module.cc
   codegen/loops/kernel_frame.cc
   codegen/loops/lane_halves.cc
@@ -48,6 +70,9 @@ meshwright_mlir_library(meshwright_passes
   codegen/split_reductions.cc
   codegen/target.cc
   codegen/task_writer.cc
+  codegen/traffic/bound.cc
+  codegen/traffic/count.cc
+  codegen/view_micro_batches.cc
   local_map/boundary.cc
   local_map/expand.cc
   local_map/placements.cc
@@ -72,6 +97,10 @@ meshwright_mlir_library(meshwright_passes
   pipeline/options.cc
   pipeline/segments.cc
   pipeline/stages.cc
+  planner/simulator/count_flops.cc
+  planner/simulator/count_instructions.cc
+  planner/simulator/simulate.cc
+  planner/simulator/timeline.cc
   precision/apply.cc
   precision/defer.cc
   precision/precision.cc
@@ -99,6 +128,7 @@ meshwright_mlir_library(meshwright_passes
   rematerialize/visits.cc
   settings.cc
   sharding/annotations.cc
+  sharding/choices.cc
   sharding/explain.cc
   sharding/factor_split.cc
   sharding/infer.cc
@@ -121,6 +151,12 @@ meshwright_mlir_library(meshwright_passes
   training/optimizer_options.cc
   training/storage.cc
   training/update.cc
+  update/factors.cc
+  update/order_updates.cc
+  update/own_parts.cc
+  update/plan_updates.cc
+  update/rates.cc
+  update/small_gradients.cc
   zero/bucket_ops.cc
   zero/buckets.cc
   zero/gradient_terms.cc
@@ -128,4 +164,6 @@ meshwright_mlir_library(meshwright_passes
   zero/options.cc
   zero/pack_state.cc
   DEPS meshwright_dist meshwright_recognize meshwright_optimizer_schema meshwright_pipeline_schema
-       meshwright_scheduler meshwright_schema meshwright_zero_schema lldELF lldCommon)
+       meshwright_io meshwright_replay meshwright_scheduler meshwright_schema meshwright_zero_schema lldELF lldCommon)
+
+add_subdirectory(planner/search)

@@ -15,6 +15,7 @@ add_library(meshwright_io STATIC
   io/weight_files.cc
   io/zip.cc
   program/program_file.cc
+  support/instruction_limit.cc
   support/errors.cc)
 target_link_libraries(meshwright_io
   PUBLIC meshwright_schema absl::status absl::statusor absl::strings
@@ -28,14 +29,19 @@ endif()
 
 # validateProgram(), apart so that the compiler can use it without oneDNN.
 add_library(meshwright_validation STATIC
+  program/attention.cc
   program/instruction.cc
+  validation/attention.cc
   validation/communication.cc
   validation/convolution.cc
+  validation/lockstep.cc
+  validation/places.cc
   validation/tasks.cc
   validation/tensors.cc
   validation/validate.cc)
 target_link_libraries(meshwright_validation PUBLIC meshwright_io PRIVATE absl::int128)
 
+add_subdirectory(cpu/tiles)
 add_subdirectory(cuda)
 
 add_library(meshwright_runtime STATIC
@@ -51,19 +57,30 @@ add_library(meshwright_runtime STATIC
   comm/in_process.cc
   comm/message_plan.cc
   comm/mpi_link.cc
+  comm/peer_memory.cc
   comm/process_group.cc
   comm/process_transport.cc
   comm/reduction.cc
+  comm/remote_work.cc
+  comm/shared_communicator.cc
+  comm/shared_ledger.cc
   comm/socket_link.cc
   cpu/arena.cc
+  cpu/attention.cc
   cpu/convolution.cc
+  cpu/convolutions/direct.cc
+  cpu/convolutions/library.cc
+  cpu/convolutions/unfolding.cc
+  cpu/convolutions/winograd.cc
   cpu/cpu_device.cc
+  cpu/epilogue.cc
   cpu/features.cc
   cpu/gemm.cc
+  cpu/instruction_set.cc
   cpu/kernel_library.cc
   cpu/matmul.cc
   cpu/onednn.cc
-  cpu/unfolding.cc
+  cpu/precise_matmul.cc
   cpu/widening.cc
   executor/data_conversion.cc
   executor/dataset.cc
@@ -77,6 +94,10 @@ add_library(meshwright_runtime STATIC
   launch/placement.cc
   launch/rendezvous.cc
   launch/socket_address.cc
+  profile/limits.cc
+  profile/profile.cc
+  profile/profile_text.cc
+  profile/work.cc
   program/pieces.cc
   session/backend.cc
   session/session.cc
@@ -91,7 +112,7 @@ add_library(meshwright_runtime STATIC
   support/wait_point.cc)
 target_link_libraries(meshwright_runtime
   PUBLIC meshwright_validation absl::function_ref Threads::Threads
-  PRIVATE meshwright_cuda absl::crc32c absl::str_format DNNL::dnnl nlohmann_json::nlohmann_json
+  PRIVATE meshwright_cuda meshwright_tiles absl::crc32c absl::str_format DNNL::dnnl nlohmann_json::nlohmann_json
           ${CMAKE_DL_LIBS})
 target_precompile_headers(meshwright_runtime PRIVATE
   <chrono> <filesystem> <map> <set> <thread>

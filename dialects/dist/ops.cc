@@ -2,6 +2,7 @@
 
 #include "dialects/dist/bucket.h"
 #include "dialects/dist/mesh_storage.h"
+#include "dialects/dist/remembered.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "dialects/dist/dialect.cc.inc"
@@ -43,8 +44,8 @@ LogicalResult verifyStep(Operation* op, Step::Kind kind, ArrayAttr axes) {
   if (failed(verifyResultSharding(op))) return failure();
   const Value input = op->getOperand(0);
   if (!shardingAttrOf(input)) return op->emitOpError("needs an operand that has a sharding");
-  const Sharding to = shardingOf(op->getResult(0));
-  const std::optional<Step> step = Step::between(shardingOf(input), to);
+  const Interned& to = internedOf(op->getResult(0));
+  const std::optional<Step>& step = stepBetween(internedOf(input), to);
   if (step && step->kind == kind && (!axes || axisNames(to.mesh, step->axes) == axes)) {
     return success();
   }
@@ -73,6 +74,7 @@ nn::Tensor markLike(nn::Tensor g, ShardingAttr sharding) {
 namespace meshwright::dist {
 
 void DistDialect::initialize() {
+  detail::Memory::registerIn(getContext());
   addAttributes<MeshAttr, ShardingAttr>();
   addOperations<
 #define GET_OP_LIST

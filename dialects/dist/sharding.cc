@@ -1,10 +1,21 @@
 #include "dialects/dist/sharding.h"
 
+#include "dialects/dist/remembered.h"
+
 namespace meshwright::dist {
 namespace {
 
 StringRef shardingNameFor(Operation* op) {
   return isa_and_present<DistDialect>(op->getDialect()) ? "sharding" : StringRef(kShardingAttr);
+}
+
+bool hasDefaultBlocks(const Factor& factor) {
+  if (factor.blocks.empty()) return true;
+  const auto full = static_cast<int64_t>(llvm::divideCeil(factor.size, factor.blocks.size()));
+  int64_t left = factor.size;
+  return llvm::all_of(factor.blocks, [&](int64_t block) {
+    return block == std::min(full, std::exchange(left, left - block));
+  });
 }
 
 }  // namespace
@@ -33,9 +44,7 @@ ShardingAttr Sharding::attr() const {
   Spec spec{{}, partial, reduction};
   for (DimLayout factors : dims) {
     for (Factor& factor : factors) {
-      if (factor.blocks == defaultBlocks(factor.size, extentOf(mesh.getSizes(), factor.axes))) {
-        factor.blocks.clear();
-      }
+      if (hasDefaultBlocks(factor)) factor.blocks.clear();
     }
     if (factors.size() == 1) factors[0].size = Spec::kWholeSize;
     spec.dims.emplace_back(std::move(factors));
@@ -48,6 +57,13 @@ Axes Sharding::splitAxes() const {
   for (const DimLayout& layout : dims) llvm::append_range(axes, axesOf(layout));
   llvm::sort(axes);
   return axes;
+}
+
+bool Sharding::splitsOver(int axis) const {
+  return llvm::any_of(dims, [&](const DimLayout& layout) {
+    return llvm::any_of(layout,
+                        [&](const Factor& each) { return llvm::is_contained(each.axes, axis); });
+  });
 }
 
 Sharding Sharding::withPartial(Axes axes, nn::Reduction kind) const {
@@ -71,12 +87,25 @@ int64_t Sharding::largestLocalElements() const {
   return count;
 }
 
+const Interned& intern(const Sharding& sharding) {
+  const ShardingAttr attr = sharding.attr();
+  return remembered(attr.getContext(), Facts(attr, sharding.shape),
+                    [&] { return Interned{sharding, attr}; });
+}
+
+const Interned& intern(ShardingAttr attr, ArrayRef<int64_t> shape) {
+  return *remembered(attr.getContext(), Facts(attr, shape),
+                     [&] { return &intern(Sharding::from(attr, shape)); });
+}
+
 ShardingAttr shardingAttrOf(Value value) {
   Operation* op = value.getDefiningOp();
   return op ? op->getAttrOfType<ShardingAttr>(shardingNameFor(op)) : nullptr;
 }
 
-Sharding shardingOf(Value value) { return Sharding::from(shardingAttrOf(value), shapeOf(value)); }
+const Sharding& shardingOf(Value value) { return internedOf(value); }
+
+const Interned& internedOf(Value value) { return intern(shardingAttrOf(value), shapeOf(value)); }
 
 void setSharding(Value value, ShardingAttr sharding) {
   Operation* op = value.getDefiningOp();

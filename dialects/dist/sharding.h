@@ -21,7 +21,7 @@ struct Sharding {
 
   /// The axes that split a dimension, ascending.
   Axes splitAxes() const;
-  bool splitsOver(int axis) const { return llvm::is_contained(splitAxes(), axis); }
+  bool splitsOver(int axis) const;
   bool isPartialOver(int axis) const { return llvm::is_contained(partial, axis); }
   Sharding withPartial(Axes axes, nn::Reduction kind) const;
   Sharding reduced() const { return withPartial({}, reduction); }
@@ -30,10 +30,20 @@ struct Sharding {
   int64_t largestLocalElements() const;
 };
 
+/// The context keeps one of each, so its address stands for its value.
+struct Interned : Sharding {
+  ShardingAttr attribute;  // What `attr` gives.
+};
+
+const Interned& intern(const Sharding& sharding);
+/// The same for `Sharding::from(attr, shape)`.
+const Interned& intern(ShardingAttr attr, ArrayRef<int64_t> shape);
+
 /// Null if the value has none.
 ShardingAttr shardingAttrOf(Value value);
 /// The value must have one.
-Sharding shardingOf(Value value);
+const Sharding& shardingOf(Value value);
+const Interned& internedOf(Value value);
 void setSharding(Value value, ShardingAttr sharding);
 
 }  // namespace meshwright::dist

@@ -1,5 +1,7 @@
 #include "dialects/dist/step.h"
 
+#include "dialects/dist/remembered.h"
+
 namespace meshwright::dist {
 namespace {
 
@@ -73,6 +75,11 @@ std::optional<Step> Step::between(const Sharding& from, const Sharding& to) {
   const bool isOneToOne = from.mesh.getRankCount() == to.mesh.getRankCount() &&
                           std::ranges::equal(from.dims, to.dims, haveSameBlocks);
   return Step{isOneToOne ? Kind::Permute : Kind::SendRecv};
+}
+
+const std::optional<Step>& stepBetween(const Interned& from, const Interned& to) {
+  return remembered(from.mesh.getContext(), Facts(&from, &to),
+                    [&] { return Step::between(from, to); });
 }
 
 bool isConvertible(nn::Reduction from, nn::Reduction to) {

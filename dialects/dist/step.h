@@ -29,6 +29,9 @@ struct Step {
   static std::optional<Step> between(const Sharding& from, const Sharding& to);
 };
 
+/// `Step::between`, worked out once.
+const std::optional<Step>& stepBetween(const Interned& from, const Interned& to);
+
 /// Whether ranks can turn what they hold of one reduction into the other's, each on its own.
 bool isConvertible(nn::Reduction from, nn::Reduction to);
 

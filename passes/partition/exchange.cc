@@ -1,5 +1,6 @@
 #include "passes/partition/exchange.h"
 
+#include "dialects/dist/remembered.h"
 #include "passes/partition/cut.h"
 #include "passes/partition/local_ops.h"
 #include "passes/partition/routing.h"
@@ -8,6 +9,7 @@
 namespace meshwright {
 namespace {
 
+using dist::Interned;
 using dist::Sharding;
 using exec::Collective;
 using nn::Reduction;
@@ -16,8 +18,8 @@ using Kind = dist::Step::Kind;
 
 /// A step within the groups along some axes of one mesh.
 struct GroupStep {
-  const Sharding& from;
-  const Sharding& to;
+  const Interned& from;
+  const Interned& to;
   const dist::Step& step;
 
   bool isLocal() const { return step.kind == Kind::LocalSlice || step.kind == Kind::MakePartial; }
@@ -33,25 +35,40 @@ struct GroupStep {
   }
 };
 
-/// Where each rank's piece starts, by side.
-SmallVector<Shape> startsOf(ArrayRef<Shape> coordinates, function_ref<Cut(const Shape&)> cutAt) {
-  SmallVector<Shape> starts;
-  for (const Shape& each : coordinates) {
-    const Cut cut = cutAt(each);
-    const Shape blocks = cut.blocksAt(each);
-    starts.resize(blocks.size());
-    for (auto [list, side, block] : llvm::zip_equal(starts, cut.sides(), blocks)) {
-      list.push_back(side.startOf(block));
+/// Where each rank's piece starts in a local step, by side.
+ArrayRef<Shape> startsOf(const GroupStep& group, ArrayRef<Shape> coordinates) {
+  const dist::Facts facts(&group.from, &group.to, coordinates);
+  return dist::remembered(group.to.mesh.getContext(), facts, [&] {
+    SmallVector<Shape> starts;
+    for (const Shape& each : coordinates) {
+      const Cut cut = group.step.kind == Kind::LocalSlice ? group.sent(each) : group.received(each);
+      const Shape blocks = cut.blocksAt(each);
+      starts.resize(blocks.size());
+      for (auto [list, side, block] : llvm::zip_equal(starts, cut.sides(), blocks)) {
+        list.push_back(side.startOf(block));
+      }
     }
-  }
-  return starts;
+    return starts;
+  });
+}
+
+/// A row of ranks for each group.
+DenseIntElementsAttr groupTable(dist::MeshAttr mesh, const dist::Axes& axes) {
+  return dist::remembered(mesh.getContext(), dist::Facts(mesh, axes), [&] {
+    const SmallVector<Shape> groups = mesh.getGroups(axes);
+    Shape ranks;
+    for (const Shape& members : groups) llvm::append_range(ranks, members);
+    const auto table = RankedTensorType::get({std::ssize(groups), std::ssize(groups[0])},
+                                             IntegerType::get(mesh.getContext(), 64));
+    return DenseIntElementsAttr::get(table, ranks);
+  });
 }
 
 Tensor localSlice(Tensor local, const GroupStep& group, ArrayRef<Shape> coordinates) {
   const Cut cut = group.sent(coordinates[0]);
   const Shape lengths = cut.pieceShape(cut.blocksAt(coordinates[0]));
   if (elementsIn(lengths) == 0) return local.builder().fill(local.type().clone(lengths), 0);
-  const auto starts = startsOf(coordinates, [&](const Shape& each) { return group.sent(each); });
+  const ArrayRef<Shape> starts = startsOf(group, coordinates);
   Tensor piece = reshape(local, cut.shape());
   for (const int64_t side : llvm::seq(std::ssize(lengths))) {
     piece = sliceFrom(piece, side, starts[side], lengths[side]);
@@ -76,8 +93,7 @@ Tensor makePartial(Tensor local, const GroupStep& group, ArrayRef<Shape> coordin
   if (toDivisor > fromDivisor) local = local * (toDivisor / fromDivisor);
   if (toDivisor < fromDivisor) local = local / (fromDivisor / toDivisor);
 
-  const auto starts =
-      startsOf(coordinates, [&](const Shape& each) { return group.received(each); });
+  const ArrayRef<Shape> starts = startsOf(group, coordinates);
   Tensor tile = reshape(local, cut.pieceShape(cut.blocksAt(coordinates[0])));
   for (const int64_t side : llvm::seq(std::ssize(shape))) {
     tile = padFrom(tile, side, starts[side], shape[side], identity);
@@ -94,16 +110,11 @@ Tensor makePartial(Tensor local, const GroupStep& group, ArrayRef<Shape> coordin
 Tensor communicate(Tensor source, const GroupStep& group, Collective collective,
                    ArrayRef<int64_t> counts, ArrayRef<int64_t> shape) {
   nn::Builder& builder = source.builder();
-  const SmallVector<Shape> groups = group.from.mesh.getGroups(group.step.axes);
-  Shape ranks;
-  for (const Shape& members : groups) llvm::append_range(ranks, members);
-  const auto table =
-      RankedTensorType::get({std::ssize(groups), std::ssize(groups[0])}, builder.getI64Type());
   const bool reduces = group.from.partial != group.to.partial;
   const bool averages = reduces && group.from.reduction == Reduction::Avg;
   const Tensor pending = builder.make<exec::StartOp>(
       source.type().clone(shape), source.value(), collective,
-      DenseIntElementsAttr::get(table, ranks), builder.getDenseI64ArrayAttr(counts),
+      groupTable(group.from.mesh, group.step.axes), builder.getDenseI64ArrayAttr(counts),
       reduces && !averages ? group.from.reduction : Reduction::Sum, DenseIntElementsAttr());
   const Tensor result = builder.make<exec::WaitOp>(pending.value());
   return averages ? result / group.extentOf(group.step.axes) : result;
@@ -154,17 +165,19 @@ const Routing& routingOf(const Sharding& from, const Sharding& to) {
 
 }  // namespace
 
-void appendExchangeSignature(const Sharding& from, const Sharding& to, int64_t rank,
-                             std::vector<int64_t>& signature) {
-  const dist::Step step = dist::Step::between(from, to).value();
-  if (step.isRouted()) return appendShareSignature(routingOf(from, to).shareOf(rank), signature);
-  const std::optional<Shape> coordinates = from.mesh.getCoordinatesOf(rank);
-  signature.push_back(coordinates ? 1 : 0);
-  if (!coordinates) return;
-  const GroupStep group{from, to, step};
-  for (const Cut& cut : {group.sent(*coordinates), group.received(*coordinates)}) {
+ExchangeSignatures::ExchangeSignatures(const Interned& from, const Interned& to)
+    : from_(from),
+      to_(to),
+      step_(stepBetween(from, to).value()),
+      routing_(step_.isRouted() ? &routingOf(from, to) : nullptr) {}
+
+void ExchangeSignatures::append(int64_t rank, std::vector<int64_t>& signature) const {
+  if (routing_) return appendShareSignature(routing_->shareOf(rank), signature);
+  const Shape coordinates = from_.mesh.getCoordinatesOf(rank).value();
+  const GroupStep group{from_, to_, step_};
+  for (const Cut& cut : {group.sent(coordinates), group.received(coordinates)}) {
     appendList(cut.shape(), signature);
-    appendList(cut.pieceShape(cut.blocksAt(*coordinates)), signature);
+    appendList(cut.pieceShape(cut.blocksAt(coordinates)), signature);
     if (group.isLocal()) continue;
     for (const Cut::Side& side : cut.sides()) {
       if (!llvm::all_equal(side.blocks)) appendList(side.blocks, signature);
@@ -173,13 +186,11 @@ void appendExchangeSignature(const Sharding& from, const Sharding& to, int64_t r
   }
 }
 
-Value buildExchange(nn::Builder& builder, Value local, const Sharding& from, const Sharding& to,
-                    ArrayRef<int64_t> ranks, Type element) {
-  const dist::Step step = dist::Step::between(from, to).value();
+Value buildExchange(nn::Builder& builder, Value local, const Interned& from, const Interned& to,
+                    ArrayRef<int64_t> ranks, ArrayRef<Shape> coordinates, Type element) {
+  const dist::Step& step = stepBetween(from, to).value();
   if (step.isRouted()) return buildRouted(builder, local, element, routingOf(from, to), ranks);
   if (!local) return nullptr;
-  SmallVector<Shape> coordinates;
-  for (const int64_t rank : ranks) coordinates.push_back(from.mesh.getCoordinatesOf(rank).value());
   return reshape(buildGroupStep(builder(local), {from, to, step}, coordinates),
                  to.localShape(coordinates[0]));
 }

@@ -15,6 +15,31 @@
 namespace meshwright {
 namespace {
 
+Value subjectOf(Operation& op) {
+  return op.getNumResults() > 0 ? op.getResult(0) : op.getOperand(0);
+}
+
+/// A function's ops with the meshes that they concern, so that a class can pass over the others'.
+struct PlacedOps {
+  struct Entry {
+    Operation* op;
+    dist::MeshAttr mesh;
+    dist::MeshAttr source;  // Differs for a step between meshes.
+  };
+
+  explicit PlacedOps(func::FuncOp function) {
+    for (Operation& op : function.front().without_terminator()) {
+      const Value source = dist::isStep(&op) ? op.getOperand(0) : subjectOf(op);
+      entries.push_back({&op, dist::shardingAttrOf(subjectOf(op)).getMesh(),
+                         dist::shardingAttrOf(source).getMesh()});
+      trains |= isa<nn::AssignOp>(op);
+    }
+  }
+
+  std::vector<Entry> entries;
+  bool trains = false;
+};
+
 class TaskBuilder {
  public:
   /// Without a plan, the step is the one task that `builder` inserts into.
@@ -23,10 +48,12 @@ class TaskBuilder {
     if (plan) cutter_.emplace(*plan, builder, ranks[0]);
   }
 
-  void build(func::FuncOp step, exec::TaskOp task) {
-    for (Operation& op : step.front().without_terminator()) {
-      build(op);
-      if (cutter_) cutter_->assign(&op);
+  void build(const PlacedOps& step, exec::TaskOp task) {
+    for (const auto& [op, mesh, source] : step.entries) {
+      if (coordinatesOn(mesh).empty() && (source == mesh || coordinatesOn(source).empty()))
+        continue;
+      build(*op);
+      if (cutter_) cutter_->assign(op);
     }
     if (cutter_) cutter_->cut(task->getParentOfType<exec::RankClassOp>(), task.getLabel());
   }
@@ -34,18 +61,18 @@ class TaskBuilder {
  private:
   void build(Operation& op) {
     builder_.setLoc(op.getLoc());
-    const Value subject = op.getNumResults() > 0 ? op.getResult(0) : op.getOperand(0);
-    const dist::Sharding sharding = dist::shardingOf(subject);
+    const Value subject = subjectOf(op);
+    const dist::Interned& sharding = dist::internedOf(subject);
     if (dist::isStep(&op)) {
       const Value input = op.getOperand(0);
+      const dist::Interned& from = dist::internedOf(input);
       const Value local =
-          buildExchange(builder_, locals_.lookupOrNull(input), dist::shardingOf(input), sharding,
-                        ranks_, typeOf(input).getElementType());
+          buildExchange(builder_, locals_.lookupOrNull(input), from, sharding, ranks_,
+                        coordinatesOn(from.mesh), typeOf(input).getElementType());
       if (local) locals_.map(subject, local);
       return;
     }
     const ArrayRef<Shape> coordinates = coordinatesOn(sharding.mesh);
-    if (coordinates.empty()) return;
     const auto operands = llvm::map_to_vector(
         op.getOperands(), [&](Value each) { return builder_(locals_.lookup(each)); });
     if (OpMoments::isLoopEdge(&op)) {
@@ -144,19 +171,19 @@ LogicalResult partitionRanks(ModuleOp module) {
   builder.setInsertionPointToEnd(module.getBody());
   declareTensors(body, builder);
 
+  const auto placed = llvm::map_to_vector(functions, [](auto each) { return PlacedOps(each); });
   for (const Shape& members : classifyRanks(body, rankCountOf(module))) {
     builder.setInsertionPointToEnd(module.getBody());
     builder.setLoc(module.getLoc());
     auto ranks = builder.create<exec::RankClassOp>(members, IntegerAttr());
     ranks.getRegion().emplaceBlock();
-    for (auto [step, plan] : llvm::zip_equal(functions, *plans)) {
+    for (auto [step, ops, plan] : llvm::zip_equal(functions, placed, *plans)) {
       func::FuncOp function = step;
       builder.setInsertionPointToEnd(ranks.getBody());
       builder.setLoc(function.getLoc());
-      const bool trains = !function.getOps<nn::AssignOp>().empty();
-      auto task = builder.create<exec::TaskOp>(trains ? exec::kTrainTask : exec::kEvalTask);
+      auto task = builder.create<exec::TaskOp>(ops.trains ? exec::kTrainTask : exec::kEvalTask);
       builder.setInsertionPointToEnd(&task.getRegion().emplaceBlock());
-      TaskBuilder(builder, members, plan).build(function, task);
+      TaskBuilder(builder, members, plan).build(ops, task);
     }
   }
   for (func::FuncOp function : functions) function.erase();

@@ -10,40 +10,83 @@
 namespace meshwright {
 namespace {
 
+using dist::Interned;
 using dist::Sharding;
 using Signature = std::vector<int64_t>;
 
-/// All that makes one rank's program differ from another's. Layers repeat, so it is little.
-class Differences {
+bool hasEqualBlocks(const Sharding& tensor) {
+  return llvm::all_of(tensor.dims, [](const dist::DimLayout& layout) {
+    return llvm::all_of(layout, [](const auto& each) { return llvm::all_equal(each.blocks); });
+  });
+}
+
+/// Starts from one class, and divides it by all that makes one rank's program differ from
+/// another's. Layers repeat, so that is little, and each thing concerns only the ranks of its mesh.
+class Classifier {
  public:
-  explicit Differences(Block& body) {
-    for (Operation& op : body) {
-      if (op.getNumResults() == 0 || !isNew(&op)) continue;
-      const Sharding result = dist::shardingOf(op.getResult(0));
-      tensors_.push_back(result);
-      if (dist::isStep(&op)) steps_.emplace_back(dist::shardingOf(op.getOperand(0)), result);
-      if (isa<nn::Positional>(op)) addHalos(&op, result);
-    }
+  explicit Classifier(int64_t rankCount) : classOf_(rankCount) {}
+
+  void add(Operation* op) {
+    const Interned& result = dist::internedOf(op->getResult(0));
+    if (tensors_.insert(&result).second) addTensor(result);
+    if (dist::isStep(op)) addStep(dist::internedOf(op->getOperand(0)), result);
+    if (isa<nn::Positional>(op) && isNew(op)) addHalos(op, result);
   }
 
-  Signature signatureOf(int64_t rank) const {
-    Signature signature;
-    for (const Sharding& tensor : tensors_) appendBlocks(tensor, rank, signature);
-    for (const auto& [from, to] : steps_) appendExchangeSignature(from, to, rank, signature);
-    for (const auto& [mesh, halos] : halos_) {
-      const std::optional<Shape> coordinates = mesh.getCoordinatesOf(rank);
-      if (!coordinates) continue;
-      for (const Halos::Fetch& fetch : halos.fetches()) {
-        fetch.exchange.appendSignature(*coordinates, signature);
-      }
-      for (const nn::FactorRule::Window& window : halos.windowsAt(*coordinates)) {
-        for (const auto& side : window.narrow) signature.push_back(side.offset);
-      }
+  SmallVector<Shape> classes() const {
+    DenseMap<int64_t, size_t> positions;
+    SmallVector<Shape> classes;
+    for (auto [rank, number] : llvm::enumerate(classOf_)) {
+      const auto [entry, isNew] = positions.try_emplace(number, classes.size());
+      if (isNew) classes.emplace_back();
+      classes[entry->second].push_back(static_cast<int64_t>(rank));
     }
-    return signature;
+    return classes;
   }
 
  private:
+  using Describe = function_ref<void(int64_t rank, const Shape& coordinates, Signature&)>;
+
+  /// Sets the mesh's ranks apart from the others, and from each other if their signatures differ.
+  void divide(dist::MeshAttr mesh, Describe describe) {
+    std::map<Signature, int64_t> numbers;
+    for (const int64_t position : llvm::seq(mesh.getRankCount())) {
+      const int64_t rank = mesh.getRankAt(position);
+      if (rank >= std::ssize(classOf_)) continue;
+      Signature signature{classOf_[rank]};
+      describe(rank, mesh.getCoordinatesAt(position), signature);
+      const auto [entry, isNew] = numbers.try_emplace(std::move(signature), nextNumber_);
+      if (isNew) ++nextNumber_;
+      classOf_[rank] = entry->second;
+    }
+  }
+
+  void addTensor(const Sharding& tensor) {
+    if (!meshes_.insert(tensor.mesh).second && hasEqualBlocks(tensor)) return;
+    divide(tensor.mesh, [&](int64_t /*rank*/, const Shape& coordinates, Signature& signature) {
+      for (const dist::DimLayout& layout : tensor.dims) {
+        for (const dist::Factor& factor : layout) {
+          if (factor.axes.empty()) continue;
+          signature.push_back(
+              factor.blocks[dist::blockIndex(tensor.mesh.getSizes(), factor, coordinates)]);
+        }
+      }
+    });
+  }
+
+  void addStep(const Interned& from, const Interned& to) {
+    if (!steps_.insert({&from, &to}).second) return;
+    if (!stepBetween(from, to).value().isRouted() && hasEqualBlocks(from) && hasEqualBlocks(to)) {
+      return;
+    }
+    const ExchangeSignatures signatures(from, to);
+    const auto describe = [&](int64_t rank, const Shape& /*coordinates*/, Signature& signature) {
+      signatures.append(rank, signature);
+    };
+    divide(from.mesh, describe);
+    if (to.mesh != from.mesh) divide(to.mesh, describe);
+  }
+
   /// Micro-batches are classified before each op has been made to follow its rule.
   void addHalos(Operation* op, const Sharding& result) {
     auto shardings = llvm::map_to_vector(tensorsOf(op), dist::shardingOf);
@@ -51,53 +94,43 @@ class Differences {
       OpSharding choice = chooseOpSharding(op, result);
       shardings = std::move(choice.operands);
       shardings.push_back(choice.result);
-      llvm::append_range(tensors_, shardings);
+      for (const Sharding& each : shardings) addTensor(each);
     }
-    halos_.emplace_back(result.mesh, Halos(shardings, cast<nn::Shardable>(op).getFactorRule()));
+    const Halos halos(shardings, internedRuleOf(op));
+    divide(result.mesh, [&](int64_t /*rank*/, const Shape& coordinates, Signature& signature) {
+      for (const Halos::Fetch& fetch : halos.fetches()) {
+        fetch.exchange.appendSignature(coordinates, signature);
+      }
+      for (const nn::FactorRule::Window& window : halos.windowsAt(coordinates)) {
+        for (const auto& side : window.narrow) signature.push_back(side.offset);
+      }
+    });
   }
 
   bool isNew(Operation* op) {
-    const bool hasOwnWork = dist::isStep(op) || isa<nn::Positional>(op);
-    SmallVector<Attribute> key;
-    for (const Value tensor : hasOwnWork ? tensorsOf(op) : SmallVector<Value>(op->getResults())) {
+    SmallVector<Attribute> key{op->getName().getIdentifier(), op->getAttrDictionary()};
+    for (const Value tensor : tensorsOf(op)) {
       key.append({TypeAttr::get(tensor.getType()), dist::shardingAttrOf(tensor)});
     }
-    if (hasOwnWork) key.append({op->getName().getIdentifier(), op->getAttrDictionary()});
-    return seen_.insert(ArrayAttr::get(op->getContext(), key)).second;
+    return positionals_.insert(ArrayAttr::get(op->getContext(), key)).second;
   }
 
-  static void appendBlocks(const Sharding& tensor, int64_t rank, Signature& signature) {
-    const std::optional<Shape> coordinates = tensor.mesh.getCoordinatesOf(rank);
-    signature.push_back(coordinates ? 1 : 0);
-    if (!coordinates) return;
-    for (const dist::DimLayout& layout : tensor.dims) {
-      for (const dist::Factor& factor : layout) {
-        if (factor.axes.empty()) continue;
-        signature.push_back(
-            factor.blocks[dist::blockIndex(tensor.mesh.getSizes(), factor, *coordinates)]);
-      }
-    }
-  }
-
-  DenseSet<Attribute> seen_;
-  SmallVector<Sharding> tensors_;
-  SmallVector<std::pair<Sharding, Sharding>> steps_;
-  SmallVector<std::pair<dist::MeshAttr, Halos>, 0> halos_;
+  Shape classOf_;  // By rank.
+  int64_t nextNumber_ = 1;
+  DenseSet<dist::MeshAttr> meshes_;
+  DenseSet<const Interned*> tensors_;
+  DenseSet<std::pair<const Interned*, const Interned*>> steps_;
+  DenseSet<Attribute> positionals_;
 };
 
 }  // namespace
 
 SmallVector<Shape> classifyRanks(Block& body, int64_t rankCount) {
-  const Differences differences(body);
-  std::map<Signature, size_t> positions;
-  SmallVector<Shape> classes;
-  for (const int64_t rank : llvm::seq(rankCount)) {
-    const auto [entry, isNew] =
-        positions.try_emplace(differences.signatureOf(rank), classes.size());
-    if (isNew) classes.emplace_back();
-    classes[entry->second].push_back(rank);
+  Classifier classifier(rankCount);
+  for (Operation& op : body) {
+    if (op.getNumResults() > 0) classifier.add(&op);
   }
-  return classes;
+  return classifier.classes();
 }
 
 }  // namespace meshwright

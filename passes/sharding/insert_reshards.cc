@@ -86,7 +86,7 @@ Value remake(Operation* op, const Sharding& needed, Operation* user) {
 
 void require(OpOperand& use, const Sharding& needed) {
   const Value value = use.get();
-  const Sharding present = dist::shardingOf(value);
+  const Sharding& present = dist::shardingOf(value);
   if (present == needed) return;
   if (isCheapToRemake(value)) {
     if (const Value copy = remake(value.getDefiningOp(), needed, use.getOwner())) {
@@ -107,7 +107,7 @@ void require(OpOperand& use, const Sharding& needed) {
 
 void conform(Operation* op, Gotten& gotten, llvm::StringSet<>& warned) {
   Value result = op->getResult(0);
-  const Sharding wanted = dist::shardingOf(result);
+  const Sharding& wanted = dist::shardingOf(result);
   if (isa<dist::ShardOp>(op)) {
     require(op->getOpOperand(0), wanted);
     result.replaceAllUsesWith(op->getOperand(0));

@@ -1,4 +1,5 @@
 // Replaces each dist.reshard by the steps of its plan.
+#include "dialects/dist/remembered.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 #include "passes/sharding/reshard_plan.h"
@@ -15,10 +16,11 @@ LogicalResult lowerReshards(ModuleOp module) {
           "has an operand with no sharding; run --propagate-shardings first");
     }
     nn::Builder builder(reshard);
-    for (const dist::Sharding& next :
-         planReshard(dist::shardingOf(value), dist::shardingOf(reshard))) {
-      value = dist::buildStep(builder, value, next);
-    }
+    const dist::Interned& from = dist::internedOf(value);
+    const dist::Interned& to = dist::internedOf(reshard);
+    const auto& plan = dist::remembered(module.getContext(), dist::Facts(&from, &to),
+                                        [&] { return planReshard(from, to); });
+    for (const dist::Sharding& next : plan) value = dist::buildStep(builder, value, next);
     reshard.replaceAllUsesWith(value);
     reshard.erase();
   }

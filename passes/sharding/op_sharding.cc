@@ -17,7 +17,7 @@ constexpr size_t kMostPairedTensors = 6;
 
 /// A zero is the sum of zeros, so it counts as a partial sum over any axis.
 bool isPartialSum(Value value, dist::MeshAttr mesh, int axis) {
-  const Sharding sharding = dist::shardingOf(value);
+  const Sharding& sharding = dist::shardingOf(value);
   return nn::isFilledWith(value, 0) || (sharding.mesh == mesh && sharding.isPartialOver(axis) &&
                                         sharding.reduction == nn::Reduction::Sum);
 }
@@ -74,24 +74,7 @@ OpSharding withPartialSums(const FactorSplit& split, const nn::FactorRule& rule,
   return choice;
 }
 
-/// `shardings` are those of the op's tensors.
-bool fitsRule(Operation* op, const nn::FactorRule& rule, ArrayRef<Sharding> shardings) {
-  // Where one rank holds all of a dimension, several splits of its factors give the same layout,
-  // so each tensor gets its turn to say which it is.
-  return llvm::any_of(llvm::seq(shardings.size()), [&](size_t lead) {
-    FactorSplit split(rule, shardings.back().mesh);
-    split.adopt(lead, shardings[lead]);
-    for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
-    const auto passes = [&](const OperandSet& set, int axis) {
-      return llvm::all_of(set, [&](unsigned each) { return shardings[each].isPartialOver(axis); });
-    };
-    const OpSharding implied = withPartialSums(split, rule, op, passes);
-    return ArrayRef(implied.operands) == shardings.drop_back() &&
-           implied.result == shardings.back();
-  });
-}
-
-bool fitsRule(Operation* op, const nn::FactorRule& rule, const OpSharding& choice) {
+bool isAllowed(Operation* op, const nn::FactorRule& rule, const OpSharding& choice) {
   SmallVector<Sharding> shardings = choice.operands;
   shardings.push_back(choice.result);
   return fitsRule(op, rule, shardings);
@@ -145,17 +128,16 @@ struct Cost {
 };
 
 Cost costOf(const OpSharding& choice, Operation* op, const nn::FactorRule& rule,
-            const Sharding& wanted, const Gotten* gotten) {
+            const Sharding& wanted, IsGotten isGotten) {
   int64_t weights = 0;
   int64_t data = 0;
   bool movesData = choice.result.dims != wanted.dims && choice.result.partial.empty();
-  for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), choice.operands)) {
+  for (auto [position, operand, needed] : llvm::enumerate(op->getOperands(), choice.operands)) {
     const int64_t cost = costOfGetting(operand, needed);
     const bool isWeight = !isa<nn::Elementwise>(op) && comesFromState(operand);
     movesData |= !isWeight && cost > 0 && dist::shardingOf(operand).partial.empty();
     if (isWeight) weights += cost;
-    if (!isWeight && cost > 0 && !(gotten && gotten->contains({operand, needed.attr()})))
-      data += cost;
+    if (!isWeight && cost > 0 && !isGotten(position, needed)) data += cost;
   }
   if (!rule.windows.empty()) {
     SmallVector<Sharding> shardings = choice.operands;
@@ -199,9 +181,9 @@ Sharding sourceOfBroadcast(nn::BroadcastOp op, const Sharding& result) {
   return source;
 }
 
-OpSharding chooseOpSharding(Operation* op, const Sharding& wanted, Gotten* gotten,
-                            bool isResultFree) {
-  const nn::FactorRule rule = cast<nn::Shardable>(op).getFactorRule();
+std::pair<OpSharding, bool> searchOpSharding(Operation* op, const Sharding& wanted,
+                                             IsGotten isGotten, bool isResultFree) {
+  const nn::FactorRule& rule = internedRuleOf(op);
   SmallVector<Sharding> shardings = llvm::map_to_vector(op->getOperands(), dist::shardingOf);
   shardings.push_back(wanted);
 
@@ -212,8 +194,8 @@ OpSharding chooseOpSharding(Operation* op, const Sharding& wanted, Gotten* gotte
       return isWorthPassing(op, set, wanted.mesh, axis);
     });
     const Cost cost =
-        costOf(choice, op, rule, isResultFree ? choice.result.reduced() : wanted, gotten);
-    if ((!best || cost < lowest) && fitsRule(op, rule, choice)) {
+        costOf(choice, op, rule, isResultFree ? choice.result.reduced() : wanted, isGotten);
+    if ((!best || cost < lowest) && isAllowed(op, rule, choice)) {
       best = std::move(choice);
       lowest = cost;
     }
@@ -236,10 +218,7 @@ OpSharding chooseOpSharding(Operation* op, const Sharding& wanted, Gotten* gotte
     forEachSplit(rule, shardings, isResultFree, consider);
   }
   if (!best) best = shardingsUnder(FactorSplit(rule, wanted.mesh), rule, op);
-  for (auto [operand, needed] : llvm::zip_equal(op->getOperands(), best->operands)) {
-    if (gotten && lowest != Cost()) gotten->insert({operand, needed.attr()});
-  }
-  return *best;
+  return {*best, lowest == Cost()};
 }
 
 LogicalResult verifyShardable(Block& body) {
@@ -254,14 +233,20 @@ LogicalResult verifyShardable(Block& body) {
   return success();
 }
 
-bool followsRule(Operation* op) {
-  const nn::FactorRule rule = cast<nn::Shardable>(op).getFactorRule();
-  const SmallVector<Sharding> shardings = llvm::map_to_vector(tensorsOf(op), dist::shardingOf);
-  // Zeros are a partial sum of zeros.
-  if (nn::isFilledWith(op->getResult(0), 0) && shardings[0].reduction == nn::Reduction::Sum) {
-    return true;
-  }
-  return fitsRule(op, rule, shardings);
+bool fitsRule(Operation* op, const nn::FactorRule& rule, ArrayRef<Sharding> shardings) {
+  // Where one rank holds all of a dimension, several splits of its factors give the same layout,
+  // so each tensor gets its turn to say which it is.
+  return llvm::any_of(llvm::seq(shardings.size()), [&](size_t lead) {
+    FactorSplit split(rule, shardings.back().mesh);
+    split.adopt(lead, shardings[lead]);
+    for (auto [position, sharding] : llvm::enumerate(shardings)) split.adopt(position, sharding);
+    const auto passes = [&](const OperandSet& set, int axis) {
+      return llvm::all_of(set, [&](unsigned each) { return shardings[each].isPartialOver(axis); });
+    };
+    const OpSharding implied = withPartialSums(split, rule, op, passes);
+    return ArrayRef(implied.operands) == shardings.drop_back() &&
+           implied.result == shardings.back();
+  });
 }
 
 }  // namespace meshwright

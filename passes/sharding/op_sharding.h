@@ -34,7 +34,29 @@ int64_t costOfGetting(Value value, const dist::Sharding& needed);
 OpSharding chooseOpSharding(Operation* op, const dist::Sharding& wanted, Gotten* gotten = nullptr,
                             bool isResultFree = false);
 
+struct InternedChoice {
+  SmallVector<const dist::Interned*> operands;
+  const dist::Interned* result = nullptr;
+};
+
+/// The same, at a cost that does not grow with the ranks.
+const InternedChoice& chooseInterned(Operation* op, const dist::Interned& wanted,
+                                     Gotten* gotten = nullptr, bool isResultFree = false);
+
+/// Whether an earlier op has had the operand at that position so.
+using IsGotten = function_ref<bool(unsigned position, const dist::Sharding&)>;
+
+/// The search behind both, and whether its choice costs nothing. choices.cc remembers its results,
+/// and so lists all that it reads of the op.
+std::pair<OpSharding, bool> searchOpSharding(Operation* op, const dist::Sharding& wanted,
+                                             IsGotten isGotten, bool isResultFree);
+
 /// Whether the shardings that the op's tensors have are such a choice.
 bool followsRule(Operation* op);
+/// Whether these, for the op's tensors, would be.
+bool fitsRule(Operation* op, const nn::FactorRule& rule, ArrayRef<dist::Sharding> shardings);
+
+/// The rule of a Shardable op. Equal rules have one address.
+const nn::FactorRule& internedRuleOf(Operation* op);
 
 }  // namespace meshwright

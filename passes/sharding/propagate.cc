@@ -18,7 +18,7 @@ struct AnnotatedAxes {
   explicit AnnotatedAxes(Block& body) {
     for (Operation& op : body) {
       if (op.getNumResults() != 1 || !dist::shardingAttrOf(op.getResult(0))) continue;
-      const dist::Sharding sharding = dist::shardingOf(op.getResult(0));
+      const dist::Sharding& sharding = dist::shardingOf(op.getResult(0));
       Operation* marked = isa<dist::ShardOp>(op) ? op.getOperand(0).getDefiningOp() : &op;
       for (const int axis : sharding.splitAxes()) {
         const StringAttr name = sharding.mesh.getNames()[axis];

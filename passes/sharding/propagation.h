@@ -22,16 +22,16 @@ class Propagation {
 
  private:
   struct State {
-    dist::Sharding sharding;
-    SmallVector<bool> open;  // Per dimension.
+    const dist::Interned* sharding = nullptr;
+    SmallVector<bool, 8> open;  // Per dimension.
     dist::ShardingAttr annotation;
     SmallVector<Operation*, 4> origins;  // Per axis: the op whose annotation gave it, or null.
   };
-  using Filter = function_ref<dist::Sharding(size_t position, Value tensor)>;
+  using Filter = function_ref<const dist::Interned*(size_t position, Value tensor)>;
 
   void claimForExperts(Operation* op);
   /// The part of a value's sharding that it has from weights, over the axes where those go first.
-  dist::Sharding givenByWeights(Value value) const;
+  const dist::Interned* givenByWeights(Value value) const;
   void spread(Filter offer);
   /// Extends the op's tensors by what `offer` says of each. Returns those that it changed.
   SmallVector<Value> spreadThrough(Operation* op, Filter offer);
@@ -39,7 +39,7 @@ class Propagation {
   void settle(Operation* op);
 
   SmallVector<Operation*> ops_;
-  DenseMap<Operation*, nn::FactorRule> rules_;
+  DenseMap<Operation*, const nn::FactorRule*> rules_;  // Filled on first use.
   DenseMap<Value, State> initial_;
   DenseMap<Value, State> states_;
   DenseSet<StringAttr> weightsFirst_;

@@ -10,19 +10,12 @@
 #include "runtime/program/instruction.h"
 #include "runtime/support/status_macros.h"
 #include "runtime/validation/checks.h"
+#include "runtime/validation/lockstep.h"
 
 namespace meshwright::validation {
 namespace {
 
 using program::Start;
-
-struct Started {
-  const program::Instruction* instruction;
-  const program::Task* task;
-  int microBatch;
-
-  const Start& start() const { return instruction->start(); }
-};
 
 std::string describe(const program::Program& program, const Started& transfer, int rank) {
   return absl::StrCat("the ", instructionName(program, *transfer.instruction),
@@ -66,17 +59,6 @@ absl::StatusOr<Queue> queueOf(const program::Program& program, const program::Ra
   if (open.empty()) return queue;
   return invalidInput("never waits for ",
                       describe(program, open.begin()->second, rankClass.ranks(0)));
-}
-
-bool moveTheSame(const Start& a, const Start& b) {
-  return a.kind() == b.kind() && a.type() == b.type() && a.reduction() == b.reduction() &&
-         std::ranges::equal(a.counts(), b.counts()) &&
-         (a.kind() != Start::SEND_RECV || a.group_set() == b.group_set());
-}
-
-// Transfers of two micro-batches that traded places would finish, with each other's data.
-bool agree(const Started& a, const Started& b) {
-  return a.microBatch == b.microBatch && moveTheSame(a.start(), b.start());
 }
 
 class Replay {
@@ -189,6 +171,8 @@ absl::Status checkCommunication(const program::Program& program, bool train) {
     classQueues.push_back(*std::move(queue));
     for (int rank : rankClass.ranks()) queues[rank] = classQueues.back();
   }
+  if (finishesInLockstep(program, {classQueues.begin(), classQueues.end()}))
+    return absl::OkStatus();
   return Replay(program, std::move(queues)).run();
 }
 

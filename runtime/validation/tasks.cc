@@ -1,12 +1,15 @@
 // Checks instructions one at a time, and their operands against the arena.
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <set>
 
 #include "absl/numeric/int128.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/status_macros.h"
 #include "runtime/validation/checks.h"
+#include "runtime/validation/places.h"
 #include "runtime/validation/validate.h"
 
 namespace meshwright::validation {
@@ -47,13 +50,16 @@ absl::Status checkMatrix(std::string_view name, const program::Matmul& matmul,
     }
     extent += absl::int128(matmul.batch(dim) - 1) * stride;
   }
+  if (isResult && matmul.epilogue().transient()) return absl::OkStatus();
   return checkHolds(name, matrix.data(), extent, isResult ? resultTypeOf(matmul) : matmul.type());
 }
 
 absl::Status checkMatmul(const program::Matmul& matmul) {
   MW_RETURN_IF_ERROR(checkType(matmul.type()));
   const bool takesHalves = matmul.type() == program::F16 || matmul.type() == program::BF16;
-  if (resultTypeOf(matmul) != matmul.type() &&
+  const bool isPrecise = matmul.type() == program::F32 && matmul.result_type() == program::F64 &&
+                         matmul.batch().empty();
+  if (resultTypeOf(matmul) != matmul.type() && !isPrecise &&
       (!takesHalves || matmul.result_type() != program::F32)) {
     return invalidInput("a matmul of ", dataTypeName(matmul.type()), " cannot give the type ",
                         matmul.result_type());
@@ -69,9 +75,32 @@ absl::Status checkMatmul(const program::Matmul& matmul) {
   return checkMatrix("result", matmul, matmul.result(), matmul.m(), matmul.n());
 }
 
+absl::Status checkEpilogue(const program::Program& program, const program::Matmul& matmul) {
+  if (!matmul.has_epilogue()) return absl::OkStatus();
+  const program::Matmul::Epilogue& epilogue = matmul.epilogue();
+  const program::Launch& launch = epilogue.launch();
+  MW_RETURN_IF_ERROR(checkIndex("kernel", launch.kernel(), program.kernels_size()));
+  MW_RETURN_IF_ERROR(checkIndex("operand", epilogue.position(), launch.operands_size()));
+  constexpr int64_t kMostColumns = 64;
+  constexpr int64_t kMostTransientDepth = 512;
+  const int64_t columns = epilogue.columns();
+  if (program.target().kind() == program::Target::CUDA || !matmul.batch().empty() ||
+      matmul.result().row_stride() != matmul.n() || columns < 1 || kMostColumns % columns != 0 ||
+      (epilogue.transient() && matmul.k() > kMostTransientDepth) ||
+      program.kernels(launch.kernel()).work_items() !=
+          matmul.m() * ((matmul.n() - 1) / columns + 1)) {
+    return invalidInput("its epilogue does not fit its target, its sizes or its kernel");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status checkCudaFields(const program::Program& program, const program::Matmul& matmul) {
   if (needsCuda(matmul) && program.target().kind() != program::Target::CUDA) {
     return invalidInput("only on CUDA can a matmul have a bias, an activation or a fallback");
+  }
+  if (matmul.type() == program::F32 && matmul.result_type() == program::F64 &&
+      program.target().kind() == program::Target::CUDA) {
+    return invalidInput("only on the CPU can a matmul of float32 give float64");
   }
   if (!program::Matmul::Activation_IsValid(matmul.activation())) {
     return invalidInput("the activation ", matmul.activation(), " is unknown");
@@ -101,26 +130,68 @@ std::map<int, Reach> reachOfPieces(const program::GroupSet& groups) {
   return reach;
 }
 
-Reach reachOfCounts(const Start& start, int members, int member) {
-  const std::span<const int64_t> counts = start.counts();
-  if (start.kind() == Start::ALL_REDUCE) return {counts[0], counts[0]};
-  absl::int128 read = 0;
-  absl::int128 written = 0;
-  for (int64_t peer = 0; peer < members; ++peer) {
-    if (start.kind() == Start::ALL_TO_ALL) {
-      read += counts[int64_t{member} * members + peer];
-      written += counts[peer * members + member];
-    } else {
-      (start.kind() == Start::ALL_GATHER ? written : read) += counts[peer];
-    }
-  }
-  if (start.kind() == Start::ALL_GATHER) read = counts[member];
-  if (start.kind() == Start::REDUCE_SCATTER) written = counts[member];
-  return {read, written};
+Reach furthest(const Reach& a, const Reach& b) {
+  return {std::max(a.first, b.first), std::max(a.second, b.second)};
 }
 
-absl::Status checkStart(const program::Program& program, const program::RankClass& rankClass,
-                        const Start& start) {
+// Where the ranks of a class stand in a set of groups.
+struct Membership {
+  std::set<int> places;
+  Reach ofPieces;
+};
+
+absl::StatusOr<Membership> membershipOf(const program::GroupSet& groups,
+                                        const program::RankClass& rankClass) {
+  std::map<int, int> places;
+  for (const program::GroupSet::Group& group : groups.groups()) {
+    for (int place = 0; place < group.ranks_size(); ++place) places[group.ranks(place)] = place;
+  }
+  std::map<int, Reach> pieces = reachOfPieces(groups);
+  Membership membership;
+  for (int rank : rankClass.ranks()) {
+    if (!places.contains(rank)) return invalidInput("rank ", rank, " is in none of its groups");
+    membership.places.insert(places[rank]);
+    membership.ofPieces = furthest(membership.ofPieces, pieces[rank]);
+  }
+  return membership;
+}
+
+// The furthest of the members at `places`.
+Reach reachOfCounts(const Start& start, int members, const std::set<int>& places) {
+  const std::span<const int64_t> counts = start.counts();
+  if (start.kind() == Start::ALL_REDUCE) return {counts[0], counts[0]};
+  const absl::int128 total = std::accumulate(counts.begin(), counts.end(), absl::int128(0));
+  Reach most;
+  for (const int64_t member : places) {
+    Reach reach;
+    if (start.kind() == Start::ALL_GATHER) reach = {counts[member], total};
+    if (start.kind() == Start::REDUCE_SCATTER) reach = {total, counts[member]};
+    for (int64_t peer = 0; start.kind() == Start::ALL_TO_ALL && peer < members; ++peer) {
+      reach.first += counts[member * members + peer];
+      reach.second += counts[peer * members + member];
+    }
+    most = furthest(most, reach);
+  }
+  return most;
+}
+
+// `known` is by group set, for this class.
+absl::Status checkReach(const program::Program& program, const program::RankClass& rankClass,
+                        const Start& start, std::map<int, Membership>& known) {
+  const program::GroupSet& groups = program.group_sets(start.group_set());
+  if (!known.contains(start.group_set())) {
+    MW_ASSIGN_OR_RETURN(known[start.group_set()], membershipOf(groups, rankClass));
+  }
+  const Membership& own = known[start.group_set()];
+  const auto [read, written] =
+      start.kind() == Start::SEND_RECV
+          ? own.ofPieces
+          : reachOfCounts(start, groups.groups(0).ranks_size(), own.places);
+  MW_RETURN_IF_ERROR(checkHolds("source", start.source(), read, start.type()));
+  return checkHolds("destination", start.destination(), written, start.type());
+}
+
+absl::Status checkStart(const program::Program& program, const Start& start) {
   if (start.kind() == Start::KIND_UNSPECIFIED || !Start::Kind_IsValid(start.kind()) ||
       !Start::Reduction_IsValid(start.reduction())) {
     return invalidInput("the collective ", start.kind(), " with the reduction ", start.reduction(),
@@ -141,17 +212,6 @@ absl::Status checkStart(const program::Program& program, const program::RankClas
     return invalidInput("its counts are ", formatShape(start.counts()), ", where ", expected,
                         " lengths are needed");
   }
-  std::map<int, Reach> pieces = reachOfPieces(groups);
-  for (int rank : rankClass.ranks()) {
-    const program::GroupSet::Group* group = findGroup(groups, rank);
-    if (group == nullptr) return invalidInput("rank ", rank, " is in none of its groups");
-    const auto member = std::ranges::find(group->ranks(), rank) - group->ranks().begin();
-    const auto [read, written] = start.kind() == Start::SEND_RECV
-                                     ? pieces[rank]
-                                     : reachOfCounts(start, members, static_cast<int>(member));
-    MW_RETURN_IF_ERROR(checkHolds("source", start.source(), read, start.type()));
-    MW_RETURN_IF_ERROR(checkHolds("destination", start.destination(), written, start.type()));
-  }
   return absl::OkStatus();
 }
 
@@ -162,9 +222,12 @@ absl::Status checkInstruction(const program::Program& program, const program::Ra
       return checkIndex("kernel", instruction.launch().kernel(), program.kernels_size());
     case Instruction::kMatmul:
       MW_RETURN_IF_ERROR(checkMatmul(instruction.matmul()));
+      MW_RETURN_IF_ERROR(checkEpilogue(program, instruction.matmul()));
       return checkCudaFields(program, instruction.matmul());
     case Instruction::kConvolution:
       return checkConvolution(program, instruction.convolution());
+    case Instruction::kAttention:
+      return checkAttention(program, instruction.attention());
     case Instruction::kCopy: {
       const program::Copy& copy = instruction.copy();
       if (copy.source().bytes() == copy.destination().bytes()) return absl::OkStatus();
@@ -172,7 +235,7 @@ absl::Status checkInstruction(const program::Program& program, const program::Ra
                           copy.destination().bytes());
     }
     case Instruction::kStart:
-      return checkStart(program, rankClass, instruction.start());
+      return checkStart(program, instruction.start());
     case Instruction::kWait:
       return absl::OkStatus();
     case Instruction::KIND_NOT_SET:
@@ -181,26 +244,24 @@ absl::Status checkInstruction(const program::Program& program, const program::Ra
   return invalidInput("its kind is unknown");
 }
 
-bool overlap(const program::Operand& a, const program::Operand& b, const program::TaskCall& call) {
-  const uint64_t first = arenaOffset(a, call);
-  const uint64_t second = arenaOffset(b, call);
-  return std::max(first, second) < std::min(first + a.bytes(), second + b.bytes());
-}
-
 // Of the operand at `position` in operandsOf().
 int64_t alignmentOf(const Instruction& instruction, size_t position) {
   const auto widthIn = [](const auto& product, bool isResult) {
     return byteWidth(isResult ? resultTypeOf(product) : product.type());
   };
+  if (instruction.matmul().has_epilogue() && position > 2) return 1;
   if (instruction.has_matmul()) return widthIn(instruction.matmul(), position >= 2);
+  if (instruction.has_attention()) {
+    return byteWidth(instruction.attention().matrices(static_cast<int>(position)).type());
+  }
   if (instruction.has_convolution()) {
     return widthIn(instruction.convolution(), position == writtenBy(instruction.convolution()));
   }
   return instruction.has_start() ? byteWidth(instruction.start().type()) : 1;
 }
 
-absl::Status checkOperands(const program::RankClass& rankClass, const program::TaskCall& call,
-                           const Instruction& instruction) {
+absl::Status checkOperands(const program::Program& program, const program::RankClass& rankClass,
+                           const program::TaskCall& call, const Instruction& instruction) {
   size_t position = 0;
   for (const program::Operand* operand : operandsOf(instruction)) {
     const int64_t alignment = alignmentOf(instruction, position++);
@@ -209,15 +270,10 @@ absl::Status checkOperands(const program::RankClass& rankClass, const program::T
     MW_RETURN_IF_ERROR(checkInArena(rankClass, operand->offset(), operand->bytes(), 1));
     MW_RETURN_IF_ERROR(
         checkInArena(rankClass, arenaOffset(*operand, call), operand->bytes(), alignment));
+    MW_RETURN_IF_ERROR(checkShift(rankClass, call, *operand, alignment));
   }
   if (!instruction.has_start()) return absl::OkStatus();
-  const Start& start = instruction.start();
-  const bool inPlace = start.kind() == Start::ALL_REDUCE &&
-                       arenaOffset(start.source(), call) == arenaOffset(start.destination(), call);
-  if (!inPlace && overlap(start.source(), start.destination(), call)) {
-    return invalidInput("its source and destination overlap");
-  }
-  return absl::OkStatus();
+  return checkTransferPlaces(program, rankClass, call, instruction.start());
 }
 
 template <typename Check>
@@ -250,7 +306,7 @@ absl::Status checkSchedule(const program::Program& program, const program::RankC
     }
     MW_RETURN_IF_ERROR(checkEachInstruction(
         program, rankClass.tasks(call.task()),
-        [&](const Instruction& each) { return checkOperands(rankClass, call, each); }));
+        [&](const Instruction& each) { return checkOperands(program, rankClass, call, each); }));
   }
   return absl::OkStatus();
 }
@@ -258,9 +314,12 @@ absl::Status checkSchedule(const program::Program& program, const program::RankC
 }  // namespace
 
 absl::Status checkTasks(const program::Program& program, const program::RankClass& rankClass) {
+  std::map<int, Membership> memberships;
   for (const program::Task& task : rankClass.tasks()) {
     MW_RETURN_IF_ERROR(checkEachInstruction(program, task, [&](const Instruction& each) {
-      return checkInstruction(program, rankClass, each);
+      const absl::Status status = checkInstruction(program, rankClass, each);
+      if (!status.ok() || !each.has_start()) return status;
+      return checkReach(program, rankClass, each.start(), memberships);
     }));
   }
   MW_RETURN_IF_ERROR(checkSchedule(program, rankClass, rankClass.train()));

@@ -139,20 +139,34 @@ int64_t heldElements(const program::Mesh& mesh, const Tensor& tensor,
   return elements;
 }
 
+// Ranks of a mesh, with their coordinates.
+using Members = std::vector<std::pair<int, std::vector<int64_t>>>;
+
+Members membersOf(const program::Mesh& mesh, const program::RankClass& rankClass) {
+  Members members;
+  for (int rank : rankClass.ranks()) {
+    if (auto found = meshCoordinates(mesh, rank)) members.emplace_back(rank, *std::move(found));
+  }
+  return members;
+}
+
 absl::Status checkPlacement(const program::Program& program, const program::RankClass& rankClass,
-                            const Tensor& tensor, const program::RankClass::Placement* placement) {
+                            const Members& members, const Tensor& tensor,
+                            const program::RankClass::Placement* placement) {
   const program::Mesh& mesh = program.meshes(tensor.mesh());
   const int64_t width = byteWidth(tensor.type());
-  for (int rank : rankClass.ranks()) {
-    const auto coordinates = meshCoordinates(mesh, rank);
-    int64_t elements = coordinates ? heldElements(mesh, tensor, *coordinates) : 0;
-    if (coordinates && tensor.has_flat()) {
+  if (placement != nullptr && members.empty()) {
+    return checkInArena(rankClass, placement->offset(), 0, width);
+  }
+  for (const auto& [rank, coordinates] : members) {
+    int64_t elements = heldElements(mesh, tensor, coordinates);
+    if (tensor.has_flat()) {
       const Tensor::Flat& flat = tensor.flat();
       if (elements > *flat.cuts().rbegin() - flat.position()) {
         return invalidInput("rank ", rank, "'s block of ", elements, " elements at ",
                             flat.position(), " overruns its bucket of ", *flat.cuts().rbegin());
       }
-      const FlatPlace place = flatPlace(mesh, flat, *coordinates, elements);
+      const FlatPlace place = flatPlace(mesh, flat, coordinates, elements);
       elements = place.offset + place.range.length();
     }
     const int64_t bytes = elements * width;
@@ -216,9 +230,12 @@ absl::Status checkPlacements(const program::Program& program, const program::Ran
     }
     placements[placement.tensor()] = &placement;
   }
+  std::vector<Members> byMesh;
+  for (const program::Mesh& mesh : program.meshes()) byMesh.push_back(membersOf(mesh, rankClass));
   for (int index = 0; const Tensor& tensor : program.tensors()) {
-    MW_RETURN_IF_ERROR(withPrefix(checkPlacement(program, rankClass, tensor, placements[index++]),
-                                  prefixFor(tensor)));
+    const absl::Status status =
+        checkPlacement(program, rankClass, byMesh[tensor.mesh()], tensor, placements[index++]);
+    if (!status.ok()) return withPrefix(status, prefixFor(tensor));
   }
   return absl::OkStatus();
 }
