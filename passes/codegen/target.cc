@@ -4,6 +4,7 @@
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/Triple.h"
 #include "passes/passes.h"
+#include "runtime/support/instruction_limit.h"
 
 namespace meshwright {
 
@@ -11,11 +12,15 @@ KernelTarget KernelTarget::host() {
   KernelTarget target{llvm::sys::getProcessTriple(), "generic"};
   if (!llvm::Triple(target.triple).isX86()) return target;
   target.processor = "x86-64";
+  const InstructionSet limit = instructionLimit().value_or(InstructionSet::kAvx512);
   const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
-  for (const char* feature :
-       {"sse4.2", "avx", "avx2", "f16c", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl"}) {
-    if (present.lookup(feature)) target.features.emplace_back(feature);
-  }
+  const auto allow = [&](InstructionSet set, std::initializer_list<StringRef> features) {
+    for (const StringRef feature : features) {
+      if (set <= limit && present.lookup(feature)) target.features.emplace_back(feature);
+    }
+  };
+  allow(InstructionSet::kAvx2, {"sse4.2", "avx", "avx2", "f16c", "fma"});
+  allow(InstructionSet::kAvx512, {"avx512f", "avx512bw", "avx512dq", "avx512vl"});
   return target;
 }
 

@@ -8,6 +8,8 @@
 
 #include "absl/strings/strip.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/instruction_limit.h"
+#include "runtime/support/status_macros.h"
 
 namespace meshwright::cpu {
 namespace {
@@ -76,6 +78,7 @@ Features hostFeatures() {
 }  // namespace
 
 absl::Status checkHostSupports(const program::Target& target) {
+  MW_RETURN_IF_ERROR(instructionLimit().status());
   constexpr std::string_view kRemedy = "; compile it again on this machine";
   if (!target.triple().empty() && !target.triple().starts_with(kArchitecture)) {
     return absl::FailedPreconditionError(absl::StrCat("the program was compiled for '",

@@ -1,9 +1,12 @@
 #include "runtime/cpu/gemm.h"
 
-#include <oneapi/dnnl/dnnl_threadpool.h>
+#include <algorithm>
+#include <vector>
 
+#include "runtime/cpu/epilogue.h"
+#include "runtime/cpu/instruction_set.h"
 #include "runtime/cpu/onednn.h"
-#include "runtime/cpu/widening.h"
+#include "runtime/program/data_type.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright::cpu {
@@ -12,29 +15,110 @@ namespace {
 using onednn::check;
 using onednn::MemoryDescriptor;
 
-class Sgemm final : public Gemm {
+int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+MatrixView viewOf(GemmShape::Storage storage, program::DataType type) {
+  return {.element = elementOf(type),
+          .rowStride = storage.transposed ? 1 : storage.stride,
+          .columnStride = storage.transposed ? storage.stride : 1};
+}
+
+// Each thread takes a rectangle of the result.
+class TiledGemm final : public Gemm {
  public:
-  Sgemm(const GemmShape& shape, ThreadPool* pool) : shape_(shape), pool_(pool) {}
+  TiledGemm(const GemmShape& shape, ThreadPool* pool) : pool_(pool), width_(byteWidth(shape.type)) {
+    const Product whole{.k = shape.k,
+                        .lhs = viewOf(shape.lhs, shape.type),
+                        .rhs = viewOf(shape.rhs, shape.type),
+                        .resultStride = shape.resultStride,
+                        .epilogue = shape.epilogue == nullptr ? nullptr : finishPiece,
+                        .foresee = shape.epilogue && shape.epilogue->streams() ? foresee : nullptr,
+                        .isTransient = shape.isTransient};
+    const auto [rows, columns] = rectangleFor(shape, pool == nullptr ? 1 : pool->size());
+    for (int64_t row = 0; row < shape.m; row += rows) {
+      for (int64_t column = 0; column < shape.n; column += columns) {
+        Share share{whole, row, column, shape.epilogue, static_cast<int>(shares_.size())};
+        share.product.m = std::min(rows, shape.m - row);
+        share.product.n = std::min(columns, shape.n - column);
+        scratchPerShare_ = std::max(scratchPerShare_, kernels_.productScratchBytes(share.product));
+        shares_.push_back(share);
+      }
+    }
+  }
 
-  size_t scratchBytes() const override { return 0; }
+  size_t scratchBytes() const override { return scratchPerShare_ * shares_.size(); }
 
-  absl::Status run(const void* lhs, const void* rhs, float* result, std::byte*) override {
-    MW_RETURN_IF_ERROR(pool_.announceSize());
-    return check(dnnl_threadpool_interop_sgemm(
-        shape_.lhs.transposed ? 'T' : 'N', shape_.rhs.transposed ? 'T' : 'N', shape_.m, shape_.n,
-        shape_.k, 1, static_cast<const float*>(lhs), shape_.lhs.stride,
-        static_cast<const float*>(rhs), shape_.rhs.stride, 0, result, shape_.resultStride,
-        pool_.asArgument()));
+  absl::Status run(const void* lhs, const void* rhs, float* result, std::byte* scratch) override {
+    const auto multiply = [&](int64_t index, int) {
+      Share& share = shares_[index];
+      Product product = share.product;
+      product.lhs.data =
+          static_cast<const std::byte*>(lhs) + (share.row * product.lhs.rowStride * width_);
+      product.rhs.data =
+          static_cast<const std::byte*>(rhs) + (share.column * product.rhs.columnStride * width_);
+      if (!product.isTransient)
+        product.result = result + (share.row * product.resultStride) + share.column;
+      product.context = &share;
+      kernels_.multiply(product, scratch + (index * scratchPerShare_));
+    };
+    shares_.size() == 1 ? multiply(0, 0) : pool_->forEach(std::ssize(shares_), multiply);
+    return absl::OkStatus();
   }
 
  private:
-  const GemmShape shape_;
-  onednn::PoolAdapter pool_;
+  struct Share {
+    Product product;
+    int64_t row;
+    int64_t column;
+    KernelEpilogue* epilogue;
+    int index;
+  };
+
+  static void foresee(void* context, int64_t row, int64_t column, int64_t count) {
+    const Share& share = *static_cast<const Share*>(context);
+    share.epilogue->prefetch(share.row + row, share.column + column, count, share.index);
+  }
+
+  static void finishPiece(void* context, const ResultPiece& piece) {
+    const Share& share = *static_cast<const Share*>(context);
+    ResultPiece inWhole = piece;
+    inWhole.row += share.row;
+    inWhole.column += share.column;
+    share.epilogue->finish(inWhole, share.index);
+  }
+
+  // The rows and columns with which the slowest thread is done soonest.
+  std::pair<int64_t, int64_t> rectangleFor(const GemmShape& shape, int64_t threads) const {
+    // In multiplications, for an element of each operand.
+    constexpr int64_t kPackingCost = 16;
+    const auto cost = [](std::pair<int64_t, int64_t> sides) {
+      return (sides.first + kPackingCost) * (sides.second + kPackingCost);
+    };
+    const auto side = [](int64_t size, int64_t pieces, int64_t unit) {
+      return std::min(size, divideUp(size, pieces * unit) * unit);
+    };
+    std::pair best{shape.m, shape.n};
+    for (int64_t down = 1; down <= threads; ++down) {
+      const std::pair sides{
+          side(shape.m, down, kernels_.panelRows),
+          side(shape.n, threads / down,
+               shape.epilogue == nullptr ? kernels_.panelColumns : kPieceColumns)};
+      if (cost(sides) < cost(best)) best = sides;
+    }
+    return best;
+  }
+
+  const TileKernels& kernels_ = tileKernels();
+  ThreadPool* const pool_;
+  const int64_t width_;  // Of an operand's element.
+  std::vector<Share> shares_;
+  size_t scratchPerShare_ = 0;
 };
 
 class PrimitiveGemm final : public Gemm {
  public:
-  explicit PrimitiveGemm(ThreadPool* pool) : context_(pool), primitive_(context_) {}
+  PrimitiveGemm(const GemmShape& shape, ThreadPool* pool)
+      : shape_(shape), pool_(pool), context_(pool), primitive_(context_) {}
 
   // False if oneDNN has no tuned code for the shape.
   absl::StatusOr<bool> initialize(const GemmShape& shape, bool takesReference) {
@@ -62,7 +146,17 @@ class PrimitiveGemm final : public Gemm {
   size_t scratchBytes() const override { return primitive_.scratchBytes(); }
 
   absl::Status run(const void* lhs, const void* rhs, float* result, std::byte* scratch) override {
-    return primitive_.run({lhs, rhs, result}, scratch);
+    MW_RETURN_IF_ERROR(primitive_.run({lhs, rhs, result}, scratch));
+    if (shape_.epilogue == nullptr) return absl::OkStatus();
+    const int64_t bands = pool_ == nullptr ? 1 : pool_->size();
+    const auto finish = [&](int64_t band, int thread) {
+      const int64_t row = band * shape_.m / bands;
+      const int64_t rows = ((band + 1) * shape_.m / bands) - row;
+      shape_.epilogue->finish({row, 0, rows, shape_.n, result + (row * shape_.n), shape_.n},
+                              thread);
+    };
+    bands == 1 ? finish(0, 0) : pool_->forEach(bands, finish);
+    return absl::OkStatus();
   }
 
  private:
@@ -75,6 +169,8 @@ class PrimitiveGemm final : public Gemm {
                                                       onednn::typeOf(type), strides));
   }
 
+  const GemmShape shape_;
+  ThreadPool* const pool_;
   onednn::Context context_;
   onednn::Primitive primitive_;
 };
@@ -82,31 +178,22 @@ class PrimitiveGemm final : public Gemm {
 }  // namespace
 
 GemmMethod fastestGemmMethod(const GemmShape& shape) {
-  if (shape.type != program::F32) {
-    return onednn::multiplies(shape.type) ? GemmMethod::kPrimitive : GemmMethod::kSgemm;
-  }
-#if defined(__x86_64__)
-  // With AVX2, sgemm is as fast as the primitive or up to 1.5 times faster, since it always packs
-  // its operands. A call of it also costs half as much, which decides for tiny matrices.
-  constexpr int64_t kTinyProduct = int64_t{16} * 16 * 16;
-  const bool hasAvx512 =
-      (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
-  if (!hasAvx512 || shape.m * shape.n * shape.k <= kTinyProduct) return GemmMethod::kSgemm;
-#endif
-  return GemmMethod::kPrimitive;
+  const bool isTuned = shape.type == program::F32
+                           ? hostInstructionSet() != InstructionSet::kBaseline
+                           : !onednn::multiplies(shape.type);
+  return isTuned ? GemmMethod::kTiles : GemmMethod::kPrimitive;
 }
 
 absl::StatusOr<std::unique_ptr<Gemm>> Gemm::create(const GemmShape& shape, GemmMethod method,
                                                    ThreadPool* pool) {
-  if (method != GemmMethod::kSgemm) {
+  if (method != GemmMethod::kTiles && !shape.isTransient) {
     const std::lock_guard lock(onednn::creationLock());
-    auto primitive = std::make_unique<PrimitiveGemm>(pool);
+    auto primitive = std::make_unique<PrimitiveGemm>(shape, pool);
     MW_ASSIGN_OR_RETURN(const bool isTuned,
                         primitive->initialize(shape, method == GemmMethod::kAnyPrimitive));
     if (isTuned) return primitive;
   }
-  if (shape.type != program::F32) return createWideningGemm(shape, pool);
-  return std::make_unique<Sgemm>(shape, pool);
+  return std::make_unique<TiledGemm>(shape, pool);
 }
 
 }  // namespace meshwright::cpu

@@ -1,4 +1,4 @@
-// One product of two matrices into a float32 one, by oneDNN.
+// One product of two matrices into a float32 one.
 #pragma once
 
 #include <cstddef>
@@ -6,10 +6,13 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "runtime/cpu/tiles/kernels.h"
 #include "runtime/program/program.pb.h"
 #include "runtime/support/thread_pool.h"
 
 namespace meshwright::cpu {
+
+class KernelEpilogue;
 
 struct GemmShape {
   struct Storage {
@@ -23,11 +26,13 @@ struct GemmShape {
   Storage rhs;
   int64_t resultStride = 0;
   program::DataType type = program::F32;  // Of the operands.
+  KernelEpilogue* epilogue = nullptr;
+  bool isTransient = false;  // The result goes to the epilogue alone.
 };
 
-// oneDNN has two implementations: its matmul primitive, and its BLAS-like sgemm, for which 16-bit
-// operands are widened. kAnyPrimitive takes even the reference code, and is for tests.
-enum class GemmMethod : uint8_t { kPrimitive, kSgemm, kAnyPrimitive };
+// Our own kernels, for which 16-bit operands are widened, or oneDNN's matmul primitive.
+// kAnyPrimitive takes even its reference code, and is for tests.
+enum class GemmMethod : uint8_t { kPrimitive, kTiles, kAnyPrimitive };
 
 // Depends on the shape and the kind of processor alone, so that results repeat.
 GemmMethod fastestGemmMethod(const GemmShape& shape);
@@ -36,7 +41,7 @@ GemmMethod fastestGemmMethod(const GemmShape& shape);
 class Gemm {
  public:
   // With no `pool` it runs on the calling thread. Where the primitive would be oneDNN's slow
-  // reference code, sgemm is used.
+  // reference code, our kernels are used.
   static absl::StatusOr<std::unique_ptr<Gemm>> create(const GemmShape& shape, GemmMethod method,
                                                       ThreadPool* pool);
   virtual ~Gemm() = default;

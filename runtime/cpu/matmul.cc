@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "runtime/cpu/epilogue.h"
+#include "runtime/cpu/precise_matmul.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/first_error.h"
@@ -23,8 +25,12 @@ GemmShape::Storage storageOf(const program::Matmul::Matrix& matrix, int64_t colu
 
 class MatmulOperation final : public Operation {
  public:
-  MatmulOperation(const program::Matmul& matmul, ThreadPool& pool, Scratch& scratch)
+  MatmulOperation(const program::Matmul& matmul, ThreadPool& pool, Scratch& scratch,
+                  const KernelLibrary* kernels)
       : pool_(pool), scratch_(scratch), width_(byteWidth(matmul.type())) {
+    if (matmul.has_epilogue()) {
+      epilogue_.emplace(matmul, kernels->kernel(matmul.epilogue().launch().kernel()), pool.size());
+    }
     for (int dim = matmul.batch_size() - 1; dim >= 0; --dim) {
       batch_.push_back({matmul.batch(dim), matmul.lhs().batch_strides(dim),
                         matmul.rhs().batch_strides(dim), matmul.result().batch_strides(dim)});
@@ -32,7 +38,8 @@ class MatmulOperation final : public Operation {
     }
   }
 
-  absl::Status initialize(const GemmShape& shape, GemmMethod method) {
+  absl::Status initialize(GemmShape shape, GemmMethod method) {
+    if (epilogue_) shape.epilogue = &*epilogue_;
     const int64_t product = shape.m * shape.n * shape.k;
     const bool shareBatch = products_ >= pool_.size() && products_ * product >= kLeastSharedProduct;
     const bool shareProduct = !shareBatch && product >= kLeastSharedProduct;
@@ -47,6 +54,7 @@ class MatmulOperation final : public Operation {
   }
 
   absl::Status enqueue(void* const* operands) override {
+    if (epilogue_) epilogue_->bind(operands + 3);
     if (gemms_.size() == 1) {
       for (int64_t index = 0; index < products_; ++index) {
         MW_RETURN_IF_ERROR(multiply(operands, index, 0));
@@ -89,13 +97,18 @@ class MatmulOperation final : public Operation {
   int64_t products_ = 1;
   std::vector<std::unique_ptr<Gemm>> gemms_;  // One for each thread that takes whole products.
   size_t scratchPerGemm_ = 0;
+  std::optional<KernelEpilogue> epilogue_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& matmul,
                                                          ThreadPool& pool, Scratch& scratch,
-                                                         std::optional<GemmMethod> method) {
+                                                         std::optional<GemmMethod> method,
+                                                         const KernelLibrary* kernels) {
+  if (matmul.type() == program::F32 && resultTypeOf(matmul) == program::F64) {
+    return preparePreciseMatmul(matmul, pool, scratch);
+  }
   if (resultTypeOf(matmul) != program::F32) {
     return absl::UnimplementedError(absl::StrCat("the CPU has no matmul of ",
                                                  dataTypeName(resultTypeOf(matmul)),
@@ -107,8 +120,9 @@ absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& 
                         .lhs = storageOf(matmul.lhs(), matmul.k()),
                         .rhs = storageOf(matmul.rhs(), matmul.n()),
                         .resultStride = matmul.result().row_stride(),
-                        .type = matmul.type()};
-  auto operation = std::make_unique<MatmulOperation>(matmul, pool, scratch);
+                        .type = matmul.type(),
+                        .isTransient = matmul.epilogue().transient()};
+  auto operation = std::make_unique<MatmulOperation>(matmul, pool, scratch, kernels);
   MW_RETURN_IF_ERROR(operation->initialize(shape, method.value_or(fastestGemmMethod(shape))));
   return operation;
 }

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/cpu/gemm.h"
+#include "runtime/cpu/kernel_library.h"
 #include "runtime/device/device.h"
 #include "runtime/support/thread_pool.h"
 
@@ -19,9 +20,10 @@ struct Scratch {
   std::byte* data = nullptr;
 };
 
-// With no `method`, the fastest is taken.
+// With no `method`, the fastest is taken. Only an epilogue needs `kernels`.
 absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& matmul,
                                                          ThreadPool& pool, Scratch& scratch,
-                                                         std::optional<GemmMethod> method);
+                                                         std::optional<GemmMethod> method,
+                                                         const KernelLibrary* kernels = nullptr);
 
 }  // namespace meshwright::cpu

@@ -4,6 +4,7 @@
 #include <oneapi/dnnl/dnnl_threadpool.h>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/cpu/instruction_set.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright::cpu::onednn {
@@ -28,7 +29,8 @@ bool multiplies([[maybe_unused]] program::DataType half) {
 #if defined(__x86_64__)
   const auto needed =
       half == program::BF16 ? dnnl_cpu_isa_avx512_core_bf16 : dnnl_cpu_isa_avx512_core_fp16;
-  return (dnnl_get_effective_cpu_isa() & needed) == needed;
+  return hostInstructionSet() == InstructionSet::kAvx512 &&
+         (dnnl_get_effective_cpu_isa() & needed) == needed;
 #else
   return true;  // Elsewhere oneDNN has tuned code only where there are instructions.
 #endif

@@ -1,7 +1,5 @@
 #include "runtime/cpu/widening.h"
 
-#include <oneapi/dnnl/dnnl_threadpool.h>
-
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -19,8 +17,6 @@
 namespace meshwright::cpu {
 namespace {
 
-constexpr int64_t kMostTileSide = 1024;
-constexpr int64_t kMostTileDepth = 512;
 constexpr int64_t kMostSliceElements = 1 << 20;
 constexpr int64_t kLeastSharedElements = 1 << 15;
 
@@ -63,68 +59,6 @@ void widenLines(program::DataType type, const uint16_t* from, int64_t lines, int
   };
   shares == 1 ? doShare(0, 0) : pool->forEach(shares, doShare);
 }
-
-// The length of the fewest equal tiles that cover `size`.
-int64_t tileOf(int64_t size, int64_t most) {
-  const int64_t tiles = (size + most - 1) / most;
-  return (size + tiles - 1) / tiles;
-}
-
-class WideningGemm final : public Gemm {
- public:
-  WideningGemm(const GemmShape& shape, ThreadPool* pool)
-      : shape_(shape),
-        rows_(tileOf(shape.m, kMostTileSide)),
-        columns_(tileOf(shape.n, kMostTileSide)),
-        depth_(tileOf(shape.k, kMostTileDepth)),
-        pool_(pool),
-        adapter_(pool) {}
-
-  size_t scratchBytes() const override { return (rows_ + columns_) * depth_ * sizeof(float); }
-
-  absl::Status run(const void* lhs, const void* rhs, float* result, std::byte* scratch) override {
-    MW_RETURN_IF_ERROR(adapter_.announceSize());
-    auto* const left = reinterpret_cast<float*>(scratch);
-    float* const right = left + (rows_ * depth_);
-    for (int64_t first = 0; first < shape_.k; first += depth_) {
-      const int64_t k = std::min(depth_, shape_.k - first);
-      for (int64_t column = 0; column < shape_.n; column += columns_) {
-        const int64_t n = std::min(columns_, shape_.n - column);
-        const int64_t rightStride = copyTile(rhs, shape_.rhs, {first, column}, {k, n}, right);
-        for (int64_t row = 0; row < shape_.m; row += rows_) {
-          const int64_t m = std::min(rows_, shape_.m - row);
-          const int64_t leftStride = copyTile(lhs, shape_.lhs, {row, first}, {m, k}, left);
-          MW_RETURN_IF_ERROR(onednn::check(dnnl_threadpool_interop_sgemm(
-              shape_.lhs.transposed ? 'T' : 'N', shape_.rhs.transposed ? 'T' : 'N', m, n, k, 1,
-              left, leftStride, right, rightStride, first == 0 ? 0 : 1,
-              result + (row * shape_.resultStride) + column, shape_.resultStride,
-              adapter_.asArgument())));
-        }
-      }
-    }
-    return absl::OkStatus();
-  }
-
- private:
-  using RowAndColumn = std::array<int64_t, 2>;
-
-  // The copy is transposed if the matrix is. Gives its stride.
-  int64_t copyTile(const void* matrix, GemmShape::Storage storage, RowAndColumn corner,
-                   RowAndColumn sizes, float* tile) const {
-    const size_t outer = storage.transposed ? 1 : 0;
-    const uint16_t* from =
-        static_cast<const uint16_t*>(matrix) + (corner[outer] * storage.stride) + corner[1 - outer];
-    widenLines(shape_.type, from, sizes[outer], sizes[1 - outer], storage.stride, tile, pool_);
-    return sizes[1 - outer];
-  }
-
-  const GemmShape shape_;
-  const int64_t rows_;
-  const int64_t columns_;
-  const int64_t depth_;
-  ThreadPool* const pool_;
-  onednn::PoolAdapter adapter_;
-};
 
 class WidenedConvolution final : public Operation {
  public:
@@ -201,10 +135,6 @@ class WidenedConvolution final : public Operation {
 };
 
 }  // namespace
-
-std::unique_ptr<Gemm> createWideningGemm(const GemmShape& shape, ThreadPool* pool) {
-  return std::make_unique<WideningGemm>(shape, pool);
-}
 
 absl::StatusOr<std::unique_ptr<Operation>> prepareWidenedConvolution(
     const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch) {

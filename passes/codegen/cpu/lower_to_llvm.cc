@@ -5,6 +5,7 @@
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "passes/codegen/cpu/vector_maths.h"
 #include "passes/codegen/loops/lower_loops.h"
 #include "passes/passes.h"
 
@@ -15,6 +16,7 @@ LogicalResult lowerKernelsToLlvm(ModuleOp module) {
   if (!kernels) return emitError(module.getLoc(), "there are no kernels; run --fuse-kernels first");
   MLIRContext* context = module.getContext();
 
+  expandVectorMaths(kernels);
   // These polynomials are good to a few float32 ulps. The other functions, and float64, go to libm.
   RewritePatternSet polynomials(context);
   populateMathPolynomialApproximationPatterns(polynomials, [](StringRef name) {
