@@ -1,6 +1,7 @@
 #include "passes/autodiff/directions.h"
 
 #include "dialects/nn/batching.h"
+#include "passes/autodiff/partials.h"
 
 namespace meshwright {
 namespace {
@@ -83,23 +84,6 @@ Tensor moveFirstDim(Tensor x, int64_t position) {
   return transpose(x, order);
 }
 
-/// The second derivative of `op` along the tangents of its operands. `tangent` is its first, which
-/// the ops since `first` compute.
-Tensor curvatureOf(nn::Builder& builder, Operation* op, Tensor tangent, Operation* first,
-                   const Derivatives& tangents) {
-  SmallVector<Value> moving;
-  Derivatives second;
-  for (const Value value : llvm::SetVector<Value>(op->operand_begin(), op->operand_end())) {
-    if (!tangents.of(value)) continue;
-    moving.push_back(value);
-    second.add(value, tangents.of(value));
-  }
-  moving.push_back(op->getResult(0));
-  second.add(op->getResult(0), tangent);
-  Sweep(builder, opsSince(first, builder), moving, tangent.value()).pushForward(second);
-  return second.of(tangent);
-}
-
 }  // namespace
 
 FailureOr<Tensor> buildJacobian(nn::Builder& builder, nn::JacobianOp op, const Sweep& sweep) {
@@ -126,7 +110,18 @@ FailureOr<Tensor> buildJacobian(nn::Builder& builder, nn::JacobianOp op, const S
 // Each value carries its tangents and one sum of second derivatives, which linear ops pass on as
 // they do a tangent. So d coordinates cost d + 2 passes, not 2d + 1.
 FailureOr<Tensor> buildLaplacian(nn::Builder& builder, nn::LaplacianOp op, const Sweep& sweep) {
-  if (elementsIn(op.getInput()) == 0) return Tensor();
+  const Value input = op.getInput();
+  if (elementsIn(input) == 0) return Tensor();
+  // With all values of one shape, each layer's elementwise work fuses into one kernel.
+  constexpr int64_t kMostSeparateDirections = 3;
+  if (rankOf(input) > 1 && std::cmp_equal(op.getBatchDims(), sampleDimsOf(input)) &&
+      coordinatesOf(input) <= kMostSeparateDirections) {
+    SmallVector<SecondPartial> terms;
+    for (const int64_t index : llvm::seq(coordinatesOf(input))) {
+      terms.push_back({{input, index}, {input, index}});
+    }
+    return buildSecondPartials(builder, op.getOutput(), terms);
+  }
   Directions directions(builder, op.getInput(), static_cast<int64_t>(op.getBatchDims()));
   Derivatives tangents;
   Derivatives laplacians;
@@ -137,9 +132,9 @@ FailureOr<Tensor> buildLaplacian(nn::Builder& builder, nn::LaplacianOp op, const
     Operation* last = &*std::prev(builder.getInsertionPoint());
     const Tensor tangent = tangentOf(builder, each, tangents);
     if (!tangent) continue;
+    tangents.add(result, tangent);
     const Tensor curvature = curvatureOf(builder, each, tangent, last->getNextNode(), tangents);
     if (curvature) laplacians.add(result, directions.summed(curvature));
-    tangents.add(result, tangent);
   }
   if (failed(directions.batch())) return failure();
   return laplacians.of(op.getOutput());

@@ -2,6 +2,7 @@
 // differentiates ordinary ops too, and simplified ones.
 #include "dialects/nn/derivatives.h"
 #include "passes/autodiff/directions.h"
+#include "passes/autodiff/forward_mode.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 
@@ -90,6 +91,10 @@ LogicalResult expandGradients(ModuleOp module) {
     if (failed(nn::verifyDependence(request))) return failure();
   }
   for (const nn::Derivative request : body->getOps<nn::Derivative>()) watchVariables(request);
+  if (expandInForwardMode(*body)) {
+    eraseDeadOps(*body);
+    simplifyModel(module);
+  }
 
   while (!body->getOps<nn::Derivative>().empty()) {
     for (const nn::Derivative request : innermostRequests(*body)) {
