@@ -7,10 +7,12 @@ target_link_libraries(meshwright_plan_schema PUBLIC meshwright_optimizer_schema
                       meshwright_pipeline_schema meshwright_zero_schema)
 
 meshwright_mlir_library(meshwright_frontend
+  cluster_file.cc
   compile.cc
   model_file.cc
   model_kind.cc
   plan/apply.cc
+  plan/apply_init.cc
   plan/apply_lost.cc
   plan/apply_memory.cc
   plan/apply_shardings.cc
@@ -18,10 +20,16 @@ meshwright_mlir_library(meshwright_frontend
   plan/apply_training.cc
   plan/named_values.cc
   plan/plan_file.cc
+  plan/plan_text.cc
   plan/spelling.cc
+  plan/typed_file.cc
+  prediction_report.cc
   report.cc
   summary.cc
-  DEPS meshwright_onnx meshwright_paddle meshwright_passes meshwright_plan_schema meshwright_validation)
+  work_report.cc
+  DEPS meshwright_calibration meshwright_onnx meshwright_paddle meshwright_passes meshwright_plan_schema meshwright_validation)
+
+add_subdirectory(search)
 
 if(MESHWRIGHT_BUILD_PYTHON)
   add_subdirectory(python)

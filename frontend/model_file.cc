@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "dialects/nn/ops.h"
+#include "frontend/absent_weights.h"
 #include "frontend/model_kind.h"
 #include "frontend/paddle/import.h"
 #include "mlir/Parser/Parser.h"
@@ -14,7 +15,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-FailureOr<ImportedModel> readMlir(MLIRContext& context, const std::string& path) {
+double bytesOfStoredParameters(ModuleOp module) {
+  double bytes = 0;
+  module.walk([&](nn::ParameterOp parameter) {
+    if (!parameter.getInit()) bytes += static_cast<double>(bytesIn(parameter));
+  });
+  return bytes;
+}
+
+FailureOr<ImportedModel> readMlir(MLIRContext& context, const std::string& path, bool mayLackData) {
   const absl::StatusOr<std::string> text = readFile(path);
   if (failed(check(context, text.status()))) return failure();
   ImportedModel model{parseSourceString<ModuleOp>(*text, &context, path)};
@@ -23,11 +32,18 @@ FailureOr<ImportedModel> readMlir(MLIRContext& context, const std::string& path)
   if (!attribute) return model;
   auto name = dyn_cast<StringAttr>(attribute);
   if (!name) return model.module->emitError("nn.weights must be the name of a safetensors file");
-  absl::StatusOr<TensorSet> weights = readSafetensors(fs::path(path).parent_path() / name.str());
+  const fs::path file = fs::path(path).parent_path() / name.str();
+  std::error_code error;
+  const bool isMissing = !fs::exists(file, error) && !error;
+  if (isMissing &&
+      (mayLackData || goesOnWithout(&context, file, bytesOfStoredParameters(*model.module)))) {
+    return model;
+  }
+  absl::StatusOr<TensorSet> weights = readSafetensors(file);
   if (!weights.ok()) {
     return emitError(model.module->getLoc())
-           << weights.status().message()
-           << "; keep the file that nn.weights names beside the model";
+           << weights.status().message() << "; keep the file that nn.weights names beside the model"
+           << (isMissing ? ", " + kWithoutWeightsRemedy.str() : "");
   }
   model.weights = std::move(*weights);
   return model;
@@ -44,9 +60,10 @@ FailureOr<ImportedModel> importModel(MLIRContext& context, const ModelSource& so
   }
   PlannedMesh planned{plan.message().mesh(), plan.message().pipeline().axis()};
   for (const plan::Plan::Shard& rule : plan.message().shard()) planned.specs.push_back(rule.spec());
-  FailureOr<ImportedModel> model = source.format == ModelSource::Format::Paddle
-                                       ? importPaddle(context, source.path, shapes)
-                                       : importOnnx(context, source.path, shapes, planned);
+  FailureOr<ImportedModel> model =
+      source.format == ModelSource::Format::Paddle
+          ? importPaddle(context, source.path, shapes)
+          : importOnnx(context, source.path, shapes, planned, plan.message().without_weights());
   if (failed(model) && !shapes.empty()) {
     emitRemark(plan.locate("input", 0), "the plan gives the inputs' shapes here");
   }
@@ -63,8 +80,14 @@ FailureOr<ImportedModel> readModel(MLIRContext& context, const std::string& path
                                    const PlanFile& plan) {
   const absl::StatusOr<ModelSource> source = identifyModel(path);
   if (failed(check(context, source.status()))) return failure();
-  if (source->format == ModelSource::Format::Mlir) return readMlir(context, path);
-  return importModel(context, *source, plan);
+  const bool isWithoutWeights = plan.message().without_weights();
+  FailureOr<ImportedModel> model = source->format == ModelSource::Format::Mlir
+                                       ? readMlir(context, path, isWithoutWeights)
+                                       : importModel(context, *source, plan);
+  if (succeeded(model) && isWithoutWeights) {
+    model->module->walk([&](nn::ParameterOp each) { model->weights.erase(each.getLabel().str()); });
+  }
+  return model;
 }
 
 LogicalResult writeModel(ImportedModel& model, const std::string& path) {

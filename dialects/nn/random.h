@@ -17,7 +17,7 @@ Tensor random(Builder& builder, Distribution distribution, RankedTensorType type
 Tensor dropout(Tensor x, double rate, StringRef stream = {});
 /// An `init` for a parameter or a buffer: low and high, or the mean and the standard deviation.
 DrawAttr draw(MLIRContext* context, Distribution distribution, double first, double second,
-              StringRef stream = {});
+              StringRef stream = {}, std::optional<int64_t> seed = {});
 
 /// `op` with the dimensions `lead` in front, and other numbers at each index of those.
 Tensor batchedRandom(Builder& builder, RandomOp op, ArrayRef<int64_t> lead);

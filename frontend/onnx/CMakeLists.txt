@@ -1,6 +1,7 @@
 find_package(ONNX CONFIG REQUIRED)
 
 meshwright_mlir_library(meshwright_onnx
+  absent.cc
   annotate.cc
   dependencies.cc
   device_mesh.cc

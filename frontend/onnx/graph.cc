@@ -100,10 +100,11 @@ LogicalResult GraphImporter::importSources(const InputShapes& shapes) {
 
 absl::StatusOr<Value> GraphImporter::importTensor(const onnx::TensorProto& proto, Role role,
                                                   const std::string& name) {
-  MW_ASSIGN_OR_RETURN(HostTensor tensor, reader_.read(proto));
+  const bool isAbsent = graphs_.empty() && file_.absent.contains(name);
+  MW_ASSIGN_OR_RETURN(HostTensor tensor, isAbsent ? describeTensor(proto) : reader_.read(proto));
   MW_ASSIGN_OR_RETURN(Type element, elementTypeFromOnnx(builder_.getContext(), proto.data_type()));
   const auto type = RankedTensorType::get(tensor.shape, element);
-  if (role == Role::Constant && type.getNumElements() <= kMostListedElements) {
+  if (role == Role::Constant && !isAbsent && type.getNumElements() <= kMostListedElements) {
     const Value listed = builder_.constant(toAttribute(tensor, type));
     constantDepths_[listed] = 0;
     return listed;
@@ -111,7 +112,7 @@ absl::StatusOr<Value> GraphImporter::importTensor(const onnx::TensorProto& proto
   // Sibling subgraphs may use the same name.
   std::string label = name;
   while (weights_.contains(label)) label = name + "_" + uniquePrefix();
-  weights_[label] = std::move(tensor);
+  if (!isAbsent) weights_[label] = std::move(tensor);
   if (role == Role::Parameter) return builder_.create<nn::ParameterOp>(type, label, nullptr, false);
   return builder_.create<nn::BufferOp>(type, label, nullptr);
 }

@@ -1,6 +1,7 @@
 #include "frontend/onnx/import.h"
 
 #include "dialects/nn/ops.h"
+#include "frontend/onnx/absent.h"
 #include "frontend/onnx/graph.h"
 #include "frontend/onnx/omissions.h"
 #include "mlir/Pass/PassManager.h"
@@ -22,12 +23,14 @@ LogicalResult simplify(ModuleOp module) {
 }  // namespace
 
 FailureOr<ImportedModel> importOnnx(MLIRContext& context, const std::string& path,
-                                    const InputShapes& shapes, const PlannedMesh& planned) {
+                                    const InputShapes& shapes, const PlannedMesh& planned,
+                                    bool mayLackData) {
   context.loadDialect<func::FuncDialect, nn::NnDialect>();
   OpBuilder builder(&context);
   const Location nowhere = builder.getUnknownLoc();
   absl::StatusOr<onnx_import::ModelFile> file = onnx_import::readModelFile(path);
   if (!file.ok()) return emitError(nowhere, file.status().message());
+  onnx_import::allowMissingData(*file, &context, mayLackData);
 
   ImportedModel imported{ModuleOp::create(nowhere)};
   if (failed(onnx_import::makeUpForOmissions(*file, *imported.module))) return failure();

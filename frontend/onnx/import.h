@@ -38,9 +38,11 @@ inline constexpr StringLiteral kExportLine =
 /// An output named so, and then as a buffer, is that buffer's value after the model's `forward`.
 inline constexpr StringLiteral kUpdatePrefix = "update of ";
 
-/// Errors and warnings are diagnostics on `context`.
+/// Errors and warnings are diagnostics on `context`. With `mayLackData`, weights whose external
+/// data is missing are left without values.
 FailureOr<ImportedModel> importOnnx(MLIRContext& context, const std::string& path,
-                                    const InputShapes& shapes, const PlannedMesh& planned = {});
+                                    const InputShapes& shapes, const PlannedMesh& planned = {},
+                                    bool mayLackData = false);
 
 /// The operators that can be imported, by family, in Markdown.
 std::string onnxOperatorTable();

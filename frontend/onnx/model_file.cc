@@ -1,5 +1,6 @@
 #include "frontend/onnx/model_file.h"
 
+#include "frontend/onnx/absent.h"
 #include "frontend/onnx/dependencies.h"
 #include "frontend/onnx/schema.h"
 #include "frontend/onnx/wire.h"
@@ -90,6 +91,7 @@ absl::StatusOr<ModelFile> parseModel(const std::string& path,
   ModelFile parsed{path, std::move(model), opset};
   for (const auto& [name, data] : raw)
     parsed.contents[name] = {.data = asBytes(data), .owner = file};
+  MW_RETURN_IF_ERROR(declareStateAmongInputs(parsed));
   return parsed;
 }
 

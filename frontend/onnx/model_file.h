@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -22,6 +23,8 @@ struct ModelFile {
   TensorSet contents;
   /// Of the initializers that were added to it.
   std::map<std::string, Role> roles;
+  /// The initializers that have a type and a shape, but no elements anywhere.
+  std::set<std::string> absent;
 };
 
 absl::StatusOr<ModelFile> readModelFile(const std::string& path);

@@ -74,6 +74,11 @@ bool holdsFloats(const onnx::TensorProto& tensor) {
                             tensor.data_type());
 }
 
+bool isModulesOwn(const onnx::ValueInfoProto& input) {
+  const StringRef kind = property(input, kKindKey);
+  return kind == "PARAMETER" || kind == "BUFFER" || kind == "CONSTANT_TENSOR";
+}
+
 std::vector<Role> initializerRoles(const ModelFile& file) {
   const onnx::ModelProto& model = *file.model;
   const auto described = describedValues(model.graph());

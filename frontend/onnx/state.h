@@ -9,6 +9,9 @@ namespace meshwright::onnx_import {
 
 bool holdsFloats(const onnx::TensorProto& tensor);
 
+/// Whether PyTorch's exporter says that an input is a parameter, a buffer or a constant.
+bool isModulesOwn(const onnx::ValueInfoProto& input);
+
 /// The role of each initializer of the file, in order.
 std::vector<Role> initializerRoles(const ModelFile& file);
 

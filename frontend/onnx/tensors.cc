@@ -3,6 +3,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "frontend/absent_weights.h"
 #include "frontend/functions/checks.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
@@ -101,13 +102,26 @@ DenseElementsAttr toAttribute(const HostTensor& tensor, RankedTensorType type) {
                                 ArrayRef<bool>(SmallVector<bool>(bytes.begin(), bytes.end())));
 }
 
-absl::StatusOr<HostTensor> TensorReader::read(const Proto& proto) {
+bool leavesFolder(const fs::path& location) {
+  return location.empty() || location.is_absolute() || llvm::is_contained(location, "..");
+}
+
+absl::StatusOr<HostTensor> describeTensor(const Proto& proto) {
   const absl::StatusOr<ElementType> type = findElementType(proto.data_type());
   if (!type.ok()) return withPrefix(type.status(), "it has ");
   HostTensor tensor{type->stored, {proto.dims().begin(), proto.dims().end()}};
   if (const std::string fault = fn::shapeFault(tensor.shape); !fault.empty()) {
     return invalidInput("its shape ", formatShape(tensor.shape), " ", fault,
                         "; export the model again");
+  }
+  return tensor;
+}
+
+absl::StatusOr<HostTensor> TensorReader::read(const Proto& proto) {
+  MW_ASSIGN_OR_RETURN(HostTensor tensor, describeTensor(proto));
+  if (file_.absent.contains(proto.name())) {
+    return invalidInput("it has no value, without which what the exporter's optimizer has done ",
+                        "cannot be undone; export the model with optimize=False");
   }
   const size_t bytes = elementsIn(tensor.shape) * byteWidth(tensor.type);
   if (proto.data_location() == Proto::EXTERNAL) {
@@ -157,14 +171,11 @@ absl::Status TensorReader::mapExternal(const Proto& proto, size_t bytes, HostTen
 
 absl::StatusOr<std::shared_ptr<const MappedFile>> TensorReader::openBesideModel(
     const std::string& location) {
-  const auto leaves = [](const fs::path& path) {
-    return path.empty() || path.is_absolute() || llvm::is_contained(path, "..");
-  };
   const auto outside = [&] {
     return invalidInput("its external data '", location, "' is not inside the model's folder; ",
                         "put that file beside the model, and not a link to it");
   };
-  if (leaves(location)) return outside();
+  if (leavesFolder(location)) return outside();
   const fs::path model = fs::path(".") / file_.path;
   const fs::path named = (model.parent_path() / location).lexically_normal();
   std::error_code error;
@@ -172,10 +183,11 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> TensorReader::openBesideModel(
   if (error || !fs::is_regular_file(real, error)) {
     return invalidInput("its data is in '", named.string(), "', which cannot be read (",
                         error ? error.message() : "not a file",
-                        "); the exporter wrote that file beside the model, so copy both");
+                        "); the exporter wrote that file beside the model, so copy both, ",
+                        kWithoutWeightsRemedy.str());
   }
   // In a download cache, the model and its data are both links into one folder of blobs.
-  if (leaves(real.lexically_relative(fs::canonical(model.parent_path(), error))) &&
+  if (leavesFolder(real.lexically_relative(fs::canonical(model.parent_path(), error))) &&
       real.parent_path() != fs::canonical(model, error).parent_path()) {
     return outside();
   }

@@ -116,9 +116,14 @@ class ApplyPlanPass final : public PassWrapper<ApplyPlanPass, OperationPass<Modu
 }  // namespace
 
 LogicalResult applyPlan(ModuleOp module, const PlanFile& plan) {
+  if (plan.message().has_auto_()) {
+    return emitError(plan.locate("auto"))
+           << "`auto` is no pass; search with dist-compile, and use the plan that it prints";
+  }
   if (failed(verifyModel(module))) return failure();
   Block& body = *modelBody(module);
   if (failed(verifyAnnotations(body)) || failed(applyTies(body, plan))) return failure();
+  if (failed(applyInit(body, plan))) return failure();
   // Training comes first, because a loss may add an input that a rule then matches.
   if (failed(applySettings(module, plan)) || failed(applyTraining(body, plan)) ||
       failed(checkInputs(body, plan)) || failed(applyPipeline(module, plan)) ||

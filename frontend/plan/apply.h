@@ -12,6 +12,7 @@ void registerApplyPlanPass();
 
 // Its parts.
 LogicalResult applyTies(Block& body, const PlanFile& plan);
+LogicalResult applyInit(Block& body, const PlanFile& plan);
 LogicalResult applyTraining(Block& body, const PlanFile& plan);
 LogicalResult applyMemory(ModuleOp module, Block& body, const PlanFile& plan);
 /// For what an export has lost: `freeze` makes up for a parameter, and the rest cannot be trained.

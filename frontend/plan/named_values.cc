@@ -1,5 +1,8 @@
 #include "frontend/plan/named_values.h"
 
+#include "passes/pipeline/layers.h"
+#include "passes/sharding/annotations.h"
+
 namespace meshwright {
 
 NamedValues NamedValues::sources(Block& body) {
@@ -14,12 +17,31 @@ NamedValues NamedValues::parameters(Block& body) {
   return named;
 }
 
+NamedValues NamedValues::buffers(Block& body) {
+  NamedValues named;
+  for (auto buffer : body.getOps<nn::BufferOp>()) named.addSource(buffer);
+  return named;
+}
+
 NamedValues NamedValues::computed(Block& body) {
   NamedValues named;
   for (auto output : body.getOps<nn::OutputOp>()) named.add(output.getLabel(), output.getValue());
   for (Operation& op : body) {
     auto name = op.getAttrOfType<StringAttr>(nn::kNameAttr);
     if (name && op.getNumResults() == 1) named.add(name, op.getResult(0));
+  }
+  return named;
+}
+
+NamedValues NamedValues::layerOutputs(Block& body) {
+  llvm::MapVector<StringRef, Value> last;
+  for (const pipeline::LayerCall& call : pipeline::callsOf(body)) {
+    if (call.op->use_empty() || comesFromState(call.op->getResult(0))) continue;
+    for (const pipeline::Scope& scope : call.scopes) last[scope.path] = call.op->getResult(0);
+  }
+  NamedValues named;
+  for (const auto& [path, value] : last) {
+    if (!path.empty()) named.add((path + kLayerOutputSuffix).str(), value);
   }
   return named;
 }

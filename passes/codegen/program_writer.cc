@@ -3,6 +3,7 @@
 #include "dialects/exec/ops.h"
 #include "passes/codegen/cpu/link.h"
 #include "passes/codegen/cuda/ptx.h"
+#include "passes/codegen/describe_kernels.h"
 #include "passes/codegen/task_writer.h"
 #include "passes/model.h"
 #include "passes/random/seed.h"
@@ -32,7 +33,7 @@ void writeInitializer(exec::TensorOp op, int64_t seed, program::Tensor& out) {
     const bool isUniform = draw.getDistribution() == nn::Distribution::Uniform;
     setDraw(
         out, isUniform ? Tensor::UNIFORM : Tensor::NORMAL, draw.getFirst().getValueAsDouble(),
-        draw.getSecond().getValueAsDouble(), seed,
+        draw.getSecond().getValueAsDouble(), draw.getSeed() ? draw.getSeed().getInt() : seed,
         draw.getStream() ? draw.getStream().getValue() : op.getMasterOf().value_or(op.getLabel()));
   } else if (auto splat = dyn_cast_if_present<SplatElementsAttr>(op.getInitAttr())) {
     out.set_initializer(Tensor::FILLED);
@@ -79,27 +80,33 @@ void writeTensor(exec::TensorOp op, int64_t seed, program::Tensor& out) {
   }
 }
 
-LogicalResult writeKernels(ModuleOp kernels, ProgramTables& tables) {
+void listKernels(ModuleOp kernels, ProgramTables& tables) {
   program::Program& out = tables.program;
-  const KernelTarget target = KernelTarget::of(kernels).value();
-  out.mutable_target()->set_kind(target.isCuda() ? program::Target::CUDA : program::Target::CPU);
-  out.mutable_target()->set_triple(target.triple);
-  out.mutable_target()->set_processor(target.processor);
-  out.mutable_target()->mutable_features()->Assign(target.features.begin(), target.features.end());
   for (Operation& function : kernels.getOps()) {
     auto items = function.getAttrOfType<IntegerAttr>(exec::kWorkItemsAttr);
     auto cost = function.getAttrOfType<IntegerAttr>(exec::kItemCostAttr);
-    if (!items || !cost || items.getInt() == 0) continue;
+    const bool isGenerated = items && cost;
+    if (isGenerated ? items.getInt() == 0 : !isa<func::FuncOp>(function)) continue;
     const StringAttr symbol = SymbolTable::getSymbolName(&function);
     tables.kernels[symbol] = out.kernels_size();
     program::Kernel& kernel = *out.add_kernels();
     kernel.set_symbol(symbol.str());
+    writeDescription(kernels, kernel);
+    if (!isGenerated) continue;
     kernel.set_work_items(items.getInt());
     kernel.set_item_cost(cost.getInt());
     if (auto threads = function.getAttrOfType<IntegerAttr>(exec::kThreadsAttr)) {
       kernel.set_threads(static_cast<int32_t>(threads.getInt()));
     }
   }
+}
+
+LogicalResult writeCode(ModuleOp kernels, program::Program& out) {
+  const KernelTarget target = KernelTarget::of(kernels).value();
+  out.mutable_target()->set_kind(target.isCuda() ? program::Target::CUDA : program::Target::CPU);
+  out.mutable_target()->set_triple(target.triple);
+  out.mutable_target()->set_processor(target.processor);
+  out.mutable_target()->mutable_features()->Assign(target.features.begin(), target.features.end());
   FailureOr<std::string> image =
       target.isCuda() ? compileToPtx(kernels, target) : linkCpuKernels(kernels, target);
   if (failed(image)) return failure();
@@ -145,7 +152,7 @@ bool isLowered(ModuleOp module) {
   return kernels && KernelTarget::of(kernels);
 }
 
-FailureOr<program::Program> writeProgram(ModuleOp module) {
+FailureOr<program::Program> writeProgram(ModuleOp module, bool withCode) {
   const FailureOr<int64_t> seed = seedOf(module);
   if (failed(seed)) return failure();
   ProgramTables tables;
@@ -162,7 +169,8 @@ FailureOr<program::Program> writeProgram(ModuleOp module) {
     writeTensor(tensor, *seed, *out.add_tensors());
     out.mutable_tensors()->rbegin()->set_mesh(mesh->second);
   }
-  if (failed(writeKernels(exec::kernelModuleOf(module), tables))) return failure();
+  listKernels(exec::kernelModuleOf(module), tables);
+  if (withCode && failed(writeCode(exec::kernelModuleOf(module), out))) return failure();
   for (auto ranks : module.getOps<exec::RankClassOp>()) {
     if (failed(writeRankClass(ranks, tables))) return failure();
     out.set_world_size(out.world_size() + static_cast<int32_t>(ranks.getRanks().size()));

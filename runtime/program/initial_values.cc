@@ -38,7 +38,10 @@ class Drawer {
     // Two statements, so that no compiler contracts them on only some machines.
     const double scaled = draw.scale() * (isUniform ? uniformNumber(bits) : normalNumber(bits));
     using Drawn = std::conditional_t<std::is_same_v<Float, double>, double, float>;
-    const auto value = static_cast<Float>(static_cast<Drawn>(draw.offset() + scaled));
+    auto drawn = static_cast<Drawn>(draw.offset() + scaled);
+    if (draw.rounded_to() == program::F16) drawn = static_cast<Float16>(static_cast<float>(drawn));
+    if (draw.rounded_to() == program::BF16) drawn = BFloat16(static_cast<float>(drawn));
+    const auto value = static_cast<Float>(drawn);
     std::memcpy(next_, &value, sizeof value);
     next_ += sizeof value;
   }

@@ -199,7 +199,8 @@ absl::Status Session::checkStateIsWhole() const {
   for (int tensor : unsetState_) names.push_back(program_.tensors(tensor).name());
   return absl::FailedPreconditionError(
       absl::StrCat("the program stores no value for ", formatNames(names),
-                   "; load weights or a checkpoint first (dist-run --load)"));
+                   "; load weights or a checkpoint first (dist-run --load), or compile it with "
+                   "`init` rules in the plan, which say how they start"));
 }
 
 }  // namespace meshwright

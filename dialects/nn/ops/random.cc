@@ -60,10 +60,11 @@ Tensor dropout(Tensor x, double rate, StringRef stream) {
 }
 
 DrawAttr draw(MLIRContext* context, Distribution distribution, double first, double second,
-              StringRef stream) {
+              StringRef stream, std::optional<int64_t> seed) {
   const Type f64 = Float64Type::get(context);
   return DrawAttr::get(context, distribution, FloatAttr::get(f64, first),
-                       FloatAttr::get(f64, second), streamAttr(context, stream));
+                       FloatAttr::get(f64, second), streamAttr(context, stream),
+                       seed ? IntegerAttr::get(IntegerType::get(context, 64), *seed) : nullptr);
 }
 
 Attribute DrawAttr::parse(AsmParser& parser, Type /*odsType*/) {
@@ -79,12 +80,14 @@ Attribute DrawAttr::parse(AsmParser& parser, Type /*odsType*/) {
   double first = 0;
   double second = 0;
   std::string stream;
+  std::optional<int64_t> seed;
   if (parseNumber(parser, first) || parser.parseComma() || parseNumber(parser, second) ||
       (succeeded(parser.parseOptionalKeyword("stream")) && parser.parseString(&stream)) ||
+      (succeeded(parser.parseOptionalKeyword("seed")) && parser.parseInteger(seed.emplace())) ||
       parser.parseGreater()) {
     return {};
   }
-  return draw(parser.getContext(), *distribution, first, second, stream);
+  return draw(parser.getContext(), *distribution, first, second, stream, seed);
 }
 
 void DrawAttr::print(AsmPrinter& printer) const {
@@ -93,6 +96,7 @@ void DrawAttr::print(AsmPrinter& printer) const {
   printer << ", ";
   printer.printFloat(getSecond().getValue());
   if (getStream()) printer << " stream " << getStream();
+  if (getSeed()) printer << " seed " << getSeed().getInt();
   printer << '>';
 }
 

@@ -14,10 +14,11 @@ def Nn_DrawAttr : AttrDef<Nn_Dialect, "Draw"> {
   let summary = "Random first values for a parameter or a buffer";
   let description = [{
     `#nn.draw<uniform LOW, HIGH>` or `#nn.draw<normal MEAN, DEVIATION>`. The stream is the tensor's
-    name, unless `stream "NAME"` follows.
+    name, unless `stream "NAME"` follows, and the seed is the model's, unless `seed N` follows that.
   }];
   let parameters = (ins "Distribution":$distribution, "::mlir::FloatAttr":$first,
-                        "::mlir::FloatAttr":$second, "::mlir::StringAttr":$stream);
+                        "::mlir::FloatAttr":$second, "::mlir::StringAttr":$stream,
+                        "::mlir::IntegerAttr":$seed);
   let hasCustomAssemblyFormat = 1;
 }
 

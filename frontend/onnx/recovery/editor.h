@@ -20,6 +20,7 @@ class Editor {
 
   /// Null unless an initializer has that name.
   const onnx::TensorProto* stored(StringRef name) const { return stored_.lookup(name); }
+  bool lacksValues() const { return !file_.absent.empty(); }
   absl::StatusOr<HostTensor> read(const onnx::TensorProto& tensor);
   /// Adds an initializer of the element type `code`.
   void store(StringRef name, int code, const HostTensor& contents, Role role);

@@ -126,6 +126,7 @@ class NameRecovery {
       return absl::OkStatus();
     }
     const std::string& own = tensor->name();
+    if (editor_.lacksValues() && !isMadeUp(own)) return absl::OkStatus();
     MW_ASSIGN_OR_RETURN(const HostTensor matrix, editor_.read(*tensor));
     for (const onnx::TensorProto* table : tables_) {
       MW_ASSIGN_OR_RETURN(const bool isTied, holdsTransposeOf(matrix, table->name()));

@@ -115,7 +115,19 @@ def is_trained_by_torch(value: object) -> bool:
     return isinstance(value, torch.nn.Parameter) or value.grad_fn is not None
 
 
+def is_meta(value: object) -> bool:
+    """Whether it is a PyTorch tensor that has a shape and no elements."""
+    return getattr(value, "is_meta", False) is True
+
+
+def like_meta(tensor: Any) -> Array:
+    """Zeros of its shape and type, which take no memory."""
+    return np.broadcast_to(np.zeros((), host_type(as_dtype(tensor.dtype))), tuple(tensor.shape))
+
+
 def _from_dlpack(tensor: Any) -> Array:
+    if is_meta(tensor):
+        raise error("a tensor on the meta device has no elements; give one that has")
     if getattr(tensor, "requires_grad", False):
         tensor = tensor.detach()
     if bfloat16 == getattr(tensor, "dtype", None):

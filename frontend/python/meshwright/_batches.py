@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshwright._arrays import Array, DType, as_array, dtype_of, is_array
+from meshwright._arrays import Array, DType, as_array, dtype_of, is_array, is_meta, like_meta
 from meshwright._errors import error
 from meshwright._sharding import Mark, ShardedArray
 from meshwright._state import Variable
@@ -59,7 +59,10 @@ class Signature:
             elif not (is_array(value) or isinstance(value, float)):
                 key.append(_fixed(name, value))
                 return value
-            arrays[name] = array = as_array(value)
+            if is_meta(value):
+                array = like_meta(value)
+            else:
+                arrays[name] = array = as_array(value)
             shape = array.shape if batch_size is None else _batch_shape(name, array, batch_size)
             key.append(found := Input(name, shape, dtype_of(value, array), mark, rows))
             return _Leaf(found)

@@ -23,7 +23,7 @@ from meshwright._naming import Names
 from meshwright._pipeline import Pipeline, per_micro_batch
 from meshwright._programs import Program, release_unused
 from meshwright._starts import current_seed
-from meshwright._state import Buffer, Parameter, Variable
+from meshwright._state import Buffer, Parameter, Variable, lack_of_values
 from meshwright._tensor import Tensor
 from meshwright._tracing import Cursor, Trace, active, call_all, located, moved_to
 from meshwright._trees import leaves, named_leaves, rebuilt
@@ -38,6 +38,8 @@ Model: TypeAlias = Layer | Mapping[str, Layer | Variable]
 LOSS = "loss"
 # Of one kind of batch. Each holds a compiled program.
 _MOST_TRACES = 8
+# Up to this size, a saved model has even the weights that it could describe beside it.
+_MOST_DRAWN_BYTES = 64 << 20
 _MODE_IS_FROZEN = (
     "the saved model has only what this does when `training` is true; `dist-run --eval` changes "
     "nothing of it but dropout and batch norm, so for the rest save an mw.function after eval()"
@@ -72,6 +74,7 @@ class Options:
     zero: Zero | None = None
     recompute: str | Sequence[str] = ()
     precision: Any = None
+    auto: int | None = None
 
     def __post_init__(self) -> None:
         if self.target not in ("cpu", "cuda"):
@@ -166,7 +169,7 @@ class Engine:
                 self._plan = (file.read(), os.fspath(options.plan))
         elif options.plan:
             self._plan = (options.plan, "plan")
-        text = with_settings(self._plan[0], options.zero, options.recompute or ())
+        text = with_settings(self._plan[0], options.zero, options.recompute or (), options.auto)
         self._plan = (text, self._plan[1] or "plan" * bool(text))
         is_planned = options.plan or options.pipeline
         self.plan_trains = self._new_graph().plan_trains() if is_planned else False
@@ -300,6 +303,23 @@ class Engine:
         """Gives some of `own_state` the value that it has before the first step."""
         self.own_state[name]._start_as(self._first_values.get(name, 0))
 
+    def prepare(self, step: Step) -> None:
+        """Compiles, and loads too unless weights or this machine's memory are lacking."""
+        with located():
+            compiled = self._compiled(step)
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        is_here = _native.process_count() == 1 and self.options.target == "cpu"
+        if not _lacking(step) and not (is_here and compiled.arena_bytes() > memory):
+            self.program(step)
+
+    def _compiled(self, step: Step) -> _native.Program:
+        graph = self._planned(step)
+        if step.compiled is None:
+            step.compiled = graph.compile(step.trains, self.options.target == "cuda")
+        warn(graph.take_warnings())
+        self.segment = graph.segment()
+        return step.compiled
+
     def program(self, step: Step) -> Program:
         """Compiled, loaded, and holding the present value of all its state."""
         try:
@@ -326,13 +346,16 @@ class Engine:
                     park(other.program)
         unload_idle(self._loaded, step)
 
+    def _planned(self, step: Step) -> _native.Graph:
+        """The step's graph, once the search has settled what `auto` leaves to it."""
+        step.trace.graph.search(step.trains, self.options.target == "cuda")
+        return step.trace.graph
+
     def _load(self, step: Step) -> Program:
         trace, options = step.trace, self.options
-        if step.compiled is None:
-            step.compiled = trace.graph.compile(step.trains, options.target == "cuda")
-        compiled = step.compiled.copy()
-        warn(trace.graph.take_warnings())
-        self.segment = trace.graph.segment()
+        if lacking := _lacking(step):
+            raise lack_of_values(lacking)
+        compiled = self._compiled(step).copy()
         _check_rows(compiled, step.inputs)
         variables = dict(trace.labels)
         starts = {name: variable._native_start() for name, variable in variables.items()}
@@ -368,6 +391,8 @@ class Engine:
         """The metrics' names, their values step by step, and the seconds that all took."""
         program = step.program
         assert program is not None
+        if len(arrays) < len(step.inputs):
+            raise error("a step cannot run on a tensor of the meta device; give it real data")
         if changes:
             if step.mode is Mode.DIFFERENTIATE:
                 program.disown()
@@ -394,17 +419,22 @@ class Engine:
         return step.results(dict(zip(names, values, strict=True)))
 
     def save_mlir(self, step: Step, path: Path) -> None:
-        weights = {name: variable.numpy() for name, variable in step.trace.labels.items()}
+        variables = {name: v for name, v in step.trace.labels.items() if v._has_value()}
+        starts = {n: s for n, v in variables.items() if (s := v._native_start()) is not None}
+        size = sum(variables[name].numel() * variables[name].dtype.itemsize for name in starts)
+        if size <= _MOST_DRAWN_BYTES:
+            starts = {}
+        weights = {name: v.numpy() for name, v in variables.items() if name not in starts}
         if _native.process_rank() == 0:
             with located():
-                step.trace.graph.save(step.trains, os.fspath(path), weights)
+                self._planned(step).save(step.trains, os.fspath(path), weights, starts)
             if step.trains and step.trace.mode_read_at is not None:
                 warn([f"{step.trace.mode_read_at}: {_MODE_IS_FROZEN}"])
             warn(step.trace.graph.take_warnings())
 
     def explain(self, step: Step, pattern: str) -> str:
         with located():
-            text = step.trace.graph.explain(step.trains, pattern)
+            text = self._planned(step).explain(step.trains, pattern)
         step.trace.graph.take_warnings()
         if not text and pattern != "*":
             raise error(f'nothing matches {pattern!r}; explain("*") lists the names and places')
@@ -412,9 +442,13 @@ class Engine:
 
     def report(self, step: Step) -> dict[str, Any]:
         with located():
-            text = step.trace.graph.report(step.trains, self.options.target == "cuda")
+            text = self._planned(step).report(step.trains, self.options.target == "cuda")
         step.trace.graph.take_warnings()
         return dict(json.loads(text))
+
+
+def _lacking(step: Step) -> list[str]:
+    return [repr(name) for name, variable in step.trace.labels.items() if not variable._has_value()]
 
 
 def _check_rows(compiled: _native.Program, inputs: list[Input]) -> None:

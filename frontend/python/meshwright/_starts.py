@@ -25,6 +25,8 @@ class Draw(NamedTuple):
     second: float
     seed: int
     stream: str
+    # The name of a 16-bit type, or none.
+    rounded_to: str = ""
 
 
 def draw(distribution: str, first: float, second: float) -> Draw:

@@ -20,7 +20,7 @@ from meshwright._arrays import (
     float32,
     host_type,
 )
-from meshwright._errors import error, user_line
+from meshwright._errors import Error, error, user_line
 from meshwright._sharding import Mark, annotate
 from meshwright._starts import Draw
 from meshwright._tensor import Tensor
@@ -40,6 +40,14 @@ class Home(Protocol):
     def send(self, name: str, runner: _native.Runner, as_name: str) -> None: ...
 
 
+def lack_of_values(names: Sequence[str]) -> Error:
+    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+    return error(
+        f"there is no value for {', '.join(names[:4])}{more}, which came from the meta device; "
+        "load weights with load() or load_state_dict(), draw them with nn.init, or use set_value()"
+    )
+
+
 class Variable(Tensor):
     """State that outlives a step. In a trace it is one value, however often it is used."""
 
@@ -55,6 +63,15 @@ class Variable(Tensor):
         made._declare(integers(shape), as_dtype(dtype), name)
         made._start_as(0)
         return made
+
+    @classmethod
+    def _without_value(cls, shape: Dims, dtype: Any) -> Self:
+        made = cls.zeros(shape, dtype)
+        made._hold()
+        return made
+
+    def _has_value(self) -> bool:
+        return not (self._start is None and self._array is None and self._home is None)
 
     def _declare(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str | None) -> None:
         if min(shape, default=0) < 0:
@@ -81,9 +98,9 @@ class Variable(Tensor):
         self._hold(start=start)
 
     def _native_start(self) -> _native._Start | None:
-        """None unless a program can make the value. It would leave a master's draws unrounded."""
+        """None unless a program can make the value."""
         if isinstance(self._start, Draw):
-            return None if self._is_half() else self._start
+            return self._start._replace(rounded_to=self.dtype.name if self._is_half() else "")
         if self._start is None:
             return None
         start = converted(np.array(self._start), self.dtype)
@@ -107,8 +124,8 @@ class Variable(Tensor):
             return converted(self._home[0].read(self._home[1]), self.dtype, copy=False)
         if self._array is not None:
             return self._array.copy()
-        start = self._start if isinstance(self._start, Draw) else self._native_start()
-        assert start is not None
+        if (start := self._native_start()) is None:
+            raise lack_of_values([repr(self)])
         drawn = float32 if self._is_half() else self.dtype
         first = _native.initial_value(self.shape, drawn.name, start)
         return converted(first, self.dtype, copy=False)
@@ -148,7 +165,8 @@ class Variable(Tensor):
     def _convert(self, dtype: np.dtype[Any]) -> None:
         if dtype != self.dtype:
             start = None if self._is_half() else self._start
-            self._hold(start, converted(self._read(), dtype) if start is None else None)
+            is_read = start is None and self._has_value()
+            self._hold(start, converted(self._read(), dtype) if is_read else None)
             self._dtype, self._placed = dtype, None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -11,10 +11,11 @@ import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from meshwright._arrays import as_array, is_array
+from meshwright._arrays import as_array, is_array, is_meta, like_meta
 from meshwright._errors import Error, error, is_library, user_line, warn, with_source
-from meshwright._state import Buffer, Parameter
+from meshwright._state import Buffer, Parameter, Variable
 from meshwright._tensor import Tensor
+from meshwright._torch_meta import check_attributes, stand_in
 from meshwright._tracing import as_tensor, cursor
 from meshwright._trees import leaves, map_with_paths, rebuilt
 from meshwright.nn.module import Layer
@@ -53,19 +54,24 @@ class TorchPart(Layer):
         raise error("only the whole module can be called; give this part to from_torch by itself")
 
 
+def _variable(tensor: Any, is_parameter: bool) -> Variable:
+    kind = Parameter if is_parameter else Buffer
+    made = kind._without_value(tensor.shape, tensor.dtype) if tensor.is_meta else kind(tensor)
+    if isinstance(made, Parameter):
+        made._requires_grad = tensor.requires_grad
+    return made
+
+
 def _mirror(module: Any, layer: Layer, made: dict[int, Any]) -> None:
     layer._training = module.training
     for name, tensor in module._parameters.items():
         if tensor is not None and id(tensor) not in made:
-            is_float = tensor.is_floating_point()
-            made[id(tensor)] = (
-                Parameter(tensor, tensor.requires_grad) if is_float else Buffer(tensor)
-            )
+            made[id(tensor)] = _variable(tensor, tensor.is_floating_point())
         if tensor is not None:
             layer._members[name] = made[id(tensor)]
     for name, tensor in module._buffers.items():
         if tensor is not None:
-            layer._members[name] = made.setdefault(id(tensor), Buffer(tensor))
+            layer._members[name] = made.setdefault(id(tensor), _variable(tensor, False))
     layer._unsaved |= module._non_persistent_buffers_set
     for name, child in module._modules.items():
         if child is not None and id(child) not in made:
@@ -91,9 +97,16 @@ class TorchLayer(TorchPart):
         from meshwright._torch_gradients import check_hooks
 
         check_hooks(module)
+        check_attributes(module)
         _mirror(module, self, {})
         # The weights live on in this layer, so the copy may share them with the original.
-        shared = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
+        state = (*module.parameters(), *module.buffers())
+        shared = {id(tensor): stand_in(tensor) if tensor.is_meta else tensor for tensor in state}
+        named = (
+            *module.named_parameters(_INNER, remove_duplicate=False),
+            *module.named_buffers(_INNER, remove_duplicate=False),
+        )
+        self._meta = {name for name, tensor in named if tensor.is_meta}
         self._module = copy.deepcopy(module, shared)
         self._exports: dict[Hashable, _Export] = {}
         self._folder = _Folder()
@@ -147,7 +160,7 @@ class TorchLayer(TorchPart):
         # As they may get gradients, PyTorch is to keep track of what depends on them.
         inputs = [x.requires_grad_(x.is_floating_point()) for x in inputs]
         path = os.path.join(self._folder.name, f"{len(os.listdir(self._folder.name))}.onnx")
-        write_onnx(flat, tuple(inputs), names, path)
+        write_onnx(flat, tuple(inputs), names, path, self._meta)
         self._exports[key] = _Export(path, returned[0])
         return self._exports[key]
 
@@ -194,6 +207,12 @@ def _is_input(value: object) -> bool:
     return isinstance(value, Tensor) or is_array(value)
 
 
+def _as_example(value: Any) -> Any:
+    if is_meta(value):
+        return like_meta(value)
+    return as_array(value) if is_array(value) else value
+
+
 def from_torch(module: Any, example_inputs: Any = None) -> TorchLayer:
     """A layer that computes as `module` does, with a copy of its state under the same names.
 
@@ -206,7 +225,7 @@ def from_torch(module: Any, example_inputs: Any = None) -> TorchLayer:
         raise error(f"from_torch takes a torch.nn.Module, not a {type(module).__name__}")
     layer = TorchLayer(module)
     if example_inputs is not None:
-        given = map_with_paths(lambda _, x: as_array(x) if is_array(x) else x, example_inputs)
+        given = map_with_paths(lambda _, x: _as_example(x), example_inputs)
         arguments = tuple(given) if isinstance(given, tuple | list) else (given,)
         layer._export(((), given) if isinstance(given, dict) else (arguments, {}), layer._modes())
     return layer

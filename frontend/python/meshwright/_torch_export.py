@@ -92,9 +92,14 @@ def _name_boundary(graph: Any, outputs: list[str]) -> None:
 
 
 def write_onnx(
-    module: torch.nn.Module, inputs: tuple[Any, ...], outputs: list[str], path: str
+    module: torch.nn.Module,
+    inputs: tuple[Any, ...],
+    outputs: list[str],
+    path: str,
+    unsaved: set[str],
 ) -> None:
-    """`outputs` are the names of what the module returns. It may fill that list as it runs."""
+    """`outputs` are the names of what the module returns. It may fill that list as it runs. Of the
+    weights that `unsaved` names, only the shapes are written."""
 
     # With a trained mask, the exporter's stages would pick kernels whose results differ in strides.
     @sdpa_kernel(SDPBackend.MATH)
@@ -116,4 +121,8 @@ def write_onnx(
             raise error(f"PyTorch cannot export this call: {cause}") from failure
     _widen_numbers(program.model.graph)
     _name_boundary(program.model.graph, outputs)
+    for name in sorted(unsaved & program.model.graph.initializers.keys()):
+        weight = program.model.graph.initializers.pop(name)
+        weight.const_value = None
+        program.model.graph.inputs.append(weight)
     program.save(path)

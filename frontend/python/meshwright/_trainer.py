@@ -122,8 +122,11 @@ class Trainer:
         return names, values, seconds
 
     def compile(self, *arguments: Any, **keywords: Any) -> None:
-        """Does now what the first training step on such a batch would do first."""
-        self._engine.program(self._training_step(self._engine.signature.bind(arguments, keywords)))
+        """Does now what the first training step on such a batch would do first.
+
+        A model that lacks weights, or is too large for this machine, is compiled and not loaded.
+        """
+        self._engine.prepare(self._training_step(self._engine.signature.bind(arguments, keywords)))
 
     def train_batch(self, *arguments: Any, **keywords: Any) -> Any:
         """Takes a step, and returns what the function does, as NumPy, from before the update."""

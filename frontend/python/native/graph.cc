@@ -6,6 +6,7 @@
 #include "frontend/functions/checks.h"
 #include "frontend/plan/apply.h"
 #include "frontend/report.h"
+#include "frontend/search/search.h"
 #include "llvm/ADT/StringExtras.h"
 #include "mlir/IR/Verifier.h"
 #include "passes/locations.h"
@@ -124,7 +125,15 @@ nb::dict splice(Graph& graph, const Place& place, const std::string& path, const
 
 /// The plan, as one that only runs the model if `trains` is false.
 PlanFile planFor(const Graph& graph, bool trains) {
+  if (graph.searched()) return graph.searched()->plan;
   return trains ? graph.plan() : graph.plan().withoutOptimizer();
+}
+
+void search(Graph& graph, bool trains, bool forCuda) {
+  if (graph.searched() || !graph.plan().message().has_auto_()) return;
+  const nb::gil_scoped_release release;
+  const ImportedModel model = graph.finished();
+  graph.setSearched(graph.require(searchPlan(*model.module, planFor(graph, trains), forCuda)));
 }
 
 ProgramFile compile(Graph& graph, bool trains, bool forCuda) {
@@ -148,14 +157,38 @@ std::string report(Graph& graph, bool trains, bool forCuda) {
   ImportedModel model = graph.finished();
   const PlanFile plan = planFor(graph, trains);
   const CompiledModel compiled = graph.require(compileModel(model, plan, {.forCuda = forCuda}));
-  return jsonReport(*model.module, compiled.program, plan);
+  return jsonReport(*model.module, compiled.program, plan, graph.searched());
 }
 
-void save(Graph& graph, bool trains, const std::string& path, const nb::dict& weights) {
+/// `start` is as for `Program.set_starts`.
+Attribute initFrom(nb::handle start, RankedTensorType type) {
+  if (nb::isinstance<nb::tuple>(start)) {
+    const auto distribution = nn::symbolizeDistribution(nb::cast<std::string>(start[0])).value();
+    return nn::draw(type.getContext(), distribution, nb::cast<double>(start[1]),
+                    nb::cast<double>(start[2]), nb::cast<std::string>(start[4]),
+                    nb::cast<int64_t>(start[3]));
+  }
+  auto element = toAttribute(type.getContext(), borrowTensor(start)).getSplatValue<TypedAttr>();
+  return DenseElementsAttr::get(type.clone(element.getType()), Attribute(element));
+}
+
+void save(Graph& graph, bool trains, const std::string& path, const nb::dict& weights,
+          const nb::dict& starts) {
   ImportedModel model = graph.finished();
   model.weights = borrowTensors(weights);
+  Block& body = *modelBody(*model.module);
+  for (auto source : body.getOps<nn::Source>()) {
+    const std::string label = source.getLabel().str();
+    if (!starts.contains(label.c_str())) continue;
+    source->setAttr("init", initFrom(starts[label.c_str()], typeOf(source->getResult(0))));
+  }
   const nb::gil_scoped_release release;
   graph.require(applyPlan(*model.module, planFor(graph, trains)));
+  // A later plan may refer to the values' names too.
+  for (Operation& op : body) {
+    const Attribute name = factOf(op.getLoc(), kNameFact);
+    if (name && !isa<dist::ShardOp>(op)) op.setAttr(nn::kNameAttr, name);
+  }
   graph.require(writeModel(model, path));
 }
 
@@ -176,6 +209,13 @@ Graph::Graph(const std::string& planText, const std::string& planName, const std
         << "head.weight = embedding.weight";
     require(failure());
   }
+  // A layer would go on showing the value that it has.
+  if (plan().message().init_size() > 0) {
+    emitError(plan().locate("init", 0))
+        << "`init` is for models in files; in Python, use nn.init, as in "
+        << "nn.init.normal_(layer.weight, std=0.02)";
+    require(failure());
+  }
   OpBuilder builder(&context_);
   const Location nowhere = builder.getUnknownLoc();
   module_ = ModuleOp::create(nowhere);
@@ -187,6 +227,10 @@ Graph::Graph(const std::string& planText, const std::string& planName, const std
   const dist::MeshAttr parsed = parseMesh(nowhere, mesh);
   require(success(parsed != nullptr));
   module()->setAttr(dist::kMeshAttr, parsed);
+}
+
+void Graph::setSearched(SearchResult result) {
+  searched_ = std::make_shared<const SearchResult>(std::move(result));
 }
 
 void Graph::record(const Diagnostic& diagnostic) {
@@ -315,6 +359,7 @@ void bindGraph(nb::module_& module) {
       .def("call", callFunction)
       .def("splice", splice)
       .def("take_warnings", &Graph::takeWarnings)
+      .def("search", search)
       .def("compile", compile)
       .def("explain", explain)
       .def("report", report)

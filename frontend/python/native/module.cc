@@ -24,13 +24,18 @@ constexpr std::array kTypes = {
     TypePair{program::F64, nb::dtype<double>()},
 };
 
-/// `start` is (distribution, first, second, seed, stream), or an array that holds the one element.
+/// `start` is (distribution, first, second, seed, stream, the 16-bit type that it is rounded to or
+/// nothing), or an array that holds the one element.
 void setStart(program::Tensor& tensor, nb::handle start) {
   if (nb::isinstance<nb::tuple>(start)) {
     const bool isNormal = nb::cast<std::string>(start[0]) == "normal";
-    return setDraw(tensor, isNormal ? program::Tensor::NORMAL : program::Tensor::UNIFORM,
-                   nb::cast<double>(start[1]), nb::cast<double>(start[2]),
-                   nb::cast<int64_t>(start[3]), nb::cast<std::string>(start[4]));
+    setDraw(tensor, isNormal ? program::Tensor::NORMAL : program::Tensor::UNIFORM,
+            nb::cast<double>(start[1]), nb::cast<double>(start[2]), nb::cast<int64_t>(start[3]),
+            nb::cast<std::string>(start[4]));
+    const auto rounding = nb::cast<std::string>(start[5]);
+    if (rounding.empty()) return;
+    return tensor.mutable_draw()->set_rounded_to(rounding == "float16" ? program::F16
+                                                                       : program::BF16);
   }
   const std::span<const std::byte> element = borrowTensor(start).data;
   tensor.set_initializer(program::Tensor::FILLED);
@@ -58,6 +63,15 @@ void setStarts(ProgramFile& file, const nb::dict& starts) {
     const nb::str name(tensor.name().data(), tensor.name().size());
     if (starts.contains(name)) setStart(tensor, nb::object(starts[name]));
   }
+}
+
+/// Of all ranks.
+double arenaBytes(const ProgramFile& file) {
+  double bytes = 0;
+  for (const program::RankClass& each : file.program.rank_classes()) {
+    bytes += static_cast<double>(each.arena_bytes()) * each.ranks_size();
+  }
+  return bytes;
 }
 
 /// The ranges of dimension 0 of an input that `rank` reads.
@@ -121,6 +135,7 @@ NB_MODULE(_native, module) {  // NOLINT
       .def("copy", [](const ProgramFile& file) { return file; })
       .def("set_starts", setStarts)
       .def("held_rows", heldRows)
+      .def("arena_bytes", arenaBytes)
       .def_prop_ro("world_size", [](const ProgramFile& file) { return file.program.world_size(); });
   bindGraph(module);
   bindRunner(module);
