@@ -48,6 +48,7 @@ meshwright_mlir_library(meshwright_passes
   codegen/fusion/fuse.cc
   codegen/fusion/outliner.cc
   codegen/fusion/preparation.cc
+  codegen/fusion/recomputation.cc
   codegen/fusion/schedule.cc
   codegen/fusion/stage_element.cc
   codegen/fusion/stages.cc

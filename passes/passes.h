@@ -12,6 +12,10 @@ LogicalResult verifyModel(ModuleOp module);
 LogicalResult expandGradients(ModuleOp module);
 LogicalResult decomposeComposites(ModuleOp module);
 
+// attention/
+LogicalResult tileAttention(ModuleOp module);
+LogicalResult lowerAttention(ModuleOp module);
+
 // precision/
 LogicalResult applyPrecision(ModuleOp module);
 LogicalResult roundValues(ModuleOp module);
@@ -24,6 +28,11 @@ LogicalResult expandRandom(ModuleOp module);
 LogicalResult differentiateLoss(ModuleOp module);
 LogicalResult attachOptimizer(ModuleOp module);
 LogicalResult addEvaluation(ModuleOp module);
+
+// update/
+LogicalResult planUpdates(ModuleOp module);
+LogicalResult viewOwnParts(ModuleOp module);
+LogicalResult orderUpdates(ModuleOp module);
 
 // zero/
 LogicalResult packState(ModuleOp module);
@@ -59,7 +68,9 @@ LogicalResult lowerDots(ModuleOp module);
 LogicalResult fuseEpilogues(ModuleOp module);
 LogicalResult splitReductions(ModuleOp module);
 LogicalResult fuseKernels(ModuleOp module);
+LogicalResult viewMicroBatches(ModuleOp module);
 LogicalResult planMemory(ModuleOp module);
+LogicalResult describeKernels(ModuleOp module);
 LogicalResult generateCpuKernels(ModuleOp module);
 LogicalResult lowerKernelsToLlvm(ModuleOp module);
 LogicalResult generateCudaKernels(ModuleOp module);

@@ -10,8 +10,13 @@
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Transforms/Passes.h"
+#include "passes/attention/tile.h"
+#include "passes/codegen/cpu/epilogues.h"
+#include "passes/codegen/cuda/passes.h"
 #include "passes/codegen/cuda/ptx.h"
+#include "passes/codegen/traffic/traffic.h"
 #include "passes/passes.h"
+#include "passes/planner/simulator/counts.h"
 #include "passes/recognize/recognize.h"
 
 namespace meshwright {
@@ -31,6 +36,9 @@ constexpr PassEntry kPasses[] = {
     {"expand-random", expandRandom, "Make random numbers functions of the seed and the step"},
     {"expand-local-maps", expandLocalMaps,
      "Write each local_map in ordinary ops on global tensors"},
+    {"find-attention", findAttention, "Make one op of attention that is spelled out"},
+    {"tile-attention", tileAttention, "Choose the attention that never stores its scores"},
+    {"lower-attention", lowerAttention, "Turn tiled attention into instructions"},
     {"ring-attention", ringAttention, "Turn attention over a split sequence into a ring"},
     {"separate-micro-batches", separateMicroBatches,
      "Prepare for micro-batches that each have a loss of their own"},
@@ -38,10 +46,12 @@ constexpr PassEntry kPasses[] = {
     {"differentiate-loss", differentiateLoss, "Ask for the gradients that nn.minimize needs"},
     {"expand-gradients", expandGradients, "Expand requests for derivatives into ordinary ops"},
     {"decompose", decomposeComposites, "Replace composite ops by their definitions"},
+    {"count-flops", planner::countFlops, "Note the model's products, for predictions"},
     {"copy-per-stage", copyPerStage, "Have each stage compute what needs no parameter itself"},
     {"split-micro-batches", splitMicroBatches, "Rewrite the step as a loop over micro-batches"},
     {"propagate-shardings", propagateShardings, "Give every value a sharding"},
     {"pack-state", packState, "Put parameters into buckets, whose state ranks divide"},
+    {"plan-updates", planUpdates, "Choose how each gradient travels, and which ranks update"},
     {"attach-optimizer", attachOptimizer, "Append clipping, the schedule and the update"},
     {"insert-reshards", insertReshards, "Reshard operands so that each op follows its rule"},
     {"lower-reshards", lowerReshards, "Replace reshards by collectives and local slices"},
@@ -52,12 +62,23 @@ constexpr PassEntry kPasses[] = {
     {"partition", partitionRanks, "Make a program with local shapes for each class of ranks"},
     {"target-cuda", targetCuda, "Have the later passes choose for GPUs"},
     {"fuse-epilogues", fuseEpilogues, "Move biases and activations into matmuls, for CUDA"},
+    {"view-micro-batches", viewMicroBatches, "Read a micro-batch where it lies in the input"},
     {"lower-convolutions", lowerConvolutions, "Turn convolutions into library calls or products"},
     {"lower-dots", lowerDots, "Turn products into library calls or into loops"},
     {"split-reductions", splitReductions, "Do long reductions in levels"},
+    {"view-own-parts", viewOwnParts, "Update a rank's part of a parameter where it lies"},
     {"fuse-kernels", fuseKernels, "Fuse ops into kernels, and put off waits"},
+    {"order-updates", orderUpdates, "Bring each update and its gradient's product together"},
+    {"attach-epilogues", attachEpilogues, "Run kernels on a CPU matmul's pieces, in the cache"},
+    {"stack-products", stackProducts, "Make one product of those that share an input, for CUDA"},
+    {"pad-rows", padRows, "Align the rows of matmuls' results, for CUDA"},
+    {"batch-launches", batchLaunches, "Mark independent launches to run as one, for CUDA"},
+    {"bound-traffic", boundTraffic, "Note the least traffic that generated kernels need"},
+    {"count-traffic", countTraffic, "Note the traffic of each launch"},
     {"plan-memory", planMemory, "Give each value its place in the arena"},
+    {"describe-kernels", describeKernels, "Note each kernel's ops and work, for profiles"},
     {"generate-cpu-kernels", generateCpuKernels, "Generate the kernels' loops and vector code"},
+    {"count-instructions", planner::countInstructions, "Note what that code does, for predictions"},
     {"lower-kernels-to-llvm", lowerKernelsToLlvm, "Lower generated kernels to the LLVM dialect"},
     {"generate-cuda-kernels", generateCudaKernels, "Generate the kernels for blocks of threads"},
     {"lower-kernels-to-nvvm", lowerKernelsToNvvm, "Lower those kernels to the NVVM dialect"},
@@ -108,19 +129,25 @@ void registerCompilerPasses() {
 SmallVector<StringRef> passOrder(bool forCuda) {
   SmallVector<StringRef> order;
   const auto add = [&](StringRef names) { names.split(order, ' '); };
-  add("expand-local-maps apply-precision");
+  add("expand-local-maps find-attention apply-precision");
   add("expand-random ring-attention separate-micro-batches assign-stages");
-  add("expand-gradients differentiate-loss expand-gradients canonicalize cse");
-  add("decompose canonicalize cse canonicalize cse round-values cse copy-per-stage");
-  // Canonicalization drops shardings, so it does not run again until after partitioning.
-  add("split-micro-batches propagate-shardings pack-state attach-optimizer propagate-shardings");
-  add("insert-reshards narrow-reshards lower-reshards cse");
   if (forCuda) add("target-cuda");
-  add("fit-memory rematerialize add-evaluation partition canonicalize cse");
-  add(forCuda ? "lower-convolutions lower-dots fuse-epilogues" : "lower-convolutions lower-dots");
-  add("split-reductions canonicalize cse fuse-kernels plan-memory");
+  add("tile-attention");
+  add("expand-gradients differentiate-loss expand-gradients canonicalize cse");
+  add("decompose canonicalize cse canonicalize cse round-values cse count-flops copy-per-stage");
+  // Canonicalization drops shardings, so it does not run again until after partitioning.
+  add("split-micro-batches propagate-shardings pack-state");
+  add("plan-updates attach-optimizer propagate-shardings");
+  add("insert-reshards narrow-reshards lower-reshards cse");
+  add("fit-memory rematerialize add-evaluation partition canonicalize cse view-micro-batches");
+  if (forCuda) add("stack-products");
+  add("lower-attention");
+  add(forCuda ? "lower-convolutions lower-dots fuse-epilogues pad-rows" : "lower-convolutions lower-dots");
+  add("split-reductions canonicalize cse view-own-parts bound-traffic fuse-kernels order-updates");
+  add(forCuda ? "batch-launches" : "attach-epilogues");
+  add("plan-memory count-traffic describe-kernels");
   add(forCuda ? "generate-cuda-kernels lower-kernels-to-nvvm"
-              : "generate-cpu-kernels lower-kernels-to-llvm");
+              : "generate-cpu-kernels count-instructions lower-kernels-to-llvm");
   return order;
 }
 

@@ -62,9 +62,19 @@ def Exec_ScheduleOp : Exec_Op<"schedule", [HasParent<"RankClassOp">]> {
 
 def Exec_LoadOp : Exec_Op<"load", [Pure, HasParent<"TaskOp">]> {
   let summary = "What a buffer holds when the task begins";
-  let arguments = (ins I64Attr:$buffer, UnitAttr:$each);
+  let description = [{
+    With `whole`, a model's input, the buffer takes no memory. The input consists of such values, one
+    for each micro-batch from `first`, and the buffer is the one of the task's micro-batch.
+  }];
+  let arguments = (ins I64Attr:$buffer, UnitAttr:$each, Optional<Nn_Tensor>:$whole,
+                       DefaultValuedAttr<I64Attr, "0">:$first);
   let results = (outs Nn_Tensor:$result);
-  let assemblyFormat = "$buffer (`each` $each^)? attr-dict `:` type($result)";
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "int64_t":$buffer, "bool":$each), [{
+    build($_builder, $_state, type, static_cast<uint64_t>(buffer), each, ::mlir::Value(), 0);
+  }]>];
+  let assemblyFormat = [{
+    $buffer (`each` $each^)? attr-dict `:` type($result) (`within` $whole^ `:` type($whole))?
+  }];
   let hasVerifier = 0;
 }
 
@@ -198,6 +208,24 @@ def Exec_ConvolutionOp : Exec_Op<"convolution", [Pure, AllElementTypesMatch<["lh
   let extraClassDeclaration = [{
     /// x, w and y, one of which is the result.
     std::array<::mlir::Value, 3> getTensors();
+  }];
+}
+
+def Exec_AttentionOp : Exec_Op<"attention", [Pure]> {
+  let summary = "Tiled attention, or its gradients, on matrices that lie in tensors with strides";
+  let description = [{
+    `sizes` is [batch..., queries, keys, features, value features]. `accesses` maps each of the
+    program schema's roles that is present to [tensor, offset, batch strides..., row stride, column
+    stride], where the tensor is a position among the operands and then the results. Several
+    matrices may lie in one tensor. On CUDA, `kernels` do the work, one after another.
+  }];
+  let arguments = (ins Variadic<Nn_Tensor>:$inputs, DenseI64ArrayAttr:$sizes,
+                       DictionaryAttr:$accesses, F64Attr:$scale, UnitAttr:$causal,
+                       UnitAttr:$zero_nans, OptionalAttr<SymbolRefArrayAttr>:$kernels);
+  let results = (outs Variadic<Nn_FloatTensor>:$outputs);
+  let assemblyFormat = [{
+    $sizes `(` $inputs `)` $accesses `scale` $scale (`causal` $causal^)? (`zero_nans` $zero_nans^)?
+    (`kernels` $kernels^)? attr-dict `:` functional-type($inputs, $outputs)
   }];
 }
 

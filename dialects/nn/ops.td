@@ -1,3 +1,4 @@
+include "dialects/nn/ops/attention.td"
 include "dialects/nn/ops/boundary.td"
 include "dialects/nn/ops/composite.td"
 include "dialects/nn/ops/convolution.td"

@@ -64,12 +64,15 @@ Result attention(Tensor query, Tensor key, Tensor value, const AttentionOptions&
   }
   Builder& builder = query.builder();
   const double scale = options.scale.value_or(1 / std::sqrt(query.shape().back()));
-  auto op = builder.create<AttentionOp>(withColumns(value.shape().back()), operands[0], operands[1],
-                                        operands[2], mask, APFloat(scale), options.causal,
-                                        /*zero_nans=*/static_cast<bool>(mask));
-  if (!options.onWeights) return builder(op.getResult());
-  const Tensor weights = attentionWeights(op, builder);
-  op.erase();
+  const Attention whole{.query = operands[0],
+                        .key = operands[1],
+                        .value = operands[2],
+                        .mask = mask,
+                        .scale = scale,
+                        .causal = options.causal,
+                        .zeroNans = static_cast<bool>(mask)};
+  if (!options.onWeights) return whole.build(builder, withColumns(value.shape().back()));
+  const Tensor weights = whole.weights(builder);
   MW_TRY(const Tensor changed, options.onWeights(weights));
   return matmul(changed, operands[2]);
 }

@@ -2,10 +2,15 @@
 
 #include <cstring>
 
+#include "dialects/exec/attention.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "passes/codegen/cpu/epilogues.h"
 #include "passes/codegen/group_writer.h"
+#include "passes/codegen/in_place.h"
 #include "passes/codegen/program_writer.h"
 #include "passes/locations.h"
+#include "passes/update/own_parts.h"
+#include "passes/settings.h"
 
 namespace meshwright {
 namespace {
@@ -17,7 +22,8 @@ int64_t offsetOf(Value value) {
 }
 
 void writeOperand(int64_t offset, int64_t bytes, program::Operand& out) {
-  out.set_slot(offset / exec::kSlotStride);
+  const int64_t slot = offset / exec::kSlotStride;
+  slot < kFirstShiftSlot ? out.set_slot(slot) : out.set_shift(slot - kFirstShiftSlot + 1);
   out.set_offset(offset % exec::kSlotStride);
   out.set_bytes(bytes);
 }
@@ -26,7 +32,7 @@ void writeOperand(Value value, program::Operand& out) {
   writeOperand(offsetOf(value), bytesIn(value), out);
 }
 
-void writeMatrix(Value tensor, const exec::MatrixAccess& access, program::Matmul::Matrix& out) {
+void writeMatrix(Value tensor, const exec::MatrixAccess& access, auto& out) {
   const int64_t width = byteWidthOf(typeOf(tensor).getElementType());
   writeOperand(offsetOf(tensor) + (access.offset * width), access.span() * width,
                *out.mutable_data());
@@ -83,6 +89,7 @@ class ClassWriter {
       return emitError(ranks.getLoc()) << "a rank would need more than 16 TiB; shard more";
     }
     if (failed(writeSchedules(ranks))) return failure();
+    writeShifts(ranks, class_);
     for (auto task : ranks.getOps<exec::TaskOp>()) {
       isEval_ = evalTasks_.contains(class_.tasks_size());
       task_ = class_.add_tasks();
@@ -148,7 +155,7 @@ class ClassWriter {
     if (exec::roleOf(op)) return place(op);
     const bool isKnown =
         llvm::TypeSwitch<Operation*, bool>(op)
-            .Case<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::CopyOp, exec::JoinOp,
+            .Case<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::AttentionOp, exec::CopyOp, exec::JoinOp,
                   exec::StartOp, exec::WaitOp, exec::FinishOp, exec::IndexCheckOp,
                   exec::RankConstantOp, nn::ConstantOp>([&](auto known) {
               add(known);
@@ -174,7 +181,8 @@ class ClassWriter {
   }
 
   int locationOf(Operation* op) {
-    const std::string text = describeLocation(op->getLoc());
+    auto field = dyn_cast_if_present<StringAttr>(factOf(op->getLoc(), kPlanFieldFact));
+    const std::string text = field ? "the plan's " + field.str() : describeLocation(op->getLoc());
     auto [entry, isNew] = tables_.locations.try_emplace(text, tables_.program.locations_size());
     if (isNew) tables_.program.add_locations(text);
     return entry->second;
@@ -188,11 +196,28 @@ class ClassWriter {
 
   void add(exec::LaunchOp op) {
     const auto kernel = tables_.kernels.find(op.getKernel().getLeafReference());
-    if (kernel == tables_.kernels.end()) return;
-    program::Launch& launch = *instruction(op).mutable_launch();
-    launch.set_kernel(kernel->second);
+    if (kernel == tables_.kernels.end() || isEpilogue(op)) return;
+    writeLaunch(op, *instruction(op).mutable_launch());
+  }
+
+  void writeLaunch(exec::LaunchOp op, program::Launch& launch) const {
+    launch.set_kernel(tables_.kernels.lookup_or(op.getKernel().getLeafReference(), -1));
     for (const Value input : op.getInputs()) writeOperand(input, *launch.add_operands());
     for (const Value output : op.getOutputs()) writeOperand(output, *launch.add_operands());
+  }
+
+  void writeEpilogue(exec::MatmulOp op, exec::LaunchOp launch, program::Matmul& matmul) const {
+    program::Matmul::Epilogue& epilogue = *matmul.mutable_epilogue();
+    writeLaunch(launch, *epilogue.mutable_launch());
+    const auto inputs = launch.getInputs();
+    const auto product =
+        llvm::find_if(inputs, [&](Value input) { return ownerOf(input) == op.getResult(); });
+    epilogue.set_position(static_cast<int32_t>(product - inputs.begin()));
+    epilogue.set_columns(kEpilogueColumns);
+    epilogue.set_transient(isTransient(op));
+    if (!epilogue.transient() || product == inputs.end()) return;
+    matmul.mutable_result()->clear_data();
+    epilogue.mutable_launch()->mutable_operands(epilogue.position())->Clear();
   }
 
   void add(exec::MatmulOp op) {
@@ -210,12 +235,36 @@ class ClassWriter {
                                       program::Matmul::GELU_TANH};
     matmul.set_activation(kActivations[static_cast<size_t>(op.getActivation())]);
     if (op.getBias()) writeOperand(op.getBias(), *matmul.mutable_bias());
+    if (const exec::LaunchOp epilogue = epilogueOf(op)) writeEpilogue(op, epilogue, matmul);
     if (const SymbolRefAttr fallback = op.getFallbackAttr()) {
       matmul.set_fallback_kernel(tables_.kernels.lookup_or(fallback.getLeafReference(), -1));
     }
   }
 
   void add(exec::ConvolutionOp op) { writeConvolution(op, *instruction(op).mutable_convolution()); }
+
+  void add(exec::AttentionOp op) {
+    program::Attention& attention = *instruction(op).mutable_attention();
+    const ArrayRef<int64_t> sizes = op.getSizes().take_back(4);
+    attention.mutable_batch()->Assign(op.getSizes().begin(), sizes.begin());
+    attention.set_queries(sizes[0]);
+    attention.set_keys(sizes[1]);
+    attention.set_features(sizes[2]);
+    attention.set_value_features(sizes[3]);
+    attention.set_scale(op.getScale().convertToDouble());
+    attention.set_causal(op.getCausal());
+    attention.set_zero_nans(op.getZeroNans());
+    for (const exec::AttentionMatrix& matrix : exec::matricesOf(op)) {
+      program::Attention::Matrix& out = *attention.add_matrices();
+      out.set_role(static_cast<program::Attention::Role>(matrix.role));
+      out.set_type(dataTypeOf(typeOf(matrix.tensor).getElementType()));
+      writeMatrix(matrix.tensor, matrix.access, out);
+    }
+    if (!op.getKernelsAttr()) return;
+    for (const auto kernel : op.getKernelsAttr().getAsRange<SymbolRefAttr>()) {
+      attention.add_kernels(tables_.kernels.lookup_or(kernel.getLeafReference(), -1));
+    }
+  }
 
   void add(exec::CopyOp op) {
     if (bytesIn(op) == 0) return;

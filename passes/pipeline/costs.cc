@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "dialects/nn/ops/attention.h"
+
 namespace meshwright {
 namespace {
 
@@ -20,6 +22,10 @@ int64_t localBytes(Value value) {
 double secondsFor(Operation* op) {
   if (isa<nn::View, nn::FillOp, dist::UnpackOp, dist::AgainOp>(op)) return 0;
   const double moving = static_cast<double>(localBytes(op->getResult(0))) / kBytesPerSecond;
+  if (isa<nn::TiledAttentionOp, nn::TiledAttentionGradOp>(op)) {
+    const int64_t elements = dist::shardingOf(op->getOperand(0)).largestLocalElements();
+    return moving + (nn::flopsOf(op, elements) / kFlopsPerSecond);
+  }
   auto shardable = dyn_cast<nn::Shardable>(op);
   if (!shardable || isa<nn::Elementwise>(op) || shardable.getFactorRule().linearSets.size() < 2) {
     return moving;

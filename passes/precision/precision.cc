@@ -29,7 +29,8 @@ Type halfTypeOf(Operation* op, Type precision) {
 }
 
 bool isProduct(Operation* op) {
-  return isa<nn::DotOp, nn::ConvOp, nn::ConvTransposeOp, nn::ConvWeightOp>(op);
+  return isa<nn::DotOp, nn::ConvOp, nn::ConvTransposeOp, nn::ConvWeightOp, nn::TiledAttentionOp,
+             nn::TiledAttentionGradOp>(op);
 }
 
 bool onlyRearranges(Operation* op) {

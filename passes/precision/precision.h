@@ -19,7 +19,7 @@ FailureOr<Type> precisionOf(ModuleOp module);
 /// The 16-bit type to which `op` rounds in a module of that precision; or null.
 Type halfTypeOf(Operation* op, Type precision);
 
-/// Whether `op` is a matrix product or a convolution.
+/// Whether `op` is a matrix product, a convolution or tiled attention.
 bool isProduct(Operation* op);
 /// Whether `op` gives just elements of its first operand.
 bool onlyRearranges(Operation* op);

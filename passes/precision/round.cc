@@ -27,6 +27,14 @@ bool sumsAnything(Operation* product) {
   });
 }
 
+/// Without attention's masks, which stay as they are.
+MutableArrayRef<OpOperand> roundedOperandsOf(Operation* op) {
+  const MutableArrayRef<OpOperand> all = op->getOpOperands();
+  if (auto grad = dyn_cast<nn::TiledAttentionGradOp>(op))
+    return all.drop_back(grad.getMasks().size());
+  return isa<nn::TiledAttentionOp>(op) ? all.take_front(3) : all;
+}
+
 bool dividesByTensor(Operation* op) { return isa<nn::DivOp>(op) && !nn::fillOf(op->getOperand(1)); }
 
 class Rounding {
@@ -46,7 +54,7 @@ class Rounding {
       }
       if (isProduct(op)) chooseAround(op);
       if (op->getNumResults() == 1 && !forward_.contains(op->getResult(0))) {
-        for (const Value operand : op->getOperands()) chooseIfKept(operand);
+        for (const OpOperand& use : roundedOperandsOf(op)) chooseIfKept(use.get());
       }
     }
     for (auto [value, half] : chosen_) {
@@ -85,7 +93,7 @@ class Rounding {
     const Value result = product->getResult(0);
     if (!half || !isF32(result) || !sumsAnything(product) || !learned_.contains(result)) return;
     bool hasWeight = false;
-    for (OpOperand& use : product->getOpOperands()) {
+    for (OpOperand& use : roundedOperandsOf(product)) {
       hasWeight |= !fed_.contains(use.get());
       const Value origin = originOf(use.get());
       if (learned_.contains(origin) && !origin.getDefiningOp<nn::Source>()) {

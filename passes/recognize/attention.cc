@@ -1,3 +1,5 @@
+#include "dialects/nn/ops/attention.h"
+
 #include "passes/recognize/patterns.h"
 #include "passes/recognize/position.h"
 
@@ -30,7 +32,38 @@ struct Weights {
   double scale = 1;
   bool causal = false;
   bool zeroNans = false;
+  SelectOp hiding;  // Stands in for `mask`: it replaces the scores of the keys that it hides.
+  DropoutOp dropout;
 };
+
+/// Whether a score this low weighs exactly nothing beside any score of a model that has not
+/// diverged.
+bool isVeryLow(Value scores) { return fillOf(scores).value_or(0) <= -1e9; }
+
+Value keptSideOf(SelectOp hiding) {
+  return isVeryLow(hiding.getOnFalse()) ? hiding.getOnTrue() : hiding.getOnFalse();
+}
+
+/// The scores, if `weights` is their softmax as `Attention::weights` writes it with `zeroNans`.
+Value withoutBlindRows(Value weights) {
+  auto outer = weights.getDefiningOp<SelectOp>();
+  auto softmax = outer ? outer.getOnFalse().getDefiningOp<SoftmaxOp>() : nullptr;
+  auto inner = softmax ? softmax.getInput().getDefiningOp<SelectOp>() : nullptr;
+  if (!inner || inner.getCondition() != outer.getCondition() || !softmax->hasOneUse() ||
+      !isFilledWith(outer.getOnTrue(), 0) || !isFilledWith(inner.getOnTrue(), 0)) {
+    return {};
+  }
+  const int64_t last = rankOf(weights) - 1;
+  auto rows = inner.getCondition().getDefiningOp<BroadcastOp>();
+  auto isBlind = rows ? rows.getInput().getDefiningOp<CompareOp>() : nullptr;
+  auto best = isBlind ? isBlind.getLhs().getDefiningOp<ReduceOp>() : nullptr;
+  const bool fits = best && best.getKind() == Reduction::Max && best.getDims() == ArrayRef(last) &&
+                    best.getInput() == inner.getOnFalse() && isBlind.getKind() == Comparison::Eq &&
+                    isFilledWith(isBlind.getRhs(), -std::numeric_limits<double>::infinity()) &&
+                    rows.getDims() == ArrayRef(range(0, last)) &&
+                    std::cmp_equal(softmax.getDim(), last);
+  return fits && llvm::hasNItems(best.getInput().getUses(), 2) ? best.getInput() : nullptr;
+}
 
 /// `p`, if `weights` is `p` with zeros for its NaNs and nothing else reads `p`.
 Value withoutNanGuard(Value weights) {
@@ -53,31 +86,48 @@ Value withoutCausalSelect(Value masked) {
   return hidesKey(fillOf(hidden)) && kept.hasOneUse() ? kept : nullptr;
 }
 
-bool matchScaledProduct(Value scores, Weights& weights) {
+bool matchScaledProduct(Value scores, Weights& weights, bool mayBeShared = false) {
   const Scaled scaled = withoutScale(scores);
   weights.product = scaled.tensor.getDefiningOp<DotOp>();
   weights.scale = scaled.factor;
-  return weights.product && scores.hasOneUse() && scaled.tensor.hasOneUse();
+  if (!weights.product) return false;
+  return (mayBeShared || scores.hasOneUse()) &&
+         (scaled.tensor == scores || scaled.tensor.hasOneUse());
 }
 
-std::optional<Weights> matchWeights(Value value) {
-  Weights weights;
-  if (!value.hasOneUse()) return std::nullopt;
+/// The input of the softmax from which `value` comes; or null.
+Value scoresBehind(Value value, Weights& weights) {
+  if (const Value scores = withoutBlindRows(value)) {
+    weights.zeroNans = true;
+    return scores;
+  }
   if (const Value unguarded = withoutNanGuard(value)) {
     value = unguarded;
     weights.zeroNans = true;
   }
   auto softmax = value.getDefiningOp<SoftmaxOp>();
-  if (!softmax || rankOf(value) < 2 || std::cmp_not_equal(softmax.getDim(), rankOf(value) - 1) ||
-      !softmax.getInput().hasOneUse()) {
-    return std::nullopt;
-  }
-  Value scores = softmax.getInput();
+  const bool fits = softmax && std::cmp_equal(softmax.getDim(), rankOf(value) - 1) &&
+                    softmax.getInput().hasOneUse();
+  return fits ? softmax.getInput() : nullptr;
+}
+
+std::optional<Weights> matchWeights(Value value, bool inAnyForm) {
+  Weights weights;
+  if (!value.hasOneUse() || rankOf(value) < 2) return std::nullopt;
+  if (inAnyForm) weights.dropout = value.getDefiningOp<DropoutOp>();
+  if (weights.dropout) value = weights.dropout.getInput();
+  Value scores = value.hasOneUse() ? scoresBehind(value, weights) : nullptr;
+  if (!scores) return std::nullopt;
   if (const Value unmasked = withoutCausalSelect(scores)) {
     scores = unmasked;
     weights.causal = true;
+  } else if (auto hiding = scores.getDefiningOp<SelectOp>(); hiding && inAnyForm) {
+    weights.hiding = hiding;
+    const bool hides = isVeryLow(hiding.getOnTrue()) || isVeryLow(hiding.getOnFalse());
+    if (hides && matchScaledProduct(keptSideOf(hiding), weights)) return weights;
+    return std::nullopt;
   }
-  if (matchScaledProduct(scores, weights)) return weights;
+  if (matchScaledProduct(scores, weights, /*mayBeShared=*/true)) return weights;
   if (auto sum = scores.getDefiningOp<AddOp>()) {
     for (int side : {0, 1}) {
       weights.mask = sum->getOperand(1 - side);
@@ -100,6 +150,41 @@ std::string lettersNotIn(StringRef term, StringRef other) {
   std::string letters = term.str();
   std::erase_if(letters, [&](char letter) { return other.contains(letter); });
   return letters;
+}
+
+/// Gives `attention` a mask that is added, and that has the effect of `hiding`.
+void hideByAdding(SelectOp hiding, Attention& attention, Builder& builder) {
+  const bool keepsTrue = keptSideOf(hiding) == hiding.getOnTrue();
+  const double low = fillOf(keepsTrue ? hiding.getOnFalse() : hiding.getOnTrue()).value();
+  const ArrayRef<int64_t> shape = hiding.getType().getShape();
+  // The mask stays as small as the condition is before it is repeated.
+  auto repeat = hiding.getCondition().getDefiningOp<BroadcastOp>();
+  const Tensor condition = builder(repeat ? repeat.getInput() : hiding.getCondition());
+  const Shape dims = repeat ? Shape(repeat.getDims()) : range(0, std::ssize(shape));
+  const Tensor zeros = builder.fill(hiding.getType().clone(condition.shape()), 0);
+  const Tensor added = keepsTrue ? select(condition, zeros, low) : select(condition, low, zeros);
+  attention.mask = broadcast(added, shape, dims);
+  if (std::isinf(low)) return;
+  // A query that sees no key weighs them all alike, and gets no gradient: so does a query of zeros.
+  const bool variesByKey = !dims.empty() && dims.back() == std::ssize(shape) - 1;
+  const Tensor best = variesByKey ? reduce(Reduction::Max, added, added.rank() - 1) : added;
+  const Tensor sees = broadcast(equal(best, 0), shapeOf(attention.query),
+                                ArrayRef(dims).drop_back(variesByKey ? 1 : 0));
+  attention.query = select(sees, builder(attention.query), 0);
+}
+
+/// Makes `dropout` draw its numbers for a mask. The result then lacks only its scale.
+Tensor withDropout(DropoutOp dropout, Attention attention, Builder& builder) {
+  Builder before(dropout);
+  dropout.getResult().replaceAllUsesWith(dropout.getInput());
+  dropout.getInputMutable().set(before.fill(dropout.getType(), 1));
+  attention.kept = builder(dropout.getResult()) > 0;
+  const Tensor mixed = attention.build(builder, attention.resultType());
+  const double rate = dropout.getRate().convertToDouble();
+  const Tensor isTraining =
+      builder.make<IsTrainingOp>(RankedTensorType::get({}, builder.getI1Type()));
+  const Tensor scale = builder.fill(mixed.type().clone(Shape()), rate < 1 ? 1 / (1 - rate) : 0);
+  return mixed * broadcastTo(select(isTraining, scale, 1), mixed.shape());
 }
 
 Value buildAttention(DotOp mix, int weightsSide, Weights weights, Builder& builder) {
@@ -130,11 +215,20 @@ Value buildAttention(DotOp mix, int weightsSide, Weights weights, Builder& build
   const Tensor q = transpose(builder(query.tensor), *toQuery);
   const Tensor k = transpose(builder(key.tensor), *toKey);
   const Tensor v = transpose(builder(mix->getOperand(1 - weightsSide)), *toValue);
-  Shape shape(q.shape());
-  shape.back() = v.shape().back();
-  return transpose(builder.make<AttentionOp>(q.type().clone(shape), q, k, v, weights.mask,
-                                             APFloat(scale), weights.causal, weights.zeroNans),
+  Attention whole{q, k, v, weights.mask, nullptr, scale, weights.causal, weights.zeroNans};
+  if (weights.hiding) hideByAdding(weights.hiding, whole, builder);
+  return transpose(weights.dropout ? withDropout(weights.dropout, whole, builder)
+                                   : whole.build(builder, whole.resultType()),
                    *toResult);
+}
+
+Value findAttention(DotOp op, Builder& builder, bool inAnyForm) {
+  for (int side : {0, 1}) {
+    if (const std::optional<Weights> weights = matchWeights(op->getOperand(side), inAnyForm)) {
+      return buildAttention(op, side, *weights, builder);
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -172,12 +266,11 @@ Value recognizeDecidedComparison(CompareOp op, Builder& builder) {
 }
 
 Value recognizeAttention(DotOp op, Builder& builder) {
-  for (int side : {0, 1}) {
-    if (const std::optional<Weights> weights = matchWeights(op->getOperand(side))) {
-      return buildAttention(op, side, *weights, builder);
-    }
-  }
-  return nullptr;
+  return findAttention(op, builder, /*inAnyForm=*/false);
+}
+
+Value recognizeAttentionInAnyForm(DotOp op, Builder& builder) {
+  return findAttention(op, builder, /*inAnyForm=*/true);
 }
 
 Value recognizeAttentionMask(AttentionOp op, Builder& builder) {
@@ -185,8 +278,10 @@ Value recognizeAttentionMask(AttentionOp op, Builder& builder) {
   const std::optional<TwoSided> sides = causalSidesOf(op.getMask());
   const bool causal = sides && sides->inside == 0 && hidesKey(sides->outside);
   if (!causal && !isFilledWith(op.getMask(), 0)) return nullptr;
-  return builder.make<AttentionOp>(op.getType(), op.getQuery(), op.getKey(), op.getValue(), Value(),
-                                   op.getScale(), causal || op.getCausal(), op.getZeroNans());
+  Attention unmasked = Attention::of(op);
+  unmasked.mask = nullptr;
+  unmasked.causal |= causal;
+  return unmasked.build(builder, op.getType());
 }
 
 }  // namespace meshwright::nn

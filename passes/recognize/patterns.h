@@ -9,6 +9,9 @@ namespace meshwright::nn {
 Value recognizeBatchTranspose(ReshapeOp op, Builder& builder);
 Value recognizeDecidedComparison(CompareOp op, Builder& builder);
 Value recognizeAttention(DotOp op, Builder& builder);
+/// Also with dropout, whose op it takes over, and with keys hidden by a select. It is not for a
+/// pattern driver, nor for the body of a `local_map`, where dropout follows its operand's ranks.
+Value recognizeAttentionInAnyForm(DotOp op, Builder& builder);
 Value recognizeAttentionMask(AttentionOp op, Builder& builder);
 Value recognizeRmsNorm(Operation* op, Builder& builder);
 Value recognizeLayerNorm(RmsNormOp op, Builder& builder);

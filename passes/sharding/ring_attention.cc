@@ -1,6 +1,7 @@
 // Turns attention over a split sequence into a ring: each rank keeps its queries, and the blocks of
 // keys and values pass from rank to rank. It is written in ordinary ops on global tensors, before
 // differentiation, so every derivative is a ring too.
+#include "passes/attention/tile.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 #include "passes/sharding/infer.h"
@@ -73,7 +74,9 @@ class Ring {
       if (highest) higher = nn::apply<nn::MaximumOp>(highest, higher);
       const Tensor shift = select(equal(higher, kHidden), 0, higher);
       const Tensor weights = nn::apply<nn::ExpOp>(scores - spread(shift, scores.shape(), last));
-      const Tensor share = product("wx", "xz", "wz", weights, repeatHeads(value, op_.getValue()));
+      const Tensor used =
+          op_.getKept() ? select(heldPartOf(op_.getKept(), turn), weights, 0) : weights;
+      const Tensor share = product("wx", "xz", "wz", used, repeatHeads(value, op_.getValue()));
       const Tensor kept = highest ? nn::apply<nn::ExpOp>(highest - shift) : Tensor();
       total = kept ? (total * kept) + sum(weights, last) : sum(weights, last);
       weighted = kept ? (weighted * spread(kept, share.shape(), last)) + share : share;
@@ -137,12 +140,16 @@ class Ring {
     return first + builder_.iota(shape, dim);
   }
 
+  /// What a mask says of each rank's queries and of the keys that it holds.
+  Tensor heldPartOf(Value mask, int64_t turn) {
+    Tensor& blocks = masks_[mask];
+    if (!blocks) blocks = cut(inBlocks(builder_(mask)), rankOf(mask));
+    return gather(blocks, heldBlocks(turn), rankOf(mask), 1);
+  }
+
   Tensor masked(Tensor scores, int64_t turn) {
     const int64_t last = scores.rank() - 1;
-    if (op_.getMask()) {
-      if (!mask_) mask_ = cut(inBlocks(builder_(op_.getMask())), last);
-      scores = scores + gather(mask_, heldBlocks(turn), last, 1);
-    }
+    if (op_.getMask()) scores = scores + heldPartOf(op_.getMask(), turn);
     const Tensor keys = positions(scores.shape(), last, turn);
     if (keyCount_ % blocks_ != 0) {
       scores = select(keys < static_cast<double>(keyCount_), scores, kHidden);
@@ -158,8 +165,17 @@ class Ring {
   int64_t blocks_;
   int64_t sequenceDim_;
   int64_t keyCount_;
-  Tensor mask_;
+  DenseMap<Value, Tensor> masks_;
 };
+
+/// Of the query, the key and the value. Queries whose positions do not matter are as good as heads.
+bool isSplitWithinHeads(ArrayRef<dist::Sharding> operands, bool causal) {
+  return llvm::any_of(operands, [&](const dist::Sharding& each) {
+    const size_t within = &each == operands.begin() && !causal ? 1 : 2;
+    return llvm::any_of(ArrayRef(each.dims).take_back(within),
+                        [](const dist::DimLayout& dim) { return !dist::axesOf(dim).empty(); });
+  });
+}
 
 }  // namespace
 
@@ -185,8 +201,12 @@ LogicalResult ringAttention(ModuleOp module) {
       return each.mesh != query.mesh ||
              llvm::any_of(axes, [&](int axis) { return each.splitsOver(axis); });
     };
-    if (axes.empty() || !isSplitAlike(own[1]) || (usesAxes(own[2]) && !isSplitAlike(own[2])))
+    if (axes.empty() || !isSplitAlike(own[1]) || (usesAxes(own[2]) && !isSplitAlike(own[2]))) {
+      if (isSplitWithinHeads(own, op.getCausal())) {
+        op->setAttr(kSplitWithinHeadsAttr, UnitAttr::get(op.getContext()));
+      }
       continue;
+    }
     op.replaceAllUsesWith(Ring(op, query.mesh, axes).build());
     op.erase();
   }

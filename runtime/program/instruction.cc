@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "runtime/program/attention.h"
 
 namespace meshwright {
 namespace {
@@ -40,11 +41,17 @@ std::vector<const program::Operand*> operandsOf(const Instruction& instruction) 
       const program::Matmul& matmul = instruction.matmul();
       std::vector operands = {&matmul.lhs().data(), &matmul.rhs().data(), &matmul.result().data()};
       if (matmul.has_bias()) operands.push_back(&matmul.bias());
+      for (const auto& operand : matmul.epilogue().launch().operands()) operands.push_back(&operand);
       return operands;
     }
     case Instruction::kConvolution: {
       const program::Convolution& convolution = instruction.convolution();
       return {&convolution.x(), &convolution.w(), &convolution.y()};
+    }
+    case Instruction::kAttention: {
+      std::vector<const program::Operand*> operands;
+      for (const auto& each : instruction.attention().matrices()) operands.push_back(&each.data());
+      return operands;
     }
     case Instruction::kCopy:
       return {&instruction.copy().source(), &instruction.copy().destination()};
@@ -92,13 +99,20 @@ std::string instructionName(const program::Program& program, const Instruction& 
       std::string name = absl::StrCat("matmul ", isRowMajor(matmul.lhs(), matmul.k()) ? "N" : "T",
                                       isRowMajor(matmul.rhs(), matmul.n()) ? "N " : "T ");
       for (int64_t size : matmul.batch()) absl::StrAppend(&name, size, "*");
-      return absl::StrCat(name, matmul.m(), "x", matmul.n(), "x", matmul.k());
+      return absl::StrCat(name, matmul.m(), "x", matmul.n(), "x", matmul.k(), matmul.has_epilogue() ? " + " + program.kernels(matmul.epilogue().launch().kernel()).symbol() : "");
     }
     case Instruction::kConvolution: {
       constexpr std::array kNames = {"", "conv ", "conv_transpose ", "conv_weight "};
       const auto [x, w, y] = shapesOf(instruction.convolution());
       return absl::StrCat(kNames[instruction.convolution().kind()], absl::StrJoin(x, "x"), " by ",
                           absl::StrJoin(w, "x"));
+    }
+    case Instruction::kAttention: {
+      const program::Attention& attention = instruction.attention();
+      std::string name = isBackward(attention) ? "attention_grad " : "attention ";
+      for (int64_t size : attention.batch()) absl::StrAppend(&name, size, "*");
+      return absl::StrCat(name, attention.queries(), "x", attention.keys(), "x",
+                          attention.features(), attention.causal() ? " causal" : "");
     }
     case Instruction::kCopy:
       return "copy";

@@ -12,7 +12,7 @@
 
 namespace meshwright {
 
-inline constexpr uint32_t kProgramFormatVersion = 2;
+inline constexpr uint32_t kProgramFormatVersion = 3;
 
 class CheckedBytes;
 

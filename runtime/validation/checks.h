@@ -36,6 +36,7 @@ absl::Status checkMeshesAndTensors(const program::Program& program);
 absl::Status checkPlacements(const program::Program& program, const program::RankClass& rankClass);
 absl::Status checkConvolution(const program::Program& program,
                               const program::Convolution& convolution);
+absl::Status checkAttention(const program::Program& program, const program::Attention& attention);
 // The class's instructions, and their operands at every call.
 absl::Status checkTasks(const program::Program& program, const program::RankClass& rankClass);
 // Replays the transfers of all ranks in the train or the eval schedule.

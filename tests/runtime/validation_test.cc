@@ -36,6 +36,15 @@ constexpr std::string_view kValid = R"(
         dims { x_size: 5 w_size: 2 y_size: 3 stride: 2 dilation: 1
                padding_before: 1 padding_after: 1 }
         x { bytes: 40 } w { offset: 44 bytes: 16 } y { offset: 72 bytes: 24 } } }
+      instructions { attention { batch: 3 queries: 2 keys: 5 features: 1 value_features: 2
+        matrices { role: QUERY type: F32 data { bytes: 8 } row_stride: 1 column_stride: 2
+                   batch_strides: 0 }
+        matrices { role: KEY type: BF16 data { offset: 18 bytes: 30 } row_stride: 1 column_stride: 1
+                   batch_strides: 5 }
+        matrices { role: VALUE type: F16 data { bytes: 20 } row_stride: 1 column_stride: 5
+                   batch_strides: 0 }
+        matrices { role: OUTPUT data { offset: 132 bytes: 48 } type: F32 row_stride: 6
+                   column_stride: 1 batch_strides: 2 } } }
     }
     train { calls { task: 0 slots: 192 } }
   }
@@ -61,6 +70,15 @@ struct Damage {
 };
 
 constexpr Damage kDamages[] = {
+    {"queries: 2", "queries: 0", "attention cannot have the sizes [3, 0, 5, 1, 2]"},
+    {"keys: 5", "keys: 6", "KEY has 30 bytes, too few for 16"},
+    {"role: VALUE", "role: KEY", "repeated or out of order"},
+    {"role: OUTPUT data", "role: KEY_GRADIENT data", "neither those of attention"},
+    {"KEY type: BF16", "KEY type: I16", "KEY has the type 4"},
+    {"offset: 18 bytes: 30", "offset: 19 bytes: 30", "not a multiple of 2"},
+    {"batch_strides: 2 }", "batch_strides: 1 }", "OUTPUT cannot have the strides"},
+    {"batch_strides: 5 }", "}", "0 strides for 1"},
+    {"value_features: 2", "value_features: 2 kernels: 0", "none on the CPU"},
     {"kind: CPU", "kind: 9", "target 9"},
     {"world_size: 2", "world_size: 0", "0 ranks"},
     {"world_size: 2", "world_size: 3", "rank 2 is in no class"},
@@ -144,6 +162,33 @@ TEST(Validation, NamesEachKindOfDamage) {
   for (const auto& [before, after, message] : kDamages) {
     std::string text(kValid);
     ASSERT_EQ(absl::StrReplaceAll({{before, after}}, &text), 1) << before;
+    EXPECT_TRUE(failsWith(validateProgram(parsed<program::Program>(text)), {message})) << after;
+  }
+}
+
+TEST(Validation, ChecksEachRanksShift) {
+  constexpr std::string_view kGatherInPlace = R"(
+    target { kind: CPU } world_size: 2
+    group_sets { groups { ranks: [1, 0] } }
+    rank_classes {
+      ranks: [0, 1] arena_bytes: 64
+      shifts { bytes: [16, 0] }
+      tasks {
+        instructions { start { kind: ALL_GATHER type: F32 counts: [4, 4]
+          source { offset: 32 bytes: 16 shift: 1 } destination { offset: 32 bytes: 32 } } }
+        instructions { wait {} }
+      }
+      train { calls {} }
+    })";
+  EXPECT_OK(validateProgram(parsed<program::Program>(kGatherInPlace)));
+  for (const auto& [before, after, message] : {Damage{"[16, 0]", "[0, 16]", "overlap"},
+                                               {"[16, 0]", "[16, 4]", "overlap"},
+                                               {"[16, 0]", "[20, 0]", "16 bytes at offset 52"},
+                                               {"[16, 0]", "[16, 2]", "not a multiple of 4"},
+                                               {"[16, 0]", "[16]", "1 entries for 2 ranks"},
+                                               {"shift: 1", "shift: 2", "shift 2"},
+                                               {"shift: 1", "", "overlap"}}) {
+    const std::string text = absl::StrReplaceAll(kGatherInPlace, {{before, after}});
     EXPECT_TRUE(failsWith(validateProgram(parsed<program::Program>(text)), {message})) << after;
   }
 }

@@ -23,8 +23,6 @@ Tensor minusMax(Tensor x, int64_t dim) {
 
 Tensor softmax(Tensor x, int64_t dim) { return x.builder().make<SoftmaxOp>(x.value(), dim); }
 
-Tensor softmaxPullback(Tensor y, Tensor g, int64_t dim) { return y * (g - spreadSum(g * y, dim)); }
-
 Tensor inverseRms(Tensor x, ArrayRef<int64_t> dims, const APFloat& epsilon) {
   return spread(apply<RsqrtOp>(mean(x * x, dims) + epsilon.convertToDouble()), x.shape(), dims);
 }
@@ -33,37 +31,6 @@ template <typename Op>
 Shape normalizedDims(Op op) {
   return range(dimOf(op), op.getType().getRank());
 }
-
-/// A product over the batch dimensions, given the equation for the last two.
-Tensor batchedDot(StringRef lhs, StringRef rhs, StringRef result, Tensor a, Tensor b) {
-  const std::string batch = equationLetters(a.rank() - 2);
-  return dot((batch + lhs + "," + batch + rhs + "->" + batch + result).str(), a, b);
-}
-
-}  // namespace
-
-// In attention's equations, w counts queries, x keys, y the keys' features and z the values'.
-Tensor attentionWeights(AttentionOp op, Builder& builder) {
-  Tensor scores = batchedDot("wy", "xy", "wx", builder(op.getQuery()), builder(op.getKey())) *
-                  op.getScale().convertToDouble();
-  if (op.getMask()) scores = scores + builder(op.getMask());
-  const int64_t last = scores.rank() - 1;
-  if (op.getCausal()) {
-    const ArrayRef<int64_t> square = scores.shape().take_back(2);
-    const Tensor query = builder.iota(square, 0);
-    const Tensor visible = builder.iota(square, 1) <= query;
-    scores = select(broadcastTo(visible, scores.shape()), scores,
-                    -std::numeric_limits<double>::infinity());
-  }
-  if (!op.getZeroNans()) return softmax(scores, last);
-  // A blind row must not reach the softmax, whose derivatives would spread its NaNs.
-  const Tensor best = reduce(Reduction::Max, scores, last);
-  const Tensor isBlind =
-      spread(equal(best, -std::numeric_limits<double>::infinity()), scores.shape(), last);
-  return select(isBlind, 0, softmax(select(isBlind, 0, scores), last));
-}
-
-namespace {
 
 /// `values` where the token counts, and 0 elsewhere.
 Tensor unlessIgnored(CrossEntropyOp op, Tensor values) {
@@ -84,6 +51,8 @@ Tensor isLabel(CrossEntropyOp op, Builder& builder) {
 }
 
 }  // namespace
+
+Tensor softmaxPullback(Tensor y, Tensor g, int64_t dim) { return y * (g - spreadSum(g * y, dim)); }
 
 LogicalResult SoftmaxOp::verify() { return verifyDims(*this, dimOf(*this), getInput()); }
 
@@ -156,51 +125,6 @@ Tensor RmsNormOp::pullback(unsigned /*operand*/, Tensor g) {
 
 Tensor RmsNormOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
   return batchAlongDim(*this, operands, lead);
-}
-
-LogicalResult AttentionOp::verify() {
-  const ArrayRef<int64_t> query = shapeOf(getQuery());
-  if (query.size() < 2 || rankOf(getValue()) < 2) {
-    return emitOpError("needs operands of at least two dimensions");
-  }
-  const auto batched = [&](int64_t rows, int64_t columns) {
-    Shape shape(query.drop_back(2));
-    shape.append({rows, columns});
-    return shape;
-  };
-  const int64_t queries = query.drop_back().back();
-  const int64_t keys = shapeOf(getValue()).drop_back().back();
-  const int64_t features = shapeOf(getValue()).back();
-  const std::array<Shape, 4> expected{Shape(query), batched(keys, query.back()),
-                                      batched(keys, features), batched(queries, keys)};
-  for (auto [position, operand] : llvm::enumerate(getOperands())) {
-    if (shapeOf(operand) != ArrayRef(expected[position])) {
-      return emitOpError() << "needs operand " << position << " to have shape "
-                           << listText(expected[position]) << ", not "
-                           << listText(shapeOf(operand));
-    }
-  }
-  return verifyResultShape(*this, batched(queries, features));
-}
-
-Tensor AttentionOp::decompose(Builder& builder) {
-  return batchedDot("wx", "xz", "wz", attentionWeights(*this, builder), builder(getValue()));
-}
-
-Tensor AttentionOp::pullback(unsigned operand, Tensor g) {
-  Builder& builder = g.builder();
-  const Tensor weights = attentionWeights(*this, builder);
-  if (operand == 2) return batchedDot("wx", "wz", "xz", weights, g);
-  const Tensor ofScores =
-      softmaxPullback(weights, batchedDot("wz", "xz", "wx", g, builder(getValue())), g.rank() - 1);
-  if (operand == 3) return ofScores;
-  const Tensor scaled = ofScores * getScale().convertToDouble();
-  if (operand == 0) return batchedDot("wx", "xy", "wy", scaled, builder(getKey()));
-  return batchedDot("wx", "wy", "xy", scaled, builder(getQuery()));
-}
-
-Tensor AttentionOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
-  return operands[0].builder()(cloneWithLead(*this, operands, lead)->getResult(0));
 }
 
 LogicalResult CrossEntropyOp::verify() {

@@ -37,22 +37,6 @@ def Nn_RmsNormOp : Nn_NormOp<"rms_norm"> {
   let summary = "x / sqrt(mean(x * x) + epsilon)";
 }
 
-def Nn_AttentionOp : Nn_CompositeOp<"attention", [SameOperandsAndResultElementType]> {
-  let summary = "softmax(scale * query * key^T + mask) * value";
-  let description = [{
-    The operands are [batch..., queries, d], [batch..., keys, d], [batch..., keys, e] and
-    [batch..., queries, keys]. With `causal`, query i sees the keys up to i. With `zero_nans`, a
-    query that sees no key gives zeros rather than NaN.
-  }];
-  let arguments = (ins Nn_FloatTensor:$query, Nn_FloatTensor:$key, Nn_FloatTensor:$value,
-                       Optional<Nn_FloatTensor>:$mask, F64Attr:$scale, UnitAttr:$causal,
-                       UnitAttr:$zero_nans);
-  let assemblyFormat = [{
-    operands `scale` $scale (`causal` $causal^)? (`zero_nans` $zero_nans^)? attr-dict `:`
-    type(operands) `->` type($result)
-  }];
-}
-
 def Nn_CrossEntropyOp : Nn_CompositeOp<"cross_entropy",
     [AllElementTypesMatch<["logits", "result"]>]> {
   let summary = "Each token's -log_softmax(logits)[label], over the last dimension";

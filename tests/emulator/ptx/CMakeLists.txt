@@ -12,6 +12,7 @@ add_library(emulator_ptx STATIC
   moves.cc
   statement.cc
   synchronization.cc
+  tensor_cores.cc
   tokens.cc
   warp_runner.cc)
 target_link_libraries(emulator_ptx PUBLIC absl::statusor absl::strings)

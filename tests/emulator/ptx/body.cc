@@ -18,6 +18,9 @@ bool decode(Statement& s) {
   const std::string_view name = s.name;
   if (name == "ld" || name == "st") return decodeAccess(s);
   if (name == "mov" || name == "cvta" || name == "selp") return decodeMove(s);
+  if (name == "mma" || name == "ldmatrix" || name == "cp" ||
+      (name == "cvt" && s.arguments.size() == 3))
+    return decodeTensorCore(s);
   if (name == "cvt") return decodeConversion(s);
   if (name == "setp" || name == "testp") return decodeComparison(s);
   if (name == "bar" || name == "barrier" || name == "shfl" || name == "vote")

@@ -53,5 +53,6 @@ bool decodeConversion(Statement& statement);
 bool decodeMove(Statement& statement);
 bool decodeAccess(Statement& statement);
 bool decodeSynchronization(Statement& statement);
+bool decodeTensorCore(Statement& statement);
 
 }  // namespace meshwright::ptx

@@ -1,0 +1,12 @@
+// Deals the heads of an Attention to a rank's threads.
+#pragma once
+
+#include "runtime/cpu/matmul.h"
+#include "runtime/cpu/tiles/kernels.h"
+
+namespace meshwright::cpu {
+
+std::unique_ptr<Operation> prepareAttention(const program::Attention& attention, ThreadPool& pool,
+                                            Scratch& scratch, const TileKernels& kernels);
+
+}  // namespace meshwright::cpu
