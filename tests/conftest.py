@@ -1,5 +1,9 @@
+import os
+from pathlib import Path
+
 import pytest
 
+os.environ["MESHWRIGHT_CLUSTER"] = str(Path(__file__).resolve().parent / "two_cores.txtpb")
 pytest.register_assert_rewrite("harness", "oracle")
 
 from harness import GpuWorkspace, Workspace  # noqa: E402

@@ -1,11 +1,8 @@
 // Reads a plan, and remembers where each of its fields stands.
 #pragma once
 
-#include <memory>
-
-#include "dialects/mlir.h"
 #include "frontend/plan/plan.pb.h"
-#include "google/protobuf/text_format.h"
+#include "frontend/plan/typed_file.h"
 
 namespace meshwright {
 
@@ -18,6 +15,10 @@ class PlanFile {
                                    const std::string& name);
 
   PlanFile withoutOptimizer() const;
+  /// The fields that `message` has kept are still found where they are written.
+  PlanFile with(plan::Plan message) const;
+  /// A preset, or a file whose path starts from `folder`.
+  void setCluster(const std::string& name, const std::string& folder = "");
   void addInput(const std::string& name, ArrayRef<int64_t> shape);
 
   const plan::Plan& message() const { return message_; }
@@ -26,23 +27,15 @@ class PlanFile {
   Location locateInPipeline(StringRef field) const;
 
  private:
-  PlanFile(MLIRContext& context, std::string path) : context_(&context), path_(std::move(path)) {}
+  PlanFile(MLIRContext& context, std::string path)
+      : file_(context, std::move(path), {"plan", "docs/plan.md"}) {}
 
-  Location at(int line, int column) const;
-  LogicalResult parseText(const std::string& text);
-  LogicalResult parseJson(const std::string& text);
-
-  MLIRContext* context_;
-  std::string path_;
+  TypedFile file_;
   plan::Plan message_;
-  std::shared_ptr<google::protobuf::TextFormat::ParseInfoTree> places_;  // Null for JSON.
 };
 
 /// The names that a plan's pattern selects: itself if it is one, and otherwise those that it
 /// matches as a glob.
 std::vector<std::string> matchNames(const std::string& pattern, ArrayRef<std::string> names);
-
-/// Ends a message about a name that is not among `names`: "; did you mean ...".
-std::string suggestNames(const std::string& name, ArrayRef<std::string> names);
 
 }  // namespace meshwright

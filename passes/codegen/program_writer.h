@@ -15,7 +15,8 @@ std::string bytesOf(DenseElementsAttr value);
 bool isLowered(ModuleOp module);
 
 /// `tensors` follow the module's `exec.tensor` ops. Whoever has the weights sets the initializers
-/// of parameters and buffers.
-FailureOr<program::Program> writeProgram(ModuleOp module);
+/// of parameters and buffers. Without code the kernels need not have been generated, and the
+/// program can only be simulated.
+FailureOr<program::Program> writeProgram(ModuleOp module, bool withCode = true);
 
 }  // namespace meshwright

@@ -1,0 +1,143 @@
+#include "passes/planner/cluster/calibration/transfer_probes.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "passes/planner/cluster/calibration/library_probes.h"
+#include "runtime/comm/in_process.h"
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/support/first_error.h"
+#include "runtime/support/status_macros.h"
+#include "runtime/support/thread_pool.h"
+
+namespace meshwright::planner {
+namespace {
+
+using program::Start;
+using Seconds = std::chrono::duration<double>;
+
+Collective collectiveOf(Start::Kind kind, int64_t bytes, int ranks) {
+  Collective collective{.kind = kind, .members = std::vector<int>(ranks), .type = program::F32};
+  std::iota(collective.members.begin(), collective.members.end(), 0);
+  const int64_t count = bytes / static_cast<int64_t>(sizeof(float));
+  if (kind == Start::ALL_REDUCE) {
+    collective.counts = {count};
+  } else if (kind != Start::SEND_RECV) {
+    collective.counts.assign(ranks, count / ranks);
+  }
+  for (int sender = 0; kind == Start::SEND_RECV && sender < ranks; ++sender) {
+    program::Piece& piece = collective.pieces.emplace_back();
+    piece.set_sender(sender);
+    piece.set_receiver((sender + 1) % ranks);
+    piece.set_count(count);
+  }
+  return collective;
+}
+
+/// Ranks with a source and a destination each, which repeat a transfer until its time is known.
+class Team {
+ public:
+  absl::Status initialize(const program::Program& program, int ranks, bool spin,
+                          int64_t mostBytes) {
+    mostBytes_ = mostBytes;
+    transport_ = createInProcessTransport({.worldSize = ranks, .spin = spin});
+    MW_ASSIGN_OR_RETURN(pool_, ThreadPool::create(ranks, /*spin=*/false));
+    MW_ASSIGN_OR_RETURN(devices_, cpu::createDevices(program, std::vector<int>(ranks), {}));
+    for (int rank = 0; rank < ranks; ++rank) {
+      MW_ASSIGN_OR_RETURN(communicators_.emplace_back(),
+                          transport_->connect(rank, *devices_[rank]));
+      MW_ASSIGN_OR_RETURN(arenas_.emplace_back(), devices_[rank]->allocateArena(2 * mostBytes));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<double> secondsOf(Start::Kind kind, int64_t bytes) {
+    std::vector<std::unique_ptr<Transfer>> transfers;
+    for (int rank = 0; rank < pool_->size(); ++rank) {
+      Collective collective = collectiveOf(kind, bytes, pool_->size());
+      collective.source = arenas_[rank];
+      collective.destination = arenas_[rank] + (kind == Start::ALL_REDUCE ? 0 : mostBytes_);
+      MW_ASSIGN_OR_RETURN(transfers.emplace_back(), communicators_[rank]->prepare(collective));
+    }
+    samples_.clear();
+    lastRun_ = kMostRuns;
+    FirstError error;
+    pool_->onEveryThread([&](int rank) { error.record(repeat(rank, *transfers[rank], bytes)); });
+    MW_RETURN_IF_ERROR(error.status());
+    return median(samples_);
+  }
+
+ private:
+  static constexpr int kLeastRuns = 3;
+  static constexpr int kMostRuns = 200;
+  static constexpr Seconds kEnoughTime{2e-3};
+
+  absl::Status repeat(int rank, Transfer& transfer, int64_t bytes) {
+    const Clock::time_point first = Clock::now();
+    for (int run = 1; run <= lastRun_; ++run) {
+      // As in a step, the data is fresh from its own rank's core.
+      std::memset(arenas_[rank], 0, bytes);
+      const Clock::time_point begin = Clock::now();
+      // The others see this before they finish the run.
+      if (rank == 0 && run >= kLeastRuns && begin - first > kEnoughTime) lastRun_ = run;
+      MW_RETURN_IF_ERROR(transfer.start());
+      MW_RETURN_IF_ERROR(transfer.wait());
+      if (rank == 0 && run > 1) samples_.push_back(Seconds(Clock::now() - begin).count());
+    }
+    return absl::OkStatus();
+  }
+
+  int64_t mostBytes_ = 0;
+  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<ThreadPool> pool_;
+  std::vector<std::unique_ptr<Device>> devices_;
+  std::vector<std::unique_ptr<Communicator>> communicators_;
+  std::vector<DeviceAddress> arenas_;
+  std::atomic<int> lastRun_ = 0;
+  std::vector<double> samples_;
+};
+
+}  // namespace
+
+absl::Status measureTransfers(const program::Program& program, plan::Cluster& cluster) {
+  constexpr std::array kKinds{Start::ALL_REDUCE, Start::ALL_GATHER, Start::REDUCE_SCATTER,
+                              Start::SEND_RECV};
+  constexpr int kRounds = 3;
+  constexpr double kMicroseconds = 1e6;
+  const std::vector<double> sizes{64, 4 << 10, 64 << 10, 1 << 20, 4 << 20};
+  const int cores = cluster.devices_per_node();
+  Team pair;
+  MW_RETURN_IF_ERROR(pair.initialize(program, 2, cores > 1, std::lround(sizes.back())));
+  // A peer that has lost its core can only make a transfer slower, so the best round counts.
+  std::vector best(kKinds.size(), std::vector(sizes.size(), std::numeric_limits<double>::max()));
+  for (int round = 0; round < kRounds; ++round) {
+    for (size_t kind = 0; kind < kKinds.size(); ++kind) {
+      for (size_t size = 0; size < sizes.size(); ++size) {
+        MW_ASSIGN_OR_RETURN(const double seconds,
+                            pair.secondsOf(kKinds[kind], std::lround(sizes[size])));
+        best[kind][size] = std::min(best[kind][size], seconds * kMicroseconds);
+      }
+    }
+  }
+  for (int kind = 0; kind < std::ssize(kKinds); ++kind) {
+    plan::Cluster::Table& table = *cluster.mutable_cpu()->add_table() =
+        emptyTable(TableId::AllReduce + kind, {sizes});
+    for (const double us : best[kind]) table.add_us(static_cast<float>(us));
+  }
+  cluster.mutable_within_node()->set_latency_us(best.back().front());
+  cluster.mutable_within_node()->set_gb_per_s(sizes.back() / best.back().back() / 1e3);
+
+  // Two ranks to a core wake once each in a run.
+  constexpr int kMostCrowd = 8;
+  Team crowd;
+  const int64_t smallest = std::lround(sizes.front());
+  MW_RETURN_IF_ERROR(crowd.initialize(program, std::min(2 * cores, kMostCrowd), false, smallest));
+  MW_ASSIGN_OR_RETURN(const double crowded, crowd.secondsOf(Start::ALL_REDUCE, smallest));
+  cluster.mutable_cpu()->set_wake_us(cores > 1 ? crowded * kMicroseconds / 2 : 0);
+  return absl::OkStatus();
+}
+
+}  // namespace meshwright::planner
