@@ -130,6 +130,18 @@ def test_partitioned_state_and_recomputation_give_the_unsharded_result(workspace
     run(workspace, program, text, program.outputs, plan)
 
 
+@pytest.mark.parametrize("seed", seeds())
+def test_any_way_to_update_gives_the_unsharded_result(workspace, seed):
+    """Under these rates small weights are updated in parts, or from gathered factors."""
+    program, draw = staged(2 * seed), random.Random(seed)
+    rates = draw.choice(["memory = 1.0e3", "link = 1.0e3", "memory = 1.0e3, link = 1.0e3"])
+    opening = "module attributes {"
+    text = program.graph.texts(program.layout(0))[0]
+    assert opening in text
+    text = text.replace(opening, f"{opening}nn.update_rates = {{latency = 0.0, {rates}}}, ", 1)
+    run(workspace, program, text, program.outputs, None)
+
+
 def without_annotations(text):
     text = re.sub(r"\{dist\.sharding = .*>\}|dist\.mesh = #\w+,?", "", text)
     return re.sub(r"dist\.(?:re)?shard (%\w+) : (\S+) to .*", r"nn.reshape \1 : \2 -> \2", text)

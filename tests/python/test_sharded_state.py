@@ -300,3 +300,28 @@ def test_each_process_has_its_own_pieces_of_sharded_weight_files(workspace):
     for state in states:
         assert np.array_equal(state["gathered"], assembled(states, "weight"))
         assert (state["changed"] == 3).all()
+
+
+def test_a_large_weights_moments_lie_in_rows_and_outlast_a_new_batch_size():
+    class Wide(nn.Module):
+        def __init__(self):
+            self.layer = nn.Linear(301, 600, dtype="float64")
+
+        def forward(self, x):
+            return self.layer(x).tanh().mean()
+
+    batches = [np.random.default_rng(rows).standard_normal((rows, 301)) for rows in (4, 6, 4)]
+
+    def moments(zero):
+        mw.manual_seed(0)
+        plan = 'mesh: "dp=2" shard { match: "x" spec: "dp" }'
+        trainer = mw.Trainer(Wide(), mw.optim.AdamW(lr=0.01), plan=plan, zero=zero)
+        for batch in batches:
+            trainer.train_batch(batch)
+        return [trainer.sharded_optimizer_state_dict(rank) for rank in range(2)]
+
+    key = "layer.weight.moment2_0"
+    parts, wholes = moments(None), moments(mw.Zero("dp", stage=0))
+    rows = wholes[0][key].local_shape[0]
+    assert [state[key].local_shape[0] for state in parts] == [rows - rows // 2, rows // 2]
+    np.testing.assert_allclose(assembled(parts, key), wholes[0][key].local_tensor, 1e-7, 1e-20)
