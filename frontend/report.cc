@@ -2,8 +2,12 @@
 
 #include <numeric>
 
+#include "dialects/dist/remembered.h"
 #include "dialects/exec/ops.h"
-#include "frontend/plan/apply.h"
+#include "frontend/plan/plan_text.h"
+#include "frontend/prediction_report.h"
+#include "frontend/search/search.h"
+#include "frontend/work_report.h"
 #include "llvm/Support/JSON.h"
 #include "passes/model.h"
 #include "passes/pipeline/options.h"
@@ -16,87 +20,6 @@ namespace {
 
 namespace json = llvm::json;
 using exec::Role;
-
-void spellOutDefaults(plan::Optimizer& optimizer) {
-  if (optimizer.has_sgd()) {
-    plan::Optimizer::Sgd& sgd = *optimizer.mutable_sgd();
-    sgd.set_lr(sgd.lr());
-    sgd.set_momentum(sgd.momentum());
-    sgd.set_weight_decay(sgd.weight_decay());
-    return;
-  }
-  const auto spellOut = [](auto& adam) {
-    adam.set_lr(adam.lr());
-    adam.set_beta1(adam.beta1());
-    adam.set_beta2(adam.beta2());
-    adam.set_eps(adam.eps());
-    adam.set_weight_decay(adam.weight_decay());
-  };
-  optimizer.has_adam() ? spellOut(*optimizer.mutable_adam()) : spellOut(*optimizer.mutable_adamw());
-}
-
-/// The module's has the cuts that were chosen.
-plan::Pipeline completePipeline(ModuleOp lowered) {
-  plan::Pipeline options = pipelineOf(lowered).value_or(plan::Pipeline());
-  options.set_micro_batches(options.micro_batches());
-  options.set_schedule(std::string(options.schedule()));
-  options.set_loss(std::string(options.loss()));
-  return options;
-}
-
-/// Has a rule for each input, parameter and buffer, in place of the patterns that matched them.
-plan::Plan completePlan(ModuleOp lowered, plan::Plan plan) {
-  const dist::MeshAttr mesh = meshOf(lowered);
-  google::protobuf::RepeatedPtrField<plan::Plan::Shard> rules;
-  std::vector<std::string> sources;
-  std::vector<std::string> scalarOutputs;
-  for (auto tensor : lowered.getOps<exec::TensorOp>()) {
-    const Role role = tensor.getRole();
-    if (role == Role::Input || role == Role::Parameter || role == Role::Buffer) {
-      plan::Plan::Shard& rule = *rules.Add();
-      rule.set_match(sources.emplace_back(tensor.getLabel()));
-      rule.set_spec(tensor.getSharding().getDimsText());
-    } else if (role == Role::Output && tensor.getType().getNumElements() == 1 &&
-               isa<FloatType>(tensor.getType().getElementType())) {
-      scalarOutputs.emplace_back(tensor.getLabel());
-    }
-  }
-  for (const plan::Plan::Shard& rule : plan.shard()) {
-    if (matchNames(rule.match(), sources).empty()) *rules.Add() = rule;
-  }
-  if (!mesh.getSizes().empty()) {
-    plan.set_mesh(mesh.getText());
-    *plan.mutable_shard() = rules;
-  }
-  if (lowered->hasAttr(kPipelineAttr)) *plan.mutable_pipeline() = completePipeline(lowered);
-  if (lowered->hasAttr(kZeroAttr)) {
-    plan::Zero& zero = *plan.mutable_zero() = zeroOf(lowered).value_or(plan::Zero());
-    zero.set_stage(zero.stage());
-    zero.set_partition(std::string(zero.partition()));
-  }
-  if (plan.has_optimizer()) {
-    spellOutDefaults(*plan.mutable_optimizer());
-    const std::optional<std::string> loss = defaultLoss(scalarOutputs, /*trains=*/true);
-    if (!plan.has_loss() && loss) plan.mutable_loss()->set_output(*loss);
-  }
-  return plan;
-}
-
-/// A line for each top-level field.
-std::string planText(const plan::Plan& plan) {
-  google::protobuf::TextFormat::Printer printer;
-  printer.SetUseUtf8StringEscaping(true);
-  printer.SetUseShortRepeatedPrimitives(true);
-  std::string nested;
-  std::ignore = printer.PrintToString(plan, &nested);
-  std::string text;
-  for (const StringRef line : llvm::split(StringRef(nested).rtrim(), '\n')) {
-    const bool continues = line.starts_with(" ") || line == "}";
-    if (!text.empty()) text += continues ? " " : "\n";
-    text += line.ltrim();
-  }
-  return text + "\n";
-}
 
 /// What each member of `group` sends: by a ring, or straight to each peer.
 std::vector<int64_t> sentBytes(const program::Start& start, const program::GroupSet::Group& group) {
@@ -124,12 +47,17 @@ std::vector<int64_t> sentBytes(const program::Start& start, const program::Group
 /// The most that one of the class's ranks sends in a step.
 int64_t mostSentBytes(const program::Program& program, const program::RankClass& ranks) {
   std::vector<int64_t> byRank(program.world_size());  // Right only for those of the class.
+  std::map<int, int64_t> calls;                       // By task.
   for (const program::TaskCall& call : (ranks.has_train() ? ranks.train() : ranks.eval()).calls()) {
-    for (const program::Instruction& instruction : ranks.tasks(call.task()).instructions()) {
+    ++calls[call.task()];
+  }
+  for (const auto [task, count] : calls) {
+    for (const program::Instruction& instruction : ranks.tasks(task).instructions()) {
       if (!instruction.has_start()) continue;
       for (const auto& group : program.group_sets(instruction.start().group_set()).groups()) {
         const std::vector<int64_t> sent = sentBytes(instruction.start(), group);
-        for (auto [rank, bytes] : llvm::zip_equal(group.ranks(), sent)) byRank[rank] += bytes;
+        for (auto [rank, bytes] : llvm::zip_equal(group.ranks(), sent))
+          byRank[rank] += count * bytes;
       }
     }
   }
@@ -138,13 +66,22 @@ int64_t mostSentBytes(const program::Program& program, const program::RankClass&
   return most;
 }
 
-/// Of a block of `elements`, those that fall into the rank's part of their bucket.
-IndexRange ownRange(exec::TensorOp op, int64_t elements, int rank) {
-  if (!op.getBucket()) return {0, elements};
+/// Which part of the tensor's bucket each of the ranks has.
+const Shape& partsOf(exec::TensorOp op, const program::RankClass& ranks) {
   const dist::MeshAttr mesh = op.getSharding().getMesh();
-  const ArrayRef<int64_t> axes = op.getCutAxesAttr();
-  const int64_t member = dist::blockIndex(mesh.getSizes(), {1, {axes.begin(), axes.end()}},
-                                          mesh.getCoordinatesOf(rank).value());
+  const ArrayRef<int64_t> axes =
+      op.getBucket() ? op.getCutAxesAttr().asArrayRef() : ArrayRef<int64_t>();
+  return dist::remembered(mesh.getContext(), dist::Facts(mesh, axes, ranks.ranks()), [&] {
+    const dist::Factor cut{1, {axes.begin(), axes.end()}};
+    return llvm::map_to_vector(ranks.ranks(), [&](int rank) {
+      return dist::blockIndex(mesh.getSizes(), cut, mesh.getCoordinatesOf(rank).value());
+    });
+  });
+}
+
+/// Of a block of `elements`, those that fall into that part of their bucket.
+IndexRange ownRange(exec::TensorOp op, int64_t elements, int64_t member) {
+  if (!op.getBucket()) return {0, elements};
   const auto within = [&](int64_t cut) {
     return std::clamp(cut - static_cast<int64_t>(op.getPosition()), int64_t{0}, elements);
   };
@@ -152,9 +89,9 @@ IndexRange ownRange(exec::TensorOp op, int64_t elements, int rank) {
 }
 
 /// A rank's share of a tensor whose block has `elements`, and of its gradient.
-int64_t stateBytes(exec::TensorOp op, int64_t elements, int rank, bool cutsGradients) {
+int64_t stateBytes(exec::TensorOp op, int64_t elements, int64_t part, bool cutsGradients) {
   const int64_t width = byteWidthOf(op.getType().getElementType());
-  const int64_t own = ownRange(op, elements, rank).length();
+  const int64_t own = ownRange(op, elements, part).length();
   int64_t bytes = (op.getWhole() ? elements : own) * width;
   if (op.getRole() == Role::Parameter && op.getAssigned()) {
     bytes += (cutsGradients ? own : elements) * std::max<int64_t>(width, sizeof(float));
@@ -174,16 +111,18 @@ json::Object describeClass(ModuleOp lowered, const program::Program& program,
     if (!coordinates || (!isParameter && op.getRole() != Role::OptimizerState)) continue;
     const dist::Sharding sharding = dist::Sharding::from(op.getSharding(), op.getType().getShape());
     const Shape local = sharding.localShape(*coordinates);
-    for (auto [rank, bytes] : llvm::zip_equal(ranks.ranks(), states)) {
-      bytes += stateBytes(op, elementsIn(local), rank, cutsGradients);
-    }
+    const Shape& parts = partsOf(op, ranks);
+    const auto byPart = llvm::map_to_vector(
+        llvm::seq(*llvm::max_element(parts) + 1),
+        [&](int64_t part) { return stateBytes(op, elementsIn(local), part, cutsGradients); });
+    for (auto [part, bytes] : llvm::zip_equal(parts, states)) bytes += byPart[part];
     if (!isParameter) continue;
     json::Object entry{{"name", json::fixUTF8(op.getLabel())},
                        {"global_shape", json::Array(sharding.shape)},
                        {"local_shape", json::Array(local)},
                        {"spec", op.getSharding().getDimsText()}};
     if (op.getBucket() && !op.getWhole()) {
-      const IndexRange own = ownRange(op, elementsIn(local), first);
+      const IndexRange own = ownRange(op, elementsIn(local), parts[0]);
       entry["flattened_range"] = json::Array{own.begin, own.end};
     }
     parameters.push_back(std::move(entry));
@@ -192,23 +131,39 @@ json::Object describeClass(ModuleOp lowered, const program::Program& program,
                       {"peak_bytes", ranks.arena_bytes()},
                       {"state_bytes", *llvm::max_element(states)},
                       {"sent_bytes", mostSentBytes(program, ranks)},
+                      {"work", describeWork(lowered, program, ranks)},
                       {"parameters", std::move(parameters)}};
+}
+
+json::Object describeSearch(const SearchResult& search) {
+  json::Array finalists;
+  for (const SearchResult::Entry& entry : search.finalists) {
+    const bool compiles = entry.predictedMs.has_value();
+    finalists.push_back(
+        json::Object{{"plan", json::fixUTF8(entry.plan)},
+                     {"summary", json::fixUTF8(entry.summary)},
+                     {"predicted_step_ms", entry.predictedMs},
+                     {"peak_bytes", compiles ? json::Value(entry.peakBytes) : nullptr},
+                     {"verdict", json::fixUTF8(entry.verdict)}});
+  }
+  return json::Object{{"candidates", search.candidates}, {"finalists", std::move(finalists)}};
 }
 
 }  // namespace
 
-std::string jsonReport(ModuleOp lowered, const program::Program& program, const PlanFile& plan) {
+std::string jsonReport(ModuleOp lowered, const program::Program& program, const PlanFile& plan,
+                       const SearchResult* search) {
   json::Array classes;
   for (const program::RankClass& ranks : program.rank_classes()) {
     classes.push_back(describeClass(lowered, program, ranks));
   }
   auto bubbles = lowered->getAttrOfType<FloatAttr>(exec::kBubbleRateAttr);
-  const json::Value report =
-      json::Object{{"plan", json::fixUTF8(planText(completePlan(lowered, plan.message())))},
+  json::Object report{{"plan", json::fixUTF8(planText(completePlan(lowered, plan.message(), !search)))},
                    {"bubble_rate", bubbles ? bubbles.getValueAsDouble() : 0},
-                   {"predicted_step_ms", nullptr},
                    {"rank_classes", std::move(classes)}};
-  return llvm::formatv("{0:2}\n", report);
+  if (search) report["search"] = describeSearch(*search);
+  addPrediction(report, lowered, program, plan);
+  return llvm::formatv("{0:2}\n", json::Value(std::move(report)));
 }
 
 }  // namespace meshwright

@@ -6,7 +6,10 @@
 
 namespace meshwright {
 
-/// `program` was written from `lowered`.
-std::string jsonReport(ModuleOp lowered, const program::Program& program, const PlanFile& plan);
+struct SearchResult;
+
+/// `program` was written from `lowered`. With `search`, the plan is the one that it found.
+std::string jsonReport(ModuleOp lowered, const program::Program& program, const PlanFile& plan,
+                       const SearchResult* search = nullptr);
 
 }  // namespace meshwright

@@ -124,6 +124,9 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
   if (!mesh) return failure();
   const NamedValues sources = NamedValues::sources(body);
   const NamedValues computed = NamedValues::computed(body);
+  const bool namesLayers = llvm::any_of(
+      plan.message().shard(), [](const auto& rule) { return isLayerOutput(rule.match()); });
+  const NamedValues layers = namesLayers ? NamedValues::layerOutputs(body) : NamedValues();
   llvm::MapVector<Value, std::optional<Mark>> marks;
   for (Operation& op : body) {
     if (auto own = op.getAttrOfType<dist::ShardingAttr>(dist::kShardingAttr)) {
@@ -135,8 +138,9 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
     // A pattern that is meant for weights must not catch the exporter's names for activations.
     const bool isExactValue =
         !computed.find(rule.match()).empty() && sources.find(rule.match()).empty();
+    const NamedValues& inner = isLayerOutput(rule.match()) && !isExactValue ? layers : computed;
     const NamedValues& scope =
-        isExactValue || matchNames(rule.match(), sources.names()).empty() ? computed : sources;
+        isExactValue || matchNames(rule.match(), sources.names()).empty() ? inner : sources;
     const std::vector<std::string> matches = matchNames(rule.match(), scope.names());
     const dist::ShardingAttr sharding = parseSpec(rule, mesh, place);
     if (!sharding && !matches.empty()) {
@@ -146,7 +150,7 @@ LogicalResult applyShardings(ModuleOp module, Block& body, const PlanFile& plan)
     if (!sharding) return failure();
     if (matches.empty()) {
       std::vector<std::string> names = sources.names();
-      llvm::append_range(names, computed.names());
+      llvm::append_range(names, inner.names());
       return emitError(place) << "\"" << rule.match() << "\" matches no input, parameter or named "
                               << "value" << suggestNames(rule.match(), names);
     }

@@ -1,7 +1,9 @@
 // A plan's `freeze`, `loss` and `optimizer`.
 #include "frontend/plan/apply.h"
 #include "frontend/plan/named_values.h"
+#include "passes/locations.h"
 #include "passes/model.h"
+#include "passes/settings.h"
 #include "passes/training/optimizer_options.h"
 
 namespace meshwright {
@@ -11,6 +13,10 @@ using nn::Tensor;
 
 /// As in PyTorch.
 constexpr int64_t kIgnoredLabel = -100;
+
+Location fromField(Location place, StringRef field) {
+  return withFact(place, kPlanFieldFact, StringAttr::get(place.getContext(), field));
+}
 
 bool isFloat(Value value) { return isa<FloatType>(typeOf(value).getElementType()); }
 
@@ -127,7 +133,8 @@ class LossBuilder {
 /// Null if there is none and none is needed.
 FailureOr<Value> findLoss(Block& body, const PlanFile& plan) {
   const bool trains = plan.message().has_optimizer();
-  const Location place = plan.locate(plan.message().has_loss() ? "loss" : "optimizer");
+  const Location place =
+      fromField(plan.locate(plan.message().has_loss() ? "loss" : "optimizer"), "loss");
   Value loss;
   if (plan.message().has_loss()) {
     loss = LossBuilder(body, place).build(plan.message().loss());
@@ -182,7 +189,7 @@ LogicalResult applyTraining(Block& body, const PlanFile& plan) {
     }
   }
   if (!message.has_optimizer()) return success();
-  builder.setLoc(plan.locate("optimizer"));
+  builder.setLoc(fromField(plan.locate("optimizer"), "optimizer"));
   builder.create<nn::MinimizeOp>(*loss, optimizerText(message.optimizer()));
   return verifyOptimizer(message.optimizer(), builder.getLoc());
 }

@@ -21,7 +21,7 @@ add_library(meshwright_python MODULE
   native/shardings.cc
   native/world.cc)
 target_link_libraries(meshwright_python PRIVATE
-  nanobind-static meshwright_frontend meshwright_functions meshwright_runtime)
+  nanobind-static meshwright_auto meshwright_frontend meshwright_functions meshwright_runtime)
 target_precompile_headers(meshwright_python REUSE_FROM meshwright_dialect_headers)
 nanobind_extension(meshwright_python)
 set_target_properties(meshwright_python PROPERTIES

@@ -145,10 +145,12 @@ def test_one_rank_sends_nothing(workspace, exported):
 
 
 @pytest.mark.parametrize("name", ["gpt-even", "gpt-uneven"])
-def test_the_reported_plan_compiles_to_the_same_shardings(workspace, exported, name):
+def test_the_reported_plan_compiles_to_the_same_program(workspace, exported, name):
     case = exported(name)
     first = workspace.report(case.onnx, case.plan("dp=2, tp=2", ADAMW))
     second = workspace.report(case.onnx, first["plan"])
+    original, again = workspace.folder.glob("program-*")
+    assert again.read_bytes() == original.read_bytes()
     assert "blocks.0.up.bias" in first["plan"], "the inferred choices are not filled in"
     assert second["plan"] == first["plan"]
     assert second["rank_classes"] == first["rank_classes"]

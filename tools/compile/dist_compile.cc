@@ -1,8 +1,13 @@
 // dist-compile: compiles a model and a plan into a program for dist-run.
+#include "frontend/cluster_file.h"
 #include "frontend/compile.h"
 #include "frontend/model_kind.h"
+#include "frontend/prediction_report.h"
 #include "frontend/report.h"
+#include "frontend/search/search.h"
 #include "llvm/Support/FileSystem.h"
+#include "passes/planner/cluster/calibration/calibrate.h"
+#include "passes/planner/cluster/description.h"
 #include "passes/registry.h"
 #include "runtime/io/file.h"
 #include "runtime/program/program_file.h"
@@ -23,6 +28,10 @@ struct Request {
   std::string explain;
   bool listPasses = false;
   bool timePasses = false;
+  std::string cluster;
+  std::string timeline;
+  bool showCluster = false;
+  bool calibrate = false;
 };
 
 /// The values are copied out, because linking the kernels resets LLVM's options.
@@ -48,14 +57,30 @@ Request parseRequest(int argc, char** argv) {
                                         cl::desc("Only print the passes, as flags of dist-opt"));
   static const cl::opt<bool> timePasses("timing", cl::desc("Print each pass's time"),
                                         cl::cat(options));
+  static const cl::opt<std::string> cluster(
+      "cluster", cl::value_desc("a100|h100|local|FILE"), cl::cat(options),
+      cl::desc("The machines for which steps are predicted; by default, this one"));
+  static const cl::opt<std::string> timeline(
+      "timeline", cl::value_desc("FILE.json"), cl::cat(options),
+      cl::desc("Write a predicted step, in the format of dist-run's --trace"));
+  static const cl::opt<bool> showCluster(
+      "show-cluster", cl::cat(options),
+      cl::desc("Print the cluster, as a file that can be edited"));
+  static const cl::opt<bool> calibrate("calibrate", cl::cat(options),
+                                       cl::desc("Measure this machine again"));
   parseCommandLine(
       argc, argv, "dist-compile", options,
       "dist-compile compiles an ONNX, Paddle or MLIR model into a program for dist-run.\n");
-  return {model, plan, output, target, report, kernels, explain, listPasses, timePasses};
+  return {model,      plan,       output,  target,   report,      kernels,  explain,
+          listPasses, timePasses, cluster, timeline, showCluster, calibrate};
+}
+
+bool isOnlyAboutCluster(const Request& request) {
+  return request.model.empty() && (request.showCluster || request.calibrate);
 }
 
 absl::Status checkDestination(const std::string& path, const Request& request) {
-  for (const std::string& source : {request.model, request.plan}) {
+  for (const std::string& source : {request.model, request.plan, request.cluster}) {
     if (llvm::sys::fs::equivalent(path, source) && !isStream(path)) {
       return invalidInput("writing '", path, "' would destroy an input; choose another name");
     }
@@ -68,12 +93,19 @@ absl::Status checkRequest(const Request& request) {
   if (request.target != "cpu" && request.target != "cuda") {
     return invalidInput("there is no target '", request.target, "'; use cpu or cuda");
   }
-  if (request.listPasses) return absl::OkStatus();
+  if (request.listPasses || isOnlyAboutCluster(request)) return absl::OkStatus();
   if (request.model.empty() || request.output.empty()) {
     return invalidInput("usage: dist-compile MODEL [--plan PLAN] -o PROGRAM; --help says more");
   }
   MW_RETURN_IF_ERROR(checkDestination(request.output, request));
   if (!request.kernels.empty()) MW_RETURN_IF_ERROR(checkDestination(request.kernels, request));
+  if (!request.timeline.empty()) {
+    if (request.timeline == request.output || request.timeline == request.report) {
+      return invalidInput("'", request.timeline,
+                          "' is named twice; give the timeline its own file");
+    }
+    MW_RETURN_IF_ERROR(checkDestination(request.timeline, request));
+  }
   if (request.report.empty()) return absl::OkStatus();
   if (StringRef(request.report).ends_with(".html") || request.report == request.output) {
     return invalidInput("cannot write the report to '", request.report, "'; name a .json file");
@@ -91,6 +123,17 @@ void listPasses(const Request& request) {
   llvm::outs() << "\n";
 }
 
+LogicalResult prepareCluster(MLIRContext& context, const Request& request, PlanFile& plan) {
+  if (!request.cluster.empty()) plan.setCluster(request.cluster);
+  if (request.calibrate && failed(check(context, planner::localCluster(/*anew=*/true).status()))) {
+    return failure();
+  }
+  if (!request.showCluster) return checkCluster(context, plan);
+  const FailureOr<plan::Cluster> cluster = clusterOf(context, plan, request.target == "cuda");
+  if (succeeded(cluster)) llvm::outs() << planner::clusterText(*cluster);
+  return cluster;
+}
+
 LogicalResult run(const Request& request) {
   const std::unique_ptr<MLIRContext> context = makeToolContext("dist-compile");
   if (failed(check(*context, checkRequest(request)))) return failure();
@@ -98,10 +141,19 @@ LogicalResult run(const Request& request) {
     listPasses(request);
     return success();
   }
-  const FailureOr<PlanFile> plan = PlanFile::read(*context, request.plan);
-  if (failed(plan)) return failure();
+  FailureOr<PlanFile> plan = PlanFile::read(*context, request.plan);
+  if (failed(plan) || failed(prepareCluster(*context, request, *plan))) return failure();
+  if (isOnlyAboutCluster(request)) return success();
   FailureOr<ImportedModel> model = readModel(*context, request.model, *plan);
   if (failed(model)) return failure();
+  std::optional<SearchResult> search;
+  if (plan->message().has_auto_()) {
+    search = searchPlan(*model->module, *plan, request.target == "cuda");
+    if (!search) return failure();
+    *plan = search->plan;
+    const bool isTaken = isStream(request.output) || isStream(request.report);
+    (isTaken ? llvm::errs() : llvm::outs()) << search->text();
+  }
   const FailureOr<CompiledModel> compiled = compileModel(
       *model, *plan, {request.target == "cuda", request.timePasses, !request.explain.empty()});
   if (failed(compiled)) return failure();
@@ -115,8 +167,14 @@ LogicalResult run(const Request& request) {
   }
   absl::Status written = writeProgramFile(request.output, compiled->program, compiled->weights);
   if (written.ok() && !request.report.empty()) {
-    written =
-        writeFileAtomically(request.report, jsonReport(*model->module, compiled->program, *plan));
+    written = writeFileAtomically(request.report, jsonReport(*model->module, compiled->program,
+                                                             *plan, search ? &*search : nullptr));
+  }
+  if (written.ok() && !request.timeline.empty()) {
+    const FailureOr<std::string> timeline =
+        predictedTimeline(*model->module, compiled->program, *plan);
+    if (failed(timeline)) return failure();
+    written = writeFileAtomically(request.timeline, *timeline);
   }
   if (written.ok() && !request.kernels.empty()) {
     written = writeFileAtomically(request.kernels, compiled->program.kernel_image());

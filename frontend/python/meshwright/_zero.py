@@ -1,9 +1,10 @@
-"""Settings that save memory, as a plan has them."""
+"""Settings that keywords add to a plan."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -30,7 +31,9 @@ def _as_text(name: str, value: object) -> str:
     return f"{name}: {json.dumps(value, ensure_ascii=False)}"
 
 
-def with_settings(plan: str, zero: Zero | None, recompute: str | Sequence[str]) -> str:
+def with_settings(
+    plan: str, zero: Zero | None, recompute: str | Sequence[str], auto: int | None
+) -> str:
     """A plan, in either format, with these too. Its own lines keep their numbers."""
     patterns = [recompute] if isinstance(recompute, str) else recompute
     if not isinstance(patterns, Sequence) or not all(isinstance(p, str) for p in patterns):
@@ -44,6 +47,10 @@ def with_settings(plan: str, zero: Zero | None, recompute: str | Sequence[str]) 
             for name, value in vars(zero).items()
             if value is not None
         }
+    if auto is not None:
+        if isinstance(auto, bool) or not isinstance(auto, numbers.Integral):
+            raise error(f"auto= takes the number of ranks to plan for, and not {auto!r}")
+        settings["auto"] = {"ranks": int(auto)}
     if not settings:
         return plan
     opening, brace, rest = plan.partition("{")

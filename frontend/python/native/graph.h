@@ -6,6 +6,10 @@
 #include "frontend/model_file.h"
 #include "frontend/python/native/binding.h"
 
+namespace meshwright {
+struct SearchResult;
+}  // namespace meshwright
+
 namespace meshwright::python {
 
 /// Where ops go, and whom their errors blame. Only valid while its graph lives, as are values.
@@ -51,6 +55,9 @@ class Graph {
   /// The pipeline's `segment`, as the last compilation settled it.
   const std::string& segment() const { return segment_; }
   void setSegment(std::string segment) { segment_ = std::move(segment); }
+  /// What came of the plan's `auto`; or null.
+  const SearchResult* searched() const { return searched_.get(); }
+  void setSearched(SearchResult result);
 
  private:
   void record(const Diagnostic& diagnostic);
@@ -60,6 +67,7 @@ class Graph {
   Block* main_ = nullptr;
   Operation* lastSource_ = nullptr;
   std::optional<PlanFile> plan_;
+  std::shared_ptr<const SearchResult> searched_;
   std::string segment_;
   std::string errors_;
   std::vector<std::string> warnings_;
