@@ -8,18 +8,23 @@ struct Slot {
   bool isEach = false;
   int64_t rowBytes = 0;  // If each micro-batch has a row of the buffer.
   int64_t firstRow = 0;
+  std::optional<int64_t> input;  // Where the rows lie, if they are those of a model's input.
 };
 using Slots = SmallVector<Slot>;
 using Sizes = DenseMap<int64_t, int64_t>;
 
-Slots slotsOf(exec::TaskOp task, Sizes& sizes) {
+Slots slotsOf(exec::TaskOp task, Sizes& sizes, InputPlace placeOf) {
   llvm::MapVector<int64_t, Slot> slots;
   const auto add = [&](Slot slot, int64_t bytes) {
     slots.insert({slot.buffer, slot});
     sizes[slot.buffer] = std::max(sizes[slot.buffer], bytes);
   };
   for (Operation& op : task.getOps()) {
-    if (auto load = dyn_cast<exec::LoadOp>(op)) {
+    if (auto load = dyn_cast<exec::LoadOp>(op); load && load.getWhole()) {
+      add({load.getBufferAttr().getInt(), false, bytesIn(load),
+           static_cast<int64_t>(load.getFirst()), placeOf(load.getWhole())},
+          0);
+    } else if (load) {
       add({load.getBufferAttr().getInt(), load.getEach()}, bytesIn(load));
     } else if (auto store = dyn_cast<exec::StoreOp>(op)) {
       const int64_t bytes = bytesIn(store.getValue());
@@ -37,7 +42,7 @@ Slots slotsOf(exec::TaskOp task, Sizes& sizes) {
 }
 
 /// The slots of all calls, from the start of `arena`. Those of micro-batches' numbers hold the
-/// number.
+/// number, and those within inputs their final offset.
 Shape placeCalls(exec::ScheduleOp schedule, ArrayRef<Slots> tasks, const Sizes& sizes,
                  Arena& arena) {
   using Instance = std::pair<int64_t, int64_t>;
@@ -53,6 +58,10 @@ Shape placeCalls(exec::ScheduleOp schedule, ArrayRef<Slots> tasks, const Sizes& 
   DenseMap<Instance, int64_t> live;
   for (auto [call, task, microBatch] : calls) {
     for (const Slot& slot : tasks[task]) {
+      if (slot.input) {
+        offsets.push_back(*slot.input + ((microBatch - slot.firstRow) * slot.rowBytes));
+        continue;
+      }
       auto [entry, isNew] = live.try_emplace(instanceOf(slot, microBatch));
       if (isNew) entry->second = arena.allocate(sizes.at(slot.buffer));
       const bool isNumber = slot.buffer == exec::kMicroBatchBuffer;
@@ -61,7 +70,8 @@ Shape placeCalls(exec::ScheduleOp schedule, ArrayRef<Slots> tasks, const Sizes& 
     }
     for (const Slot& slot : tasks[task]) {
       const Instance instance = instanceOf(slot, microBatch);
-      if (lastCall.at(instance) == call) arena.release(live.at(instance), sizes.at(slot.buffer));
+      if (slot.input || lastCall.at(instance) != call) continue;
+      arena.release(live.at(instance), sizes.at(slot.buffer));
     }
   }
   return offsets;
@@ -69,7 +79,7 @@ Shape placeCalls(exec::ScheduleOp schedule, ArrayRef<Slots> tasks, const Sizes& 
 
 }  // namespace
 
-void placeBuffers(exec::RankClassOp ranks, Arena& arena) {
+void placeBuffers(exec::RankClassOp ranks, Arena& arena, InputPlace placeOf) {
   auto schedules = llvm::to_vector(ranks.getOps<exec::ScheduleOp>());
   if (schedules.empty()) return;
   Builder builder(ranks);
@@ -84,7 +94,7 @@ void placeBuffers(exec::RankClassOp ranks, Arena& arena) {
     Sizes sizes;
     for (const int64_t task :
          llvm::SmallSetVector<int64_t, 16>(llvm::from_range, schedule.getTasks())) {
-      tasks[task] = slotsOf(all[task], sizes);
+      tasks[task] = slotsOf(all[task], sizes, placeOf);
       all[task]->setAttr(exec::kSlotsAttr,
                          builder.getDenseI64ArrayAttr(llvm::map_to_vector(
                              tasks[task], [](const Slot& slot) { return slot.buffer; })));
@@ -102,8 +112,11 @@ void placeBuffers(exec::RankClassOp ranks, Arena& arena) {
     int64_t* offset = slots.begin();
     for (const int64_t task : schedule.getTasks()) {
       for (const Slot& slot : tasks[task]) {
-        *offset = slot.buffer == exec::kMicroBatchBuffer ? numbers + (*offset * exec::kNumberStride)
-                                                         : base + *offset;
+        if (slot.buffer == exec::kMicroBatchBuffer) {
+          *offset = numbers + (*offset * exec::kNumberStride);
+        } else if (!slot.input) {
+          *offset += base;
+        }
         ++offset;
       }
     }

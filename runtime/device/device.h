@@ -64,6 +64,8 @@ class Device {
 
   // How many steps should be in the queue at once to keep the device busy.
   virtual int stepsInFlight() const { return 1; }
+  // Whether operations may read the host's memory, and have finished with it once they are queued.
+  virtual bool readsHostMemory() const { return false; }
   // The queue as the device's own libraries know it, such as a CUDA stream; null if there is none.
   virtual void* nativeQueue() const { return nullptr; }
 };

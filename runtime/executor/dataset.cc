@@ -179,6 +179,27 @@ int64_t Dataset::entryAt(const Column& column, int64_t position, int64_t index) 
   return shuffledEntry(*options_.shuffleSeed, taken / perEpoch, column.entries, entry);
 }
 
+const std::byte* Dataset::find(int input, int64_t position, const ElementRun& run) const {
+  const Column& column = columns_.at(input);
+  const int64_t size = column.entryElements;
+  const int64_t first = run.source / size;
+  const int64_t entries = ((run.source + run.count - 1) / size) - first + 1;
+  const int64_t entry = entryAt(column, position, first);
+  for (int64_t next = 1; next < entries; ++next) {
+    if (entryAt(column, position, first + next) != entry + next) return nullptr;
+  }
+  const Part& part =
+      *std::prev(std::ranges::upper_bound(column.parts, entry, {}, &Part::firstEntry));
+  const int64_t width = byteWidth(column.type);
+  const int64_t begin = ((entry - part.firstEntry) * size) + (run.source % size);
+  if (part.tensor.type != column.type ||
+      (begin + run.count) * width > std::ssize(part.tensor.data)) {
+    return nullptr;
+  }
+  const std::byte* bytes = part.tensor.data.data() + (begin * width);
+  return reinterpret_cast<uintptr_t>(bytes) % width == 0 ? bytes : nullptr;
+}
+
 absl::Status Dataset::read(int input, int64_t position, std::span<const ElementRun> runs,
                            std::byte* destination) const {
   const Column& column = columns_.at(input);

@@ -36,6 +36,8 @@ class Dataset {
   // an index in Program.tensors. Fails at a value that the input's type cannot hold.
   absl::Status read(int input, int64_t position, std::span<const ElementRun> runs,
                     std::byte* destination) const;
+  // Where such a run already lies in one piece, in the input's type and aligned for it; or null.
+  const std::byte* find(int input, int64_t position, const ElementRun& run) const;
 
   // How many rows an epoch has beyond its whole batches.
   int64_t leftoverRows() const { return leftoverRows_; }

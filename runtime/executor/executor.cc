@@ -17,11 +17,14 @@ namespace {
 
 // State moves in parts of this size, which bounds the memory that a GPU pins for it.
 constexpr int64_t kTransferBytes = 16 << 20;
+// A smaller input is copied, which also aligns it.
+constexpr size_t kLeastDirectBytes = 256 << 10;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Executor>> Executor::create(const RankContext& context, bool trace) {
-  std::unique_ptr<Executor> executor(new Executor(context, trace));
+absl::StatusOr<std::unique_ptr<Executor>> Executor::create(const RankContext& context,
+                                                           Timing timing) {
+  std::unique_ptr<Executor> executor(new Executor(context, timing));
   MW_RETURN_IF_ERROR(executor->load());
   return executor;
 }
@@ -33,14 +36,15 @@ absl::Status Executor::load() {
   MW_ASSIGN_OR_RETURN(train_, Sequence::resolve(context_, rankClass.train(), operations_, arena_));
   MW_ASSIGN_OR_RETURN(eval_, Sequence::resolve(context_, rankClass.eval(), operations_, arena_));
   placeTensors();
+  findDirectReaders();
   metricValues_.resize(metricTensors_.size());
-  // A traced step is over once it is queued, so queueing a second would delay the first's report.
-  readbacks_.resize(trace_ ? 1 : context_.device.stepsInFlight());
+  // A timed step is over once it is queued, so queueing a second would delay the first's report.
+  readbacks_.resize(timing_.isOn() ? 1 : context_.device.stepsInFlight());
   for (Readback& readback : readbacks_) {
     readback.metrics.resize(metricTensors_.size());
     readback.indexChecks.resize(rankClass.index_checks_size());
   }
-  if (trace_) traceEvents_.reserve(kMostTraceEvents);
+  if (timing_.trace) traceEvents_.reserve(kMostTraceEvents);
   return uploadConstants();
 }
 
@@ -68,6 +72,21 @@ void Executor::placeTensors() {
       forEachSharedRun(wholePart(tensor.shape()), part,
                        [&](const ElementRun& run) { input.runs.push_back(run); });
     }
+  }
+}
+
+void Executor::findDirectReaders() {
+  if (!context_.device.readsHostMemory()) return;
+  for (Input& input : inputs_) {
+    const std::span memory(addresses_[input.tensor], input.bytes);
+    const auto isAlias = [&](DeviceAddress other) {
+      return other >= memory.data() && other < memory.data() + memory.size();
+    };
+    if (input.bytes < kLeastDirectBytes || input.runs.size() != 1 ||
+        std::ranges::count_if(addresses_, isAlias) > 1) {
+      continue;
+    }
+    input.readers = {train_.readersOf(memory), eval_.readersOf(memory)};
   }
 }
 
@@ -136,20 +155,44 @@ void Executor::discard(int tensor) {
 }
 
 absl::Status Executor::enqueueStep(StepKind kind, const Dataset& data, int64_t position) {
-  MW_RETURN_IF_ERROR(uploadInputs(data, position));
   const bool trains = kind == StepKind::kTrain && context_.rankClass.has_train();
-  const Sequence& sequence = trains ? train_ : eval_;
-  if (trace_) {
-    MW_RETURN_IF_ERROR(sequence.enqueueTimed([&] { return drain(); }, traceEvents_));
+  if (timing_.isOn()) {
+    MW_RETURN_IF_ERROR(runTimed(trains, data, position));
   } else {
-    MW_RETURN_IF_ERROR(
-        context_.device.enqueueSequence(trains ? 0 : 1, [&] { return sequence.enqueue(); }));
+    MW_RETURN_IF_ERROR(provideInputs(trains, data, position));
+    MW_RETURN_IF_ERROR(context_.device.enqueueSequence(
+        trains ? 0 : 1, [&] { return (trains ? train_ : eval_).enqueue(); }));
   }
   return enqueueReadback(readbacks_[stepsQueued_++ % readbacks_.size()]);
 }
 
-absl::Status Executor::uploadInputs(const Dataset& data, int64_t position) {
+absl::Status Executor::runTimed(bool trains, const Dataset& data, int64_t position) {
+  StepTimes& times = stepTimes_;
+  if (!times.isWarm || times.trains != trains) {
+    times = {.isWarm = times.steps > 0 && times.trains == trains, .trains = trains};
+  }
+  ++times.steps;
+  using Seconds = std::chrono::duration<double>;
+  const Clock::time_point begin = Clock::now();
+  MW_RETURN_IF_ERROR(provideInputs(trains, data, position));
+  MW_RETURN_IF_ERROR(drain());
+  times.inputSeconds += Seconds(Clock::now() - begin).count();
+  size_t next = 0;
+  const auto record = [&](const TraceEvent& event) {
+    if (timing_.trace && traceEvents_.size() < kMostTraceEvents) traceEvents_.push_back(event);
+    if (next == times.instructionSeconds.size()) times.instructionSeconds.push_back(0);
+    times.instructionSeconds[next++] += Seconds(event.end - event.begin).count();
+  };
+  return (trains ? train_ : eval_).enqueueTimed([&] { return drain(); }, record);
+}
+
+absl::Status Executor::provideInputs(bool trains, const Dataset& data, int64_t position) {
   for (const Input& input : inputs_) {
+    if (const auto& readers = input.readers[trains ? 0 : 1]) {
+      const std::byte* stored = data.find(input.tensor, position, input.runs.front());
+      (trains ? train_ : eval_).redirect(*readers, stored ? stored : addresses_[input.tensor]);
+      if (stored != nullptr) continue;
+    }
     absl::Status read;
     MW_RETURN_IF_ERROR(context_.device.upload(
         addresses_[input.tensor], input.bytes, [&](std::span<std::byte> bytes) {

@@ -10,12 +10,21 @@
 #include "absl/status/statusor.h"
 #include "runtime/executor/dataset.h"
 #include "runtime/executor/sequence.h"
+#include "runtime/executor/step_times.h"
 #include "runtime/program/pieces.h"
 
 namespace meshwright {
 
 // A program that changes no state runs its eval schedule for both.
 enum class StepKind : uint8_t { kTrain, kEval };
+
+// With either, the rank waits for the device after each instruction, in order to time it.
+struct Timing {
+  bool trace = false;
+  bool profile = false;
+
+  bool isOn() const { return trace || profile; }
+};
 
 // Tensors are named by their index in Program.tensors.
 class Executor {
@@ -27,7 +36,8 @@ class Executor {
   };
 
   // Loads the rank and its constants. All state starts as zeros.
-  static absl::StatusOr<std::unique_ptr<Executor>> create(const RankContext& context, bool trace);
+  static absl::StatusOr<std::unique_ptr<Executor>> create(const RankContext& context,
+                                                          Timing timing);
 
   int rank() const { return context_.rank; }
 
@@ -50,12 +60,15 @@ class Executor {
   // The metrics that this rank is the first of its mesh to hold.
   std::span<const int> metricTensors() const { return metricTensors_; }
   std::span<const TraceEvent> traceEvents() const { return traceEvents_; }
+  const StepTimes& stepTimes() const { return stepTimes_; }
 
  private:
   struct Input {
     int tensor;
     size_t bytes;
     std::vector<ElementRun> runs;  // From a whole batch to the rank's part.
+    // In the train and the eval schedule, if operations may read the input straight from the data.
+    std::array<std::optional<std::vector<Sequence::Reader>>, 2> readers;
   };
 
   // The host's copy of what a step leaves to be looked at.
@@ -65,21 +78,23 @@ class Executor {
     Device::Fence fence{};
   };
 
-  Executor(const RankContext& context, bool trace) : context_(context), trace_(trace) {}
+  Executor(const RankContext& context, Timing timing) : context_(context), timing_(timing) {}
 
   absl::Status load();
   absl::Status uploadConstants();
   void placeTensors();
   absl::Status fill(int tensor,
                     absl::FunctionRef<void(const Portion&, std::span<std::byte>)> produce);
-  absl::Status uploadInputs(const Dataset& data, int64_t position);
+  void findDirectReaders();
+  absl::Status provideInputs(bool trains, const Dataset& data, int64_t position);
+  absl::Status runTimed(bool trains, const Dataset& data, int64_t position);
   absl::Status enqueueReadback(Readback& readback);
   absl::Status await(Device::Fence fence);
   absl::Status drain();
   absl::Status findIndexError(const Readback& readback) const;
 
   const RankContext context_;
-  const bool trace_;
+  const Timing timing_;
   TaskOperations operations_;
   DeviceAddress arena_ = nullptr;
   Sequence train_;
@@ -93,6 +108,7 @@ class Executor {
   uint64_t stepsQueued_ = 0;
   uint64_t stepsFinished_ = 0;
   std::vector<TraceEvent> traceEvents_;
+  StepTimes stepTimes_;
 };
 
 }  // namespace meshwright

@@ -1,5 +1,6 @@
 #include "runtime/executor/sequence.h"
 
+#include <algorithm>
 #include <map>
 
 #include "runtime/program/instruction.h"
@@ -8,6 +9,14 @@
 
 namespace meshwright {
 namespace {
+
+uint64_t placeOf(const RankContext& context, const program::Operand& operand,
+                 const program::TaskCall& call) {
+  if (operand.shift() == 0) return arenaOffset(operand, call);
+  const auto& ranks = context.rankClass.ranks();
+  const auto member = std::ranges::find(ranks, context.rank) - ranks.begin();
+  return arenaOffset(operand, call) + shiftOf(operand, context.rankClass, static_cast<int>(member));
+}
 
 Collective collectiveOf(const RankContext& context, const program::Instruction& instruction,
                         const program::TaskCall& call, DeviceAddress arena) {
@@ -19,8 +28,8 @@ Collective collectiveOf(const RankContext& context, const program::Instruction& 
           .reduction = start.reduction(),
           .counts = {start.counts().begin(), start.counts().end()},
           .pieces = {group.pieces().begin(), group.pieces().end()},
-          .source = arena + arenaOffset(start.source(), call),
-          .destination = arena + arenaOffset(start.destination(), call),
+          .source = arena + placeOf(context, start.source(), call),
+          .destination = arena + placeOf(context, start.destination(), call),
           .description = absl::StrCat("the ", instructionName(context.program, instruction),
                                       atLocation(context.program, instruction.location()))};
 }
@@ -50,6 +59,7 @@ absl::StatusOr<Sequence> Sequence::resolve(const RankContext& context,
                                            const program::Schedule& schedule,
                                            const TaskOperations& operations, DeviceAddress arena) {
   Sequence sequence;
+  sequence.arena_ = arena;
   std::map<std::pair<int, int>, Action> starts;  // Under way, by micro-batch and transfer.
   for (const program::TaskCall& call : schedule.calls()) {
     const program::Task& task = context.rankClass.tasks(call.task());
@@ -70,7 +80,7 @@ absl::StatusOr<Sequence> Sequence::resolve(const RankContext& context,
         action.operation = operations[call.task()][index].get();
         action.firstOperand = sequence.operands_.size();
         for (const program::Operand* operand : operandsOf(instruction)) {
-          sequence.operands_.push_back(arena + arenaOffset(*operand, call));
+          sequence.operands_.push_back(arena + placeOf(context, *operand, call));
         }
       }
       action.beginsCall = index == 0;
@@ -93,17 +103,43 @@ absl::Status Sequence::enqueue() const {
 }
 
 absl::Status Sequence::enqueueTimed(absl::FunctionRef<absl::Status()> drain,
-                                    std::vector<TraceEvent>& events) const {
+                                    absl::FunctionRef<void(const TraceEvent&)> record) const {
   for (const Action& action : actions_) {
     const Clock::time_point begin = Clock::now();
     MW_RETURN_IF_ERROR(perform(action));
     MW_RETURN_IF_ERROR(drain());
-    if (events.size() < kMostTraceEvents) {
-      events.push_back(
-          {action.call, action.instruction, action.isWait, action.beginsCall, begin, Clock::now()});
-    }
+    record(
+        {action.call, action.instruction, action.isWait, action.beginsCall, begin, Clock::now()});
   }
   return absl::OkStatus();
+}
+
+std::optional<std::vector<Sequence::Reader>> Sequence::readersOf(
+    std::span<std::byte> memory) const {
+  const auto begin = static_cast<uint64_t>(memory.data() - arena_);
+  const uint64_t end = begin + memory.size();
+  std::vector<Reader> readers;
+  for (const Action& action : actions_) {
+    if (action.isWait) continue;
+    size_t position = action.firstOperand;
+    for (const program::Operand* operand : operandsOf(*action.instruction)) {
+      const uint64_t offset = arenaOffset(*operand, *action.call);
+      if (offset < end && offset + operand->bytes() > begin) {
+        if (action.operation == nullptr || offset < begin || offset + operand->bytes() > end) {
+          return std::nullopt;
+        }
+        readers.push_back({position, offset - begin});
+      }
+      ++position;
+    }
+  }
+  return readers;
+}
+
+void Sequence::redirect(std::span<const Reader> readers, const std::byte* memory) {
+  for (const auto [operand, offset] : readers) {
+    operands_[operand] = const_cast<std::byte*>(memory) + offset;
+  }
 }
 
 }  // namespace meshwright

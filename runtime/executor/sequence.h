@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -34,7 +36,17 @@ class Sequence {
   absl::Status enqueue() const;
   // Calls `drain`, which waits for the device, after each instruction, in order to time it.
   absl::Status enqueueTimed(absl::FunctionRef<absl::Status()> drain,
-                            std::vector<TraceEvent>& events) const;
+                            absl::FunctionRef<void(const TraceEvent&)> record) const;
+
+  // An operation's operand, and how many bytes into some memory it starts.
+  struct Reader {
+    size_t operand;
+    size_t offset;
+  };
+  // Those that lie in `memory`; nothing if a transfer uses it too.
+  std::optional<std::vector<Reader>> readersOf(std::span<std::byte> memory) const;
+  // Has them read the same bytes from `memory` from now on.
+  void redirect(std::span<const Reader> readers, const std::byte* memory);
 
  private:
   // An operation, or else the start of a transfer or the wait for it.
@@ -50,6 +62,7 @@ class Sequence {
 
   absl::Status perform(const Action& action) const;
 
+  DeviceAddress arena_ = nullptr;
   std::vector<Action> actions_;
   std::vector<void*> operands_;
   std::vector<std::unique_ptr<Transfer>> transfers_;

@@ -1,6 +1,7 @@
 #include "runtime/session/backend.h"
 
 #include <algorithm>
+#include <array>
 
 #include "runtime/comm/in_process.h"
 #include "runtime/comm/process_transport.h"
@@ -14,6 +15,14 @@
 namespace meshwright {
 namespace {
 
+// For the same target, with one rank and nothing to run.
+program::Program emptyProgramLike(const program::Program& program) {
+  program::Program empty;
+  *empty.mutable_target() = program.target();
+  empty.add_rank_classes()->add_ranks(0);
+  return empty;
+}
+
 absl::StatusOr<Backend> createCpuBackend(const program::Program& program,
                                          const BackendOptions& options) {
   const std::shared_ptr<ProcessGroup>& processes = options.membership.processes;
@@ -25,14 +34,20 @@ absl::StatusOr<Backend> createCpuBackend(const program::Program& program,
   const int threads =
       options.threadsPerRank > 0 ? options.threadsPerRank : std::max(1, coresPerRank);
   Backend backend{.spin = threads <= coresPerRank};
-  backend.transport =
-      processes->size() > 1
-          ? createProcessTransport(processes)
-          : createInProcessTransport(
-                {.worldSize = ranks, .spin = backend.spin, .timeout = options.timeout});
+  if (processes->size() > 1) {
+    MW_ASSIGN_OR_RETURN(backend.transport, createNearestTransport(processes, backend.spin));
+  } else {
+    backend.transport = createInProcessTransport(
+        {.worldSize = ranks, .spin = backend.spin, .timeout = options.timeout});
+  }
+  const cpu::DeviceOptions deviceOptions{.threadsPerRank = threads, .spin = backend.spin};
   MW_ASSIGN_OR_RETURN(backend.devices,
-                      cpu::createDevices(program, backend.transport->localRanks(),
-                                         {.threadsPerRank = threads, .spin = backend.spin}));
+                      cpu::createDevices(program, backend.transport->localRanks(), deviceOptions));
+  backend.createSpareDevice = [empty = emptyProgramLike(program),
+                               deviceOptions](int) -> absl::StatusOr<std::unique_ptr<Device>> {
+    MW_ASSIGN_OR_RETURN(auto devices, cpu::createDevices(empty, std::array{0}, deviceOptions));
+    return std::move(devices.front());
+  };
   return backend;
 }
 
@@ -49,7 +64,13 @@ absl::StatusOr<Backend> createCudaBackend(const program::Program& program,
       .timeout = options.timeout, .graphs = options.cudaGraphs, .tf32 = options.tf32};
   MW_ASSIGN_OR_RETURN(const int gpus, cuda::deviceCount());
   Backend backend;
+  const auto offerSpareDevices = [&](int firstOrdinal) {
+    backend.createSpareDevice = [=, empty = emptyProgramLike(program)](int local) {
+      return cuda::createDevice(empty, firstOrdinal + local, cudaOptions);
+    };
+  };
   if (asThreads) {
+    offerSpareDevices(0);
     if (ranks > gpus) {
       return invalidInput("the program has ", ranks, " ranks, and this machine shows ", gpus,
                           " GPU(s); use a smaller mesh, or several machines with mpirun");
@@ -63,6 +84,7 @@ absl::StatusOr<Backend> createCudaBackend(const program::Program& program,
     return backend;
   }
   MW_ASSIGN_OR_RETURN(const int ordinal, chooseGpu(launch, gpus));
+  offerSpareDevices(ordinal);
   MW_ASSIGN_OR_RETURN(backend.devices.emplace_back(),
                       cuda::createDevice(program, ordinal, cudaOptions));
   MW_ASSIGN_OR_RETURN(backend.transport,

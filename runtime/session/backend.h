@@ -1,6 +1,7 @@
 // Picks the devices and the transport that a program runs on.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -27,6 +28,8 @@ struct Backend {
   std::unique_ptr<Transport> transport;
   std::vector<std::unique_ptr<Device>> devices;  // One for each of the transport's local ranks.
   bool spin = false;                             // Whether every thread has a core to itself.
+  // Another device like one of `devices`, with no kernels, on which to measure.
+  std::function<absl::StatusOr<std::unique_ptr<Device>>(int local)> createSpareDevice;
 };
 
 // For a valid program.

@@ -59,7 +59,7 @@ absl::Status Session::load(const SessionOptions& options) {
     MW_ASSIGN_OR_RETURN(communicators_[local], transport().connect(rank, device));
     const RankContext context{program_, classOf(program_, rank), rank, device,
                               *communicators_[local]};
-    MW_ASSIGN_OR_RETURN(executors_[local], Executor::create(context, options.trace));
+    MW_ASSIGN_OR_RETURN(executors_[local], Executor::create(context, {options.trace, options.profile}));
     return absl::OkStatus();
   });
 }
@@ -165,6 +165,21 @@ absl::Status Session::writeTrace(const std::string& path) const {
   for (const auto& executor : executors_)
     ranks.push_back({executor->rank(), executor->traceEvents()});
   return writeTraceFile(path, program_, ranks, *processes_);
+}
+
+absl::StatusOr<std::vector<ClassProfile>> Session::readProfile() {
+  // Ranks share caches and memory in a step, so they do while they measure.
+  MW_RETURN_IF_ERROR(processes_->agree(absl::OkStatus(), "measuring the machine's limits"));
+  std::vector<RankProfile> ranks(executors_.size());
+  MW_RETURN_IF_ERROR(onEveryThread([&](int local) {
+    RankProfile& own = ranks[local] = {localRanks_[local], executors_[local]->stepTimes()};
+    if (backend_.createSpareDevice) {
+      own.limits = measureLimits([&] { return backend_.createSpareDevice(local); }, program_,
+                                 classOf(program_, own.rank));
+    }
+    return absl::OkStatus();
+  }));
+  return collectProfile(program_, ranks, *processes_);
 }
 
 }  // namespace meshwright

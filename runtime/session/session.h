@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/executor/data_order.h"
 #include "runtime/executor/executor.h"
+#include "runtime/profile/profile.h"
 #include "runtime/program/program_file.h"
 #include "runtime/session/backend.h"
 #include "runtime/session/step_board.h"
@@ -26,7 +27,8 @@ struct SessionOptions {
   // Puts the program on other devices or another transport.
   std::function<absl::StatusOr<Backend>(const program::Program&, const BackendOptions&)>
       createBackend = meshwright::createBackend;
-  bool trace = false;  // See writeTrace().
+  bool trace = false;    // See writeTrace().
+  bool profile = false;  // See readProfile().
   // For a caller who loads state, and then calls setInitialValues() for the rest.
   bool defersInitialValues = false;
 };
@@ -90,6 +92,9 @@ class Session {
 
   // The instructions that have run, if SessionOptions::trace was set.
   absl::Status writeTrace(const std::string& path) const;
+  // Their times, if SessionOptions::profile was set, beside limits that all ranks now measure. Of
+  // several processes only the first gets them.
+  absl::StatusOr<std::vector<ClassProfile>> readProfile();
 
   // For code that moves state rank by rank, as checkpoints do.
 

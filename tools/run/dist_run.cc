@@ -30,6 +30,8 @@ constexpr std::array kFlags = {
     Flag{"--outputs", "FILE.safetensors", "Write the last step's outputs."},
     Flag{"--metrics", "FILE.jsonl", "Write a line for each step."},
     Flag{"--trace", "FILE.json", "Write a timeline of each rank's instructions, for Perfetto."},
+    Flag{"--profile", "", "Print where the time goes, and how near it is to the machine's limits."},
+    Flag{"--profile-json", "FILE.json", "Write all of that profile's rows."},
     Flag{"--timeout", "SECONDS", "How long a rank waits for another (default 1800)."},
     Flag{"--load", "DIR|FILE", "Carry on from a checkpoint, or take weights from files."},
     Flag{"--save", "DIR", "Save a checkpoint after the last step, or on SIGTERM."},
@@ -50,7 +52,8 @@ constexpr Tool kTool = {
 
 struct Request : StepRequest {
   DataRequest data;
-  std::string program, load, outputs, metrics, trace, save;
+  std::string program, load, outputs, metrics, trace, profile, save;
+  bool printsProfile = false;
   int64_t keep = 0;
   SessionOptions session;
 };
@@ -79,6 +82,8 @@ absl::StatusOr<Request> parseRequest(const CommandLine& line) {
   request.outputs = line.text("--outputs");
   request.metrics = line.text("--metrics");
   request.trace = line.text("--trace");
+  request.profile = line.text("--profile-json");
+  request.printsProfile = line.has("--profile");
   request.save = line.text("--save");
   request.kind = line.has("--eval") ? StepKind::kEval : StepKind::kTrain;
   request.snapshots = !line.has("--no-snapshot");
@@ -95,6 +100,7 @@ absl::StatusOr<Request> parseRequest(const CommandLine& line) {
   request.session.backend.cudaGraphs = !line.has("--no-cuda-graph");
   request.session.backend.tf32 = line.has("--tf32");
   request.session.trace = !request.trace.empty();
+  request.session.profile = request.printsProfile || !request.profile.empty();
   request.session.defersInitialValues = !request.load.empty();
   for (const char* flag : {"--save-every", "--keep", "--no-snapshot"}) {
     if (line.has(flag) && request.save.empty()) {
@@ -106,6 +112,9 @@ absl::StatusOr<Request> parseRequest(const CommandLine& line) {
   }
   if (request.steps == 0 && !request.outputs.empty()) {
     return invalidInput("--outputs needs a step to run, and --steps is 0");
+  }
+  if (request.steps == 0 && request.session.profile) {
+    return invalidInput("a profile needs a step to run, and --steps is 0");
   }
   return request;
 }
@@ -124,7 +133,7 @@ absl::Status checkDestinations(const Request& request) {
   for (const std::string& path : request.data.paths) taken.emplace_back("--data", path);
   for (const auto& [flag, path] :
        {Named{"--metrics", request.metrics}, Named{"--outputs", request.outputs},
-        Named{"--trace", request.trace}}) {
+        Named{"--trace", request.trace}, Named{"--profile-json", request.profile}}) {
     if (path.empty()) continue;
     for (const auto& [other, otherPath] : taken) {
       if (!otherPath.empty() && !isStream(path) && isSameFile(path, otherPath)) {
@@ -182,13 +191,27 @@ absl::Status loadState(const Request& request, Session& session) {
   return absl::OkStatus();
 }
 
+absl::Status reportProfile(const Request& request, Session& session) {
+  MW_ASSIGN_OR_RETURN(const std::vector<ClassProfile> classes, session.readProfile());
+  if (!session.processes().isFirst()) return absl::OkStatus();
+  if (request.printsProfile) {
+    std::fputs(formatProfile(classes).c_str(), stdout);
+    std::fflush(stdout);
+  }
+  if (request.profile.empty()) return absl::OkStatus();
+  MW_ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::create(request.profile));
+  MW_RETURN_IF_ERROR(file.write(formatProfileAsJson(classes)));
+  return file.commit();
+}
+
 absl::Status writeResults(const Request& request, Session& session) {
   if (!request.outputs.empty()) {
     MW_ASSIGN_OR_RETURN(const TensorSet outputs, session.readOutputs());
     if (session.processes().isFirst())
       MW_RETURN_IF_ERROR(writeSafetensors(request.outputs, outputs));
   }
-  return request.trace.empty() ? absl::OkStatus() : session.writeTrace(request.trace);
+  if (!request.trace.empty()) MW_RETURN_IF_ERROR(session.writeTrace(request.trace));
+  return request.session.profile ? reportProfile(request, session) : absl::OkStatus();
 }
 
 bool savesWhereItLoads(const Request& request) {
