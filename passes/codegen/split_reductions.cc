@@ -1,5 +1,6 @@
 // Reduces long runs in levels, which gives threads work to share.
 #include "dialects/exec/ops.h"
+#include "passes/codegen/fusion/schedule.h"
 #include "passes/codegen/target.h"
 #include "passes/passes.h"
 
@@ -13,12 +14,18 @@ struct Limits {
   int64_t chunk;
 };
 constexpr Limits kUsualLimits{1 << 14, 1 << 12};
-/// Down columns, a GPU needs many short runs to have enough blocks.
-constexpr Limits kGpuColumnLimits{1 << 10, 1 << 8};
 /// Rows are spread over many lanes, and enough of them keep the threads busy.
 constexpr int64_t kLongestRow = 1 << 18;
 constexpr int64_t kEnoughRows = 8;
 constexpr int64_t kMostChunkShortfall = 32;
+constexpr int64_t kShortestChunk = 8;
+
+/// Down columns, a GPU needs many short runs to have enough blocks. The most are needed where rows
+/// are so short that one team of threads takes all the columns of a run.
+Limits gpuColumnLimits(int64_t count, int64_t columns) {
+  const int64_t runs = columns <= Schedule::kLongestBandRow ? 512 : 128;
+  return {1 << 10, std::clamp<int64_t>(count / runs, 16, 256)};
+}
 
 /// A chunk that ends on the boundaries of `sizes`, so that indices into broadcasts stay linear.
 int64_t chunkFor(ArrayRef<int64_t> sizes, int64_t wanted) {
@@ -29,7 +36,19 @@ int64_t chunkFor(ArrayRef<int64_t> sizes, int64_t wanted) {
     chunk *= taken;
     if (taken < size) break;
   }
-  return chunk * kMostChunkShortfall >= wanted ? chunk : wanted;
+  return chunk >= std::max(kShortestChunk, wanted / kMostChunkShortfall) ? chunk : wanted;
+}
+
+/// How many of the last dimensions are reduced before the others, or 0. Each image of a batch norm
+/// is then a row of its own, which can share a kernel with the ops on its elements.
+size_t trailingRun(nn::ReduceOp op) {
+  constexpr int64_t kShortestRow = 32;
+  const ArrayRef<int64_t> dims = op.getDims();
+  const ArrayRef<int64_t> shape = shapeOf(op.getInput());
+  size_t count = 0;
+  while (count < dims.size() && dims.rbegin()[count] == std::ssize(shape) - 1 - count) ++count;
+  const bool isWorthIt = count < dims.size() && elementsIn(shape.take_back(count)) >= kShortestRow;
+  return isWorthIt && elementsIn(shape) > kUsualLimits.longestRun ? count : 0;
 }
 
 Tensor reduceInLevels(nn::Reduction kind, Tensor x, ArrayRef<int64_t> dims, Limits limits) {
@@ -64,13 +83,17 @@ LogicalResult splitReductions(ModuleOp module) {
   for (exec::TaskOp task : exec::tasksOf(module)) {
     for (nn::ReduceOp op : llvm::to_vector(task.getOps<nn::ReduceOp>())) {
       const ArrayRef<int64_t> shape = shapeOf(op.getInput());
-      const bool isDownColumns =
-          !op.getDims().empty() && elementsIn(shape.drop_front(op.getDims().back() + 1)) > 1;
-      const Limits limits = isDownColumns && isForCuda(module) ? kGpuColumnLimits : kUsualLimits;
-      if (elementsIn(nn::pick(shape, op.getDims())) <= limits.longestRun) continue;
+      const int64_t count = elementsIn(nn::pick(shape, op.getDims()));
+      const int64_t columns =
+          op.getDims().empty() ? 1 : elementsIn(shape.drop_front(op.getDims().back() + 1));
+      const Limits limits =
+          columns > 1 && isForCuda(module) ? gpuColumnLimits(count, columns) : kUsualLimits;
+      const size_t run = isForCuda(module) ? 0 : trailingRun(op);
+      if (count <= limits.longestRun && run == 0) continue;
       nn::Builder builder(op);
-      const Value levels =
-          reduceInLevels(op.getKind(), builder(op.getInput()), op.getDims(), limits);
+      Tensor x = builder(op.getInput());
+      if (run > 0) x = reduceInLevels(op.getKind(), x, op.getDims().take_back(run), limits);
+      const Value levels = reduceInLevels(op.getKind(), x, op.getDims().drop_back(run), limits);
       op.replaceAllUsesWith(levels);
       op.erase();
     }

@@ -5,7 +5,7 @@
 
 namespace meshwright::cpu {
 
-// `method` says, as for a matmul, whether 16-bit operands go to a primitive.
+// `method` says, as for a matmul, whether our code or oneDNN's is preferred.
 absl::StatusOr<std::unique_ptr<Operation>> prepareConvolution(
     const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch,
     std::optional<GemmMethod> method = std::nullopt);

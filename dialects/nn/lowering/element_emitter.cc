@@ -1,6 +1,6 @@
 #include "dialects/nn/lowering/element_emitter.h"
 
-#include "dialects/nn/interfaces.h"
+#include "dialects/nn/ops.h"
 #include "dialects/nn/precision.h"
 
 namespace meshwright::nn {
@@ -37,6 +37,8 @@ Lanes ElementEmitter::lower(Value tensor, const Index& flat) {
     const Lanes result = op.emitLanes(operands);
     return isHalf(tensor) ? round(result, typeOf(tensor).getElementType()) : result;
   }
+  // Asking for coordinates would split the loops, and leave a short last dimension to the lanes.
+  if (auto fill = tensor.getDefiningOp<FillOp>()) return fill.emitElement(*this, {});
   if (auto op = tensor.getDefiningOp<Indexed>()) {
     return op.emitElement(*this, space_.delinearize(flat, shapeOf(tensor)));
   }
