@@ -9,9 +9,8 @@ import jax
 from jax import Array
 from jax import numpy as jnp
 
-from bench.workloads import GPT_SIZES, PINN_SIZES, TINY_SIZES
-
 Parameters = dict[str, Array]
+Sizes = dict[str, int]
 NORM_EPSILON = 1e-5
 
 
@@ -22,9 +21,10 @@ def linear(p: Parameters, name: str, x: Array) -> Array:
 
 
 def layer_norm(p: Parameters, name: str, x: Array) -> Array:
-    centered = x - x.mean(-1, keepdims=True)
+    wide = x.astype(jnp.float32)
+    centered = wide - wide.mean(-1, keepdims=True)
     scale = jax.lax.rsqrt((centered**2).mean(-1, keepdims=True) + NORM_EPSILON)
-    return centered * scale * p[f"{name}.weight"] + p[f"{name}.bias"]
+    return (centered * scale * p[f"{name}.weight"] + p[f"{name}.bias"]).astype(x.dtype)
 
 
 def causal_attention(q: Array, k: Array, v: Array) -> Array:
@@ -32,45 +32,49 @@ def causal_attention(q: Array, k: Array, v: Array) -> Array:
     q, k, v = (array.swapaxes(1, 2) for array in (q, k, v))
     scores = q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5
     scores = jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf)
-    return (jax.nn.softmax(scores) @ v).swapaxes(1, 2)
+    return (jax.nn.softmax(scores.astype(jnp.float32)).astype(v.dtype) @ v).swapaxes(1, 2)
 
 
-def block(p: Parameters, name: str, x: Array) -> Array:
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    logits = logits.astype(jnp.float32)
+    chosen = jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
+    return (jax.nn.logsumexp(logits, -1) - chosen).mean()
+
+
+def block(sizes: Sizes, p: Parameters, name: str, x: Array) -> Array:
     normed = layer_norm(p, f"{name}.norm1", x)
-    by_head = (*x.shape[:2], GPT_SIZES["heads"], -1)
+    by_head = (*x.shape[:2], sizes["heads"], -1)
     q, k, v = (linear(p, f"{name}.{part}", normed).reshape(by_head) for part in "qkv")
     x = x + linear(p, f"{name}.proj", causal_attention(q, k, v).reshape(x.shape))
     hidden = linear(p, f"{name}.up", layer_norm(p, f"{name}.norm2", x))
     return x + linear(p, f"{name}.down", jax.nn.gelu(hidden, approximate=True))
 
 
-def gpt(p: Parameters, x: Array, y: Array) -> Array:
+def gpt(sizes: Sizes, p: Parameters, x: Array, y: Array) -> Array:
     hidden = p["tok.weight"][x] + p["pos.weight"]
-    for index in range(GPT_SIZES["layers"]):
-        hidden = block(p, f"blocks.{index}", hidden)
-    logits = layer_norm(p, "norm", hidden) @ p["tok.weight"].T
-    chosen = jnp.take_along_axis(logits, y[..., None], -1)[..., 0]
-    return (jax.nn.logsumexp(logits, -1) - chosen).mean()
+    for index in range(sizes["layers"]):
+        hidden = block(sizes, p, f"blocks.{index}", hidden)
+    return cross_entropy(layer_norm(p, "norm", hidden) @ p["tok.weight"].T, y)
 
 
-def wide(p: Parameters, x: Array, y: Array) -> Array:
+def wide(sizes: Sizes, p: Parameters, x: Array, y: Array) -> Array:
     hidden = jax.nn.relu(linear(p, "down", jax.nn.relu(linear(p, "up", x))))
     return jnp.abs(linear(p, "head", hidden) - y).mean()
 
 
-def tiny(p: Parameters, x: Array, y: Array) -> Array:
-    for index in range(TINY_SIZES["layers"]):
+def tiny(sizes: Sizes, p: Parameters, x: Array, y: Array) -> Array:
+    for index in range(sizes["layers"]):
         x = linear(p, f"layers.{index}", x)
     return ((x - y) ** 2).mean()
 
 
-def pinn(forward_only: bool, p: Parameters, x: Array, y: Array) -> Array:
+def pinn(forward_only: bool, sizes: Sizes, p: Parameters, x: Array, y: Array) -> Array:
     """Each second derivative is forward over forward, or forward over reverse."""
 
     def field(points: Array) -> Array:
-        for index in range(PINN_SIZES["layers"]):
+        for index in range(sizes["layers"]):
             points = jnp.tanh(linear(p, f"layers.{index}", points))
-        return linear(p, f"layers.{PINN_SIZES['layers']}", points)
+        return linear(p, f"layers.{sizes['layers']}", points)
 
     def curvature(axis: int) -> Array:
         direction = jnp.zeros_like(x).at[:, axis].set(1)
@@ -85,11 +89,14 @@ def pinn(forward_only: bool, p: Parameters, x: Array, y: Array) -> Array:
     return ((jnp.stack([curvature(axis) for axis in range(x.shape[1])]).sum(0) - y) ** 2).mean()
 
 
-Loss = Callable[[Parameters, Array, Array], Array]
+Loss = Callable[[Sizes, Parameters, Array, Array], Array]
 # The ways to write each model, of which the quickest counts.
-LOSSES: dict[str, list[Loss]] = {
-    "gpt": [gpt],
-    "wide": [wide],
-    "pinn": [functools.partial(pinn, True), functools.partial(pinn, False)],
-    "tiny": [tiny],
+LOSSES: dict[str, dict[str, Loss]] = {
+    "gpt": {"plain": gpt},
+    "wide": {"plain": wide},
+    "pinn": {
+        "over forward": functools.partial(pinn, True),
+        "over reverse": functools.partial(pinn, False),
+    },
+    "tiny": {"plain": tiny},
 }

@@ -1,10 +1,11 @@
-"""Usage: jax_peer WORKLOAD FOLDER RESULT.  A turn of JAX: a host device per rank."""
+"""Usage: jax_peer [COMPILATION_CACHE].  JAX, with a host device per rank."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
-import time
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -14,17 +15,13 @@ from jax import numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from safetensors.numpy import load_file
 
-from bench.jax_models import LOSSES, Loss, Parameters
-from bench.workloads import (
-    DATA_FILE,
-    LEARNING_RATE,
-    RANKS,
-    WEIGHTS_FILE,
-    WORKLOADS,
-    Turn,
-    Workload,
-)
+from bench import jax_models, jax_pretrained
+from bench.jax_models import Parameters
+from bench.serving import Step, serve
+from bench.workloads import DATA_FILE, FINE_TUNED, LEARNING_RATE, RANKS, WEIGHTS_FILE, Workload
 
+LOSSES = jax_models.LOSSES | jax_pretrained.LOSSES
+AS_STORED, TRANSPOSED = "as stored", "transposed"
 # PyTorch's defaults.
 BETA1, BETA2, EPSILON, WEIGHT_DECAY = 0.9, 0.999, 1e-8, 0.01
 EMBEDDINGS = ("tok.weight", "pos.weight")
@@ -33,7 +30,7 @@ State = tuple[Parameters, Parameters, Parameters, Array]
 
 
 def train_step(
-    workload: Workload, model: Loss, state: State, x: Array, y: Array
+    workload: Workload, model: Callable[..., Array], state: State, x: Array, y: Array
 ) -> tuple[State, Array]:
     parameters, means, squares, count = state
     used = parameters
@@ -41,7 +38,8 @@ def train_step(
         used = jax.lax.with_sharding_constraint(parameters, split_along(None))
     loss, gradients = jax.value_and_grad(model)(used, x, y)
     if workload.axis == "zero3":
-        gradients = jax.lax.with_sharding_constraint(gradients, split_along(0))
+        splits = {name: zero_split(gradient.shape) for name, gradient in gradients.items()}
+        gradients = jax.lax.with_sharding_constraint(gradients, splits)
     if workload.clip_norm:
         norm = jnp.sqrt(sum((gradient**2).sum() for gradient in gradients.values()))
         scale = workload.clip_norm / jnp.maximum(norm, workload.clip_norm)
@@ -63,54 +61,72 @@ def split_along(dimension: int | None) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.devices()), ("ranks",)), PartitionSpec(*spec))
 
 
-def initial_state(workload: Workload, folder: Path, transposed: bool) -> State:
-    parameters = {}
+def zero_split(shape: tuple[int, ...]) -> NamedSharding:
+    """Along the first dimension that the ranks divide."""
+    return split_along(next((dim for dim, size in enumerate(shape) if size % RANKS == 0), None))
+
+
+def read_weights(workload: Workload, folder: Path, transposed: bool) -> Parameters:
+    weights = {}
     for name, value in load_file(folder / WEIGHTS_FILE).items():
         key, stored, dimension = name, value, workload.split_dimension(name)
         if transposed and value.ndim == 2 and name not in EMBEDDINGS:
             key, stored = name.replace("weight", "kernel"), value.T.copy()
             dimension = None if dimension is None else 1 - dimension
-        sharding = split_along(0 if workload.axis == "zero3" else dimension)
-        parameters[key] = jax.device_put(stored, sharding)
+        elif value.ndim == 4:
+            stored = value.transpose(2, 3, 1, 0).copy()
+        sharding = zero_split(stored.shape) if workload.axis == "zero3" else split_along(dimension)
+        if not name.endswith("num_batches_tracked"):
+            weights[key] = jax.device_put(stored, sharding)
+    return weights
+
+
+def variants_of(workload: Workload) -> list[str]:
+    """Which way round the weights are best stored depends on the workload."""
+    storages = [AS_STORED] if workload.model in FINE_TUNED else [AS_STORED, TRANSPOSED]
+    return [f"{storage}; {way}" for way in LOSSES[workload.model] for storage in storages]
+
+
+def make_step(workload: Workload, folder: Path, variant: str) -> Step:
+    storage, way = variant.split("; ")
+    parameters = read_weights(workload, folder, storage == TRANSPOSED)
+    buffers = {name: parameters.pop(name) for name in list(parameters) if ".running_" in name}
     means, squares = (jax.tree.map(jnp.zeros_like, parameters) for _ in range(2))
-    return parameters, means, squares, jax.device_put(np.float32(0), split_along(None))
-
-
-def train(workload: Workload, model: Loss, folder: Path, transposed: bool) -> Turn:
-    state = initial_state(workload, folder, transposed)
+    state = parameters, means, squares, jax.device_put(np.float32(0), split_along(None))
     data = load_file(folder / DATA_FILE)
+    if "side" in workload.sizes:
+        data["x"] = data["x"].transpose(0, 2, 3, 1).copy()
     batches = jax.device_put(
         list(zip(*(np.split(data[name], workload.batches) for name in "xy"), strict=True)),
         split_along(0 if workload.splits_batch else None),
     )
-    step = jax.jit(
+
+    def model(used: Parameters, x: Array, y: Array) -> Array:
+        if workload.bf16:
+            used = {name: value.astype(jnp.bfloat16) for name, value in used.items()}
+        return LOSSES[workload.model][way](workload.sizes, used | buffers, x, y)
+
+    compiled = jax.jit(
         functools.partial(train_step, workload, model),
         donate_argnums=0,
         out_shardings=(jax.tree.map(lambda array: array.sharding, state), split_along(None)),
     )
+    compiled = compiled.lower(state, *batches[0]).compile()
+    turns = itertools.cycle(batches)
 
-    turn = Turn()
-    previous = time.perf_counter()
-    for index in range(workload.steps):
-        state, loss = step(state, *batches[index % len(batches)])
-        turn.losses.append(float(loss))
-        now = time.perf_counter()
-        turn.step_ms.append(1000 * (now - previous))
-        previous = now
-    return turn
+    def step() -> float:
+        nonlocal state
+        state, loss = jax.block_until_ready(compiled(state, *next(turns)))
+        return float(loss)
+
+    return step
 
 
-def main(name: str, folder: str, result: str) -> None:
+def main(compilation_cache: str | None = None) -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", RANKS)
-    workload = WORKLOADS[name]
-    # Which way round the weights are best stored depends on the workload.
-    turns = [
-        train(workload, model, Path(folder), transposed)
-        for model in LOSSES[workload.model]
-        for transposed in (False, True)
-    ]
-    min(turns, key=lambda turn: turn.median_ms(workload)).write(Path(result))
+    jax.config.update("jax_compilation_cache_dir", compilation_cache)
+    serve(variants_of, make_step)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import meshwright as mw
-from bench.workloads import DATA_FILE, LEARNING_RATE, PINN_SIZES, RANKS, WEIGHTS_FILE, Workload
+from bench.workloads import DATA_FILE, LEARNING_RATE, RANKS, WEIGHTS_FILE, Workload
 
 
 class Pinn(mw.nn.Layer):
@@ -18,10 +18,13 @@ class Pinn(mw.nn.Layer):
         sizes = [inputs, *[width] * layers, 1]
         self.layers = mw.nn.LayerList([mw.nn.Linear(*pair) for pair in itertools.pairwise(sizes)])
         self.mesh = mw.ProcessMesh(list(range(RANKS)), dim_names=[workload.axis])
+        self.is_marked = workload.splits_batch
         self.nested = workload.nested
 
     def forward(self, x: mw.Tensor, y: mw.Tensor) -> mw.Tensor:
-        u = x = mw.shard_tensor(x, self.mesh, [mw.Shard(0)])
+        if self.is_marked:
+            x = mw.shard_tensor(x, self.mesh, [mw.Shard(0)])
+        u = x
         *hidden, last = self.layers
         for layer in hidden:
             u = layer(u).tanh()
@@ -34,7 +37,7 @@ class Pinn(mw.nn.Layer):
 
 
 def write_mlir(workload: Workload, folder: Path, path: Path) -> None:
-    model = Pinn(workload, **PINN_SIZES)
+    model = Pinn(workload, **workload.sizes)
     model.load_state_dict(load_file(folder / WEIGHTS_FILE))
     batch = {
         name: np.array(rows[: workload.batch])

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
+import shutil
+from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -11,60 +14,97 @@ from torch import Tensor, nn
 import models
 from bench import workloads
 from bench.workloads import Workload
+from devtool.host import cache_dir
 
 MODEL_FILE = "model.onnx"
 
 
 def make_module(workload: Workload) -> nn.Module:
-    if workload.model == "gpt":
-        return models.Gpt(**workloads.GPT_SIZES)
-    if workload.model == "wide":
-        return models.Wide(**workloads.WIDE_SIZES)
-    if workload.model == "pinn":
-        return models.Pinn(**workloads.PINN_SIZES)
+    """In evaluation mode: it has no dropout, and its batch norms keep their statistics."""
+    sizes = workload.sizes
+    if workload.model in workloads.FINE_TUNED:
+        # Importing transformers takes seconds.
+        from bench import pretrained
+
+        return pretrained.make_module(workload).eval()
     if workload.model == "alexnet":
-        return models.AlexNet(**workloads.ALEXNET_SIZES)
-    return models.Tiny(**workloads.TINY_SIZES)
+        return models.AlexNet(sizes["width"], sizes["classes"]).eval()
+    module: nn.Module = getattr(models, workload.model.capitalize())(**sizes)
+    return module.eval()
 
 
-def _make_data(workload: Workload) -> dict[str, Tensor]:
-    rows = workload.batches * workload.batch
-    if workload.model == "gpt":
-        gpt = workloads.GPT_SIZES
-        return {name: torch.randint(gpt["vocabulary"], (rows, gpt["length"])) for name in "xy"}
+def _make_data(workload: Workload, module: nn.Module) -> dict[str, Tensor]:
+    rows, sizes = workload.batches * workload.batch, workload.sizes
+    if "vocabulary" in sizes:
+        x, y = (torch.randint(sizes["vocabulary"], (rows, sizes["length"])) for _ in "xy")
+        return {"x": x, "y": x.clone() if workload.model == "gpt2" else y}
     if workload.model == "pinn":
-        points = torch.rand(rows, workloads.PINN_SIZES["inputs"])
+        points = torch.rand(rows, sizes["inputs"])
         return {"x": points, "y": (torch.pi * points).sin().prod(1, keepdim=True)}
-    if workload.model == "alexnet":
-        width, classes = workloads.ALEXNET_SIZES["width"], workloads.ALEXNET_SIZES["classes"]
-        labels = torch.randint(classes, (rows * workloads.IMAGE_FEATURES // width,))
-        return {"x": torch.randn(rows, *workloads.IMAGE_SHAPE), "y": labels}
-    sizes = workloads.WIDE_SIZES if workload.model == "wide" else workloads.TINY_SIZES
-    outputs = sizes.get("outputs", sizes["width"])
-    return {"x": torch.randn(rows, sizes["width"]), "y": torch.randn(rows, outputs)}
+    if "side" not in sizes:
+        outputs = sizes.get("outputs", sizes["width"])
+        return {"x": torch.randn(rows, sizes["width"]), "y": torch.randn(rows, outputs)}
+    images = torch.randn(rows, 3, sizes["side"], sizes["side"])
+    if isinstance(module, models.AlexNet):
+        rows = rows * module.layers[:-2](images[:1]).numel() // sizes["width"]
+    return {"x": images, "y": torch.randint(sizes.get("classes", 10), (rows,))}
 
 
 def write_model(workload: Workload, folder: Path) -> None:
     torch.manual_seed(0)
-    module, data = make_module(workload).eval(), _make_data(workload)
-    save_file(module.state_dict(), folder / workloads.WEIGHTS_FILE)
+    module = make_module(workload)
+    if workload.model in workloads.FINE_TUNED:
+        from bench import pretrained
+
+        pretrained.load_published_weights(module, workload)
+    data = _make_data(workload, module)
+    # A tied weight is listed once.
+    state = {
+        name: each.data for name, each in (*module.named_parameters(), *module.named_buffers())
+    }
+    save_file(state, folder / workloads.WEIGHTS_FILE)
     save_file(data, folder / workloads.DATA_FILE)
     if workload.model != "pinn":
         batch = {name: rows.chunk(workload.batches)[0] for name, rows in data.items()}
         models.export(module, batch, folder / MODEL_FILE)
 
 
-def compiler_arguments(workload: Workload, folder: Path) -> list[str | Path]:
-    """The model and the plan, for dist-compile."""
+def _digest(*things: object) -> str:
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:12]
+
+
+def cached_model(workload: Workload) -> Path:
+    """A folder that `write_model` has filled, which is kept until what made it changes."""
+    here = Path(__file__)
+    sources = [Path(models.__file__), here, here.with_name("pretrained.py")]
+    versions = [metadata.version(name) for name in ("torch", "onnxscript", "transformers")]
+    stem = f"{workload.model}-{_digest(workload.sizes, workload.batch, workload.batches)}"
+    cache = cache_dir() / "bench"
+    folder = cache / f"{stem}-{_digest(versions, *(path.read_text() for path in sources))}"
+    if not folder.exists():
+        for outdated in cache.glob(f"{stem}-*"):
+            shutil.rmtree(outdated)
+        unfinished = cache / f"{stem}-unfinished"
+        unfinished.mkdir(parents=True)
+        write_model(workload, unfinished)
+        unfinished.rename(folder)
+    return folder
+
+
+def compiler_arguments(
+    workload: Workload, folder: Path, scratch: Path | None = None
+) -> list[str | Path]:
+    """The model and the plan, for dist-compile. What this writes goes to `scratch`, if given."""
+    scratch = scratch or folder
     if workload.model == "pinn":
         # The peers import this module too, and should not load our compiler.
         from bench import pinn
 
-        path = folder / f"{workload.name}.mlir"
+        path = scratch / f"{workload.name}.mlir"
         pinn.write_mlir(workload, folder, path)
         return [path]
-    (folder / "plan.txtpb").write_text(plan(workload))
-    return [folder / MODEL_FILE, "--plan", folder / "plan.txtpb"]
+    (scratch / "plan.txtpb").write_text(plan(workload))
+    return [folder / MODEL_FILE, "--plan", scratch / "plan.txtpb"]
 
 
 def _layout(workload: Workload) -> str:
@@ -79,10 +119,14 @@ def _layout(workload: Workload) -> str:
     return mesh + models.DATA_PARALLEL + zero
 
 
-def plan(workload: Workload) -> str:
+def training(workload: Workload) -> str:
     clip = f"clip_norm: {workload.clip_norm}" if workload.clip_norm else ""
     return (
-        _layout(workload)
+        'precision: "bf16"\n' * workload.bf16
         + 'loss { output: "loss" }\n'
         + f"optimizer {{ adamw {{ lr: {workloads.LEARNING_RATE} }} {clip} }}\n"
     )
+
+
+def plan(workload: Workload) -> str:
+    return _layout(workload) + training(workload)

@@ -1,11 +1,10 @@
-"""Usage: torch_peer WORKLOAD FOLDER RESULT.  A turn of PyTorch: a process per rank, on gloo."""
+"""Usage: torch_peer RANK STORE.  One of PyTorch's ranks, on gloo."""
 
 from __future__ import annotations
 
-import os
+import functools
+import itertools
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +13,14 @@ from safetensors.torch import load_file
 from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.multiprocessing.spawn import spawn
 from torch.nn import functional
 
 from bench.prepare import make_module
+from bench.serving import Step, serve
 from bench.torch_pipeline import Stage
-from bench.workloads import (
-    DATA_FILE,
-    LEARNING_RATE,
-    RANKS,
-    WEIGHTS_FILE,
-    WORKLOADS,
-    Turn,
-    Workload,
-)
+from bench.workloads import DATA_FILE, LEARNING_RATE, RANKS, WEIGHTS_FILE, Workload
+
+CHANNELS_LAST = "channels last"
 
 
 class SumForward(torch.autograd.Function):
@@ -92,12 +85,15 @@ def clip(module: nn.Module, workload: Workload, limit: float) -> None:
     nn.utils.clip_grads_with_norm_(module.parameters(), limit, (whole + split).sqrt())
 
 
-def run_rank(rank: int, workload: Workload, folder: Path, store: Path, result: Path) -> None:
-    torch.set_num_threads(1)
-    distributed.init_process_group("gloo", store.as_uri(), rank=rank, world_size=RANKS)
+def make_step(rank: int, workload: Workload, folder: Path, variant: str) -> Step:
     module = make_module(workload)
-    module.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    module.load_state_dict(load_file(folder / WEIGHTS_FILE), strict=False)
     data = load_file(folder / DATA_FILE)
+    if variant == CHANNELS_LAST:
+        data["x"] = data["x"].contiguous(memory_format=torch.channels_last)
+        for weight in module.parameters():
+            if weight.dim() == data["x"].dim():
+                weight.data = weight.data.to(memory_format=torch.channels_last)
     batches = list(zip(*(data[name].chunk(workload.batches) for name in "xy"), strict=True))
     if workload.model == "pinn":
         # The Laplacian does not depend on it, and DDP would wait for its gradient.
@@ -106,7 +102,8 @@ def run_rank(rank: int, workload: Workload, folder: Path, store: Path, result: P
         batches = [(x.chunk(RANKS)[rank], y.chunk(RANKS)[rank]) for x, y in batches]
 
     def accumulate(x: Tensor, y: Tensor) -> float:
-        loss = module(x, y)
+        with torch.autocast("cpu", torch.bfloat16, enabled=workload.bf16):
+            loss = module(x, y)
         loss.backward()
         return float(loss.item())
 
@@ -116,36 +113,34 @@ def run_rank(rank: int, workload: Workload, folder: Path, store: Path, result: P
     elif workload.axis == "zero3":
         split_all_state(module)
     elif workload.axis == "dp":
-        module = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
+        module = nn.parallel.DistributedDataParallel(
+            module, broadcast_buffers=False, gradient_as_bucket_view=True
+        )
     else:
         split_as_megatron(module, workload, rank)
     optimizer = torch.optim.AdamW(module.parameters(), LEARNING_RATE, fused=True)
+    turns = itertools.cycle(batches)
 
-    turn = Turn()
-    previous = time.perf_counter()
-    for step in range(workload.steps):
+    def step() -> float:
         optimizer.zero_grad()
-        loss = (stage.accumulate if stage else accumulate)(*batches[step % len(batches)])
+        loss = (stage.accumulate if stage else accumulate)(*next(turns))
         if workload.clip_norm:
             clip(module, workload, workload.clip_norm)
         optimizer.step()
-        turn.losses.append(loss)
-        now = time.perf_counter()
-        turn.step_ms.append(1000 * (now - previous))
-        previous = now
+        return loss
 
-    losses = torch.tensor(turn.losses, dtype=torch.float64)
-    distributed.all_reduce(losses)
-    if rank == 0:
-        Turn((losses / RANKS).tolist(), turn.step_ms).write(result)
+    return step
+
+
+def variants_of(workload: Workload) -> list[str]:
+    return ["eager", CHANNELS_LAST] if "side" in workload.sizes else ["eager"]
+
+
+def main(rank: str, store: str) -> None:
+    torch.set_num_threads(1)
+    distributed.init_process_group("gloo", Path(store).as_uri(), rank=int(rank), world_size=RANKS)
+    serve(variants_of, functools.partial(make_step, int(rank)), distributed.barrier)
     distributed.destroy_process_group()
-
-
-def main(name: str, folder: str, result: str) -> None:
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    with tempfile.TemporaryDirectory() as scratch:
-        store = Path(scratch) / "store"
-        spawn(run_rank, (WORKLOADS[name], Path(folder), store, Path(result)), nprocs=RANKS)
 
 
 if __name__ == "__main__":

@@ -46,6 +46,8 @@ class Stage:
     def __init__(self, module: nn.Module, workload: Workload, rank: int) -> None:
         halves, loss = _halves(module, workload.cut)
         self.module, self._is_first = halves[rank], rank == 0
+        # What is sent must be row-major, whichever layout the convolutions work in.
+        self.module.register_forward_hook(lambda _, inputs, output: output.contiguous())
         self._tied = module.tok.weight if isinstance(module, models.Gpt) else None
         stage = PipelineStage(self.module, rank, RANKS, torch.device("cpu"))
         self._schedule = Schedule1F1B(stage, workload.micro_batches, loss)

@@ -56,7 +56,8 @@ def _demo(options: argparse.Namespace) -> bool:
 
 
 def _bench(options: argparse.Namespace) -> bool:
-    arguments = ["bench", f"--rounds={options.rounds}", *options.workloads]
+    arguments = ["bench", f"--rounds={options.rounds}", f"--sizes={options.sizes}"]
+    arguments += options.workloads
     return _run_module(arguments, ["test", "bench"])
 
 
@@ -99,6 +100,9 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("bench", help="time training steps beside PyTorch and JAX")
     command.add_argument("--rounds", type=int, default=3, help="turns that each system gets")
+    command.add_argument(
+        "--sizes", default="usual", help="usual, other (two more of each model), all, or toy"
+    )
     command.add_argument("workloads", nargs="*", help="such as gpt or gpt-dp; all by default")
     command.set_defaults(run=_bench)
 
