@@ -88,9 +88,14 @@ absl::Status checkAttention(const program::Program& program, const Attention& at
   std::vector<int64_t> sizes(attention.batch().begin(), attention.batch().end());
   sizes.insert(sizes.end(), {attention.queries(), attention.keys(), attention.features(),
                              attention.value_features()});
+  std::vector<int64_t> largest(attention.batch().begin(), attention.batch().end());
+  const int64_t positions = std::max(attention.queries(), attention.keys());
+  largest.insert(
+      largest.end(),
+      {positions, std::max({positions, attention.features(), attention.value_features()})});
   // With these limits no extent overflows 128 bits, and no scratch space 64.
   if (std::ranges::min(sizes) < 1 || std::ranges::max(sizes) > INT32_MAX ||
-      sizes.size() > kMostDimensions || !checkedByteSize(1024, sizes)) {
+      sizes.size() > kMostDimensions || !checkedByteSize(1024, largest)) {
     return invalidInput("attention cannot have the sizes ", formatShape(sizes));
   }
   MW_RETURN_IF_ERROR(checkRoles(attention, isForCuda));

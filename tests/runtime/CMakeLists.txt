@@ -19,8 +19,12 @@ set(test_headers
   <filesystem> <thread> <gmock/gmock.h> <absl/status/statusor.h> <google/protobuf/message.h>)
 target_precompile_headers(runtime_conformance PRIVATE ${test_headers})
 
+meshwright_tiles(wide -DMW_TILES_LANES=16 -Wno-psabi)
+
 add_executable(runtime_tests
+  attention_test.cc
   checkpoint_test.cc
+  convolution_test.cc
   dataset_test.cc
   flat_state_test.cc
   half_products_test.cc
@@ -34,10 +38,11 @@ add_executable(runtime_tests
   support/deferred_backend.cc
   support/mpi_backend.cc
   support_test.cc
+  tiles_test.cc
   tools_test.cc
   validation_test.cc)
 target_link_libraries(runtime_tests PRIVATE
-  runtime_conformance GTest::gtest_main nlohmann_json::nlohmann_json)
+  runtime_conformance meshwright_tiles_wide GTest::gtest_main nlohmann_json::nlohmann_json)
 target_compile_definitions(runtime_tests PRIVATE MESHWRIGHT_TOOLS="$<TARGET_FILE_DIR:dist-run>")
 target_compile_definitions(runtime_tests PRIVATE
   MESHWRIGHT_MPIRUN="$<$<TARGET_EXISTS:meshwright_mpi>:${MPIEXEC_EXECUTABLE}>"

@@ -7,15 +7,10 @@
 #include <random>
 #include <vector>
 
-#include "runtime/cpu/instruction_set.h"
 #include "runtime/support/half.h"
+#include "tests/runtime/support/tile_kernels.h"
 
 namespace meshwright::cpu {
-
-// The code for AVX-512's shapes, compiled for any processor.
-namespace wide {
-extern const TileKernels kKernels;
-}
 
 namespace {
 
@@ -106,14 +101,6 @@ void expectProduct(const TileKernels& kernels, Sizes sizes, std::mt19937& random
                 product.isTransient ? kUntouched : sum + (product.accumulates ? kUntouched : 0));
     }
   }
-}
-
-std::vector<const TileKernels*> runnableKernels() {
-  std::vector all{&wide::kKernels};
-  for (auto set : {InstructionSet::kBaseline, InstructionSet::kAvx2, InstructionSet::kAvx512}) {
-    if (set <= hostInstructionSet()) all.push_back(&tileKernels(set));
-  }
-  return all;
 }
 
 TEST(Tiles, EveryShapeOfPanelIsRight) {

@@ -197,6 +197,7 @@ TEST(Validation, ChecksTheFieldsOfCuda) {
   const std::string valid = absl::StrReplaceAll(
       kValid, {{"kind: CPU", "kind: CUDA"},
                {"work_items: 1", "work_items: 1 threads: 1024"},
+               {"value_features: 2", "value_features: 2 kernels: 0"},
                {"m: 2", "m: 2 bias { offset: 244 bytes: 12 } activation: 2 fallback_kernel: 0"}});
   EXPECT_OK(validateProgram(parsed<program::Program>(valid)));
   for (const auto& [before, after, message] :
@@ -205,6 +206,7 @@ TEST(Validation, ChecksTheFieldsOfCuda) {
         {"244 bytes: 12", "244 bytes: 11", "bias has 11 bytes"},
         {"244 bytes: 12", "248 bytes: 12", "12 bytes at offset 248"},
         {"padding_after: 1", "padding_after: 0", "the paddings 1 and 0"},
+        {"kernels: 0", "kernels: 2", "kernel 2"},
         {"activation: 2", "activation: 3", "activation 3"},
         {"fallback_kernel: 0", "fallback_kernel: 1", "kernel 1"}}) {
     const std::string text = absl::StrReplaceAll(valid, {{before, after}});
