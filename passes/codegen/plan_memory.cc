@@ -3,10 +3,13 @@
 #include "dialects/exec/ops.h"
 #include "passes/codegen/arena.h"
 #include "passes/codegen/buffers.h"
+#include "passes/codegen/cpu/epilogues.h"
+#include "passes/codegen/cuda/passes.h"
 #include "passes/codegen/in_place.h"
 #include "passes/codegen/packing.h"
 #include "passes/codegen/target.h"
 #include "passes/passes.h"
+#include "passes/update/own_parts.h"
 
 namespace meshwright {
 namespace {
@@ -20,7 +23,9 @@ class ClassMemory {
   ClassMemory(InPlace& kernels, int64_t alignment) : kernels_(kernels), fixed_(alignment) {}
 
   void plan(exec::RankClassOp ranks) {
-    placeBuffers(ranks, fixed_);
+    placeBuffers(ranks, fixed_,
+                 [&](Value input) { return fixedPlace(input.getDefiningOp(), input); });
+    ranks.walk([&](exec::JoinOp join) { placeStack(join); });
     for (auto task : ranks.getOps<exec::TaskOp>()) placeFixedValues(task);
     int64_t size = fixed_.size();
     for (auto task : ranks.getOps<exec::TaskOp>()) {
@@ -40,6 +45,26 @@ class ClassMemory {
     return entry->second;
   }
 
+  /// If one of the parameters has a place already, the join remains a copy.
+  void placeStack(exec::JoinOp join) {
+    if (!join->hasAttr(kStackAttr)) return;
+    const auto keys = llvm::map_to_vector(join.getInputs(), [](Value input) {
+      Operation* source = input.getDefiningOp();
+      return std::pair<OperationName, Attribute>(source->getName(), exec::labelOf(source));
+    });
+    if (llvm::none_of(keys, [&](const auto& key) { return places_.contains(key); })) {
+      int64_t place = fixed_.allocate(bytesIn(join));
+      for (auto [key, input] : llvm::zip_equal(keys, join.getInputs())) {
+        places_[key] = std::exchange(place, place + bytesIn(input));
+      }
+    }
+    const int64_t first = places_.lookup(keys[0]);
+    for (int64_t place = first; auto [key, input] : llvm::zip_equal(keys, join.getInputs())) {
+      if (places_.lookup_or(key, -1) != std::exchange(place, place + bytesIn(input))) return;
+    }
+    offsets_[join] = first;
+  }
+
   /// Whether an instruction writes just this value, to a place that is still free to choose.
   bool isPlaceable(Value value) const {
     const Value owner = ownerOf(value);
@@ -52,6 +77,12 @@ class ClassMemory {
   }
 
   void placeResult(OpOperand& operand, int64_t offset, bool mustCopy = false) {
+    // Making a fill again moves half of what a copy of it would.
+    auto fill = operand.get().getDefiningOp<exec::LaunchOp>();
+    if (fill && fill.getInputs().empty() && fill->getNumResults() == 1 &&
+        offsets_.contains(fill->getResult(0))) {
+      operand.set(OpBuilder(operand.getOwner()).clone(*fill)->getResult(0));
+    }
     if (mustCopy || !isPlaceable(operand.get())) copyOperand(operand.getOwner(), operand);
     offsets_[ownerOf(operand.get())] = offset;
   }
@@ -62,6 +93,8 @@ class ClassMemory {
     for (Operation& op : task.getOps()) {
       if (isa<nn::Source, nn::ConstantOp, exec::RankConstantOp, exec::IndexCheckOp>(op)) {
         offsets_[op.getResult(0)] = fixedPlace(&op, op.getResult(0));
+      } else if (isTransient(&op)) {
+        offsets_[op.getResult(0)] = 0;
       } else if (isa<exec::MicroBatchOp>(op)) {
         offsets_[op.getResult(0)] = slotOffset(task, exec::kMicroBatchBuffer);
       } else if (auto load = dyn_cast<exec::LoadOp>(op)) {
@@ -90,12 +123,18 @@ class ClassMemory {
       }
     }
     for (auto [next, before] : updates) {
-      next->getOwner()->moveBefore(task.getBody(), task.getBody()->end());
+      // Unlike moveBefore, this does not have the whole block numbered again.
+      next->getOwner()->remove();
+      task.getBody()->push_back(next->getOwner());
       if (!kernels_.canReplace(cast<OpResult>(ownerOf(next->get())), before)) {
         copyOperand(next->getOwner(), *next);
       }
       const int64_t place = offsets_.at(before);
       offsets_[ownerOf(next->get())] = place;
+      const OpResult part = partWrittenInPlace(next->get(), before, kernels_);
+      if (part && isPlaceable(part)) {
+        offsets_[part] = place + shiftFor(ownerOf(next->get()).getDefiningOp());
+      }
     }
   }
 
@@ -122,7 +161,9 @@ class ClassMemory {
   /// They follow the fixed places. Returns how many bytes they span.
   int64_t placeTemporaries(Block& task) {
     DenseMap<Operation*, int64_t> moments;
-    for (Operation& op : task) moments.try_emplace(&op, moments.size());
+    for (int64_t now = -1; Operation& op : task) {
+      moments[&op] = op.hasAttr(kBesideAttr) ? now : ++now;
+    }
     std::vector<Lifetime> blocks;
     DenseMap<Value, std::pair<size_t, int64_t>> places;  // A block, and bytes into it.
     DenseSet<Value> heirless;  // Those whose whole block another value can take over.
@@ -176,6 +217,7 @@ class ClassMemory {
       if (auto view = dyn_cast<exec::ViewOp>(op)) {
         offset +=
             static_cast<int64_t>(view.getOffset()) * byteWidthOf(view.getType().getElementType());
+        offset += shiftFor(view);
       }
       offsets_[op->getResult(0)] = offset;
     }

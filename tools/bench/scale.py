@@ -54,10 +54,19 @@ def write_model(flags: str, folder: Path) -> None:
 
 
 def compile_model(folder: Path, target: str) -> Cost:
-    """With the report. Every compilation includes the proof that the transfers finish."""
+    """With the report, for a preset cluster so that nothing is calibrated."""
     tool = str(build_dir() / "bin" / "dist-compile")
     command: list[str | Path] = [tool, folder / "model.mlir", "--plan", folder / "plan.txtpb"]
-    command += ["--target", target, "-o", folder / "program", "--report", folder / "report.json"]
+    command += [
+        "--target",
+        target,
+        "--cluster",
+        "h100",
+        "-o",
+        folder / "program",
+        "--report",
+        folder / "report.json",
+    ]
     figures = subprocess.check_output([sys.executable, "-c", _METER, *command], text=True)
     return Cost(*map(float, figures.split()))
 
