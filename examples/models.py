@@ -56,7 +56,7 @@ class Gpt(nn.Module):
             nn.init.normal_(table.weight, std=0.02)
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        hidden = self.tok(x) + self.pos(torch.arange(x.shape[1]))
+        hidden = self.tok(x) + self.pos(torch.arange(x.shape[1], device=x.device))
         for block in self.blocks:
             hidden = block(hidden)
         logits = functional.linear(self.norm(hidden), self.tok.weight)

@@ -56,15 +56,23 @@ void takeOver(exec::MatmulOp matmul, Operation* absorbed, Value operand) {
   absorbed->erase();
 }
 
+/// Whether `value`, perhaps after an activation, is only used in 16 bits.
+bool isRoundedNext(Value value) {
+  OpOperand* use = soleUse(value);
+  if (use && isa<nn::GeluTanhOp>(use->getOwner())) use = soleUse(use->getOwner()->getResult(0));
+  return use && nn::isNarrowing(use->getOwner());
+}
+
 void fuseBias(exec::MatmulOp matmul) {
   OpOperand* use = soleUse(matmul);
   const int64_t columns = matmul.getAccesses()[2].columns;
   if (!use || !isa<nn::AddOp>(use->getOwner()) || !endsInRows(use->get(), columns)) return;
-  if (const Value bias =
-          repeatedRow(use->getOwner()->getOperand(1 - use->getOperandNumber()), columns)) {
-    matmul.getBiasMutable().assign(bias);
-    takeOver(matmul, use->getOwner(), use->get());
-  }
+  const Value bias = repeatedRow(use->getOwner()->getOperand(1 - use->getOperandNumber()), columns);
+  // For a float32 result, a kernel would have to widen the bias first. The next one adds it for
+  // free.
+  if (!bias || (nn::widenedFrom(bias) && !isRoundedNext(use->getOwner()->getResult(0)))) return;
+  matmul.getBiasMutable().assign(bias);
+  takeOver(matmul, use->getOwner(), use->get());
 }
 
 void fuseActivation(exec::MatmulOp matmul) {

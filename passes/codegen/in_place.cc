@@ -1,11 +1,15 @@
 #include "passes/codegen/in_place.h"
 
+#include "passes/codegen/cpu/epilogues.h"
+
 namespace meshwright {
 namespace {
 
 void collectReaders(Value value, SmallVector<Operation*>& readers) {
   for (Operation* user : value.getUsers()) {
-    if (isa<exec::ViewOp, exec::WaitOp>(user)) collectReaders(user->getResult(0), readers);
+    if (isa<exec::ViewOp, exec::WaitOp>(user) || user->hasAttr(kStackAttr)) {
+      collectReaders(user->getResult(0), readers);
+    }
     if (isInstruction(user)) readers.push_back(user);
   }
 }
@@ -20,11 +24,14 @@ Value ownerOf(Value value) {
 }
 
 bool isInstruction(Operation* op) {
-  return isa<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::CopyOp,
+  return isa<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::AttentionOp, exec::StartOp, exec::CopyOp,
              exec::JoinOp>(op);
 }
 
-Operation* endOf(Operation* op) { return isa<exec::StartOp>(op) ? *op->user_begin() : op; }
+Operation* endOf(Operation* op) {
+  if (const exec::LaunchOp epilogue = epilogueOf(op)) return epilogue;
+  return isa<exec::StartOp>(op) ? *op->user_begin() : op;
+}
 
 SmallVector<Operation*> readersOf(Value owner) {
   SmallVector<Operation*> readers;
@@ -47,6 +54,8 @@ bool InPlace::canReplace(OpResult result, Value owner) {
     if (reader != writer && !endOf(reader)->isBeforeInBlock(writer)) return false;
   }
   return llvm::all_of(writer->getOpOperands(), [&](OpOperand& operand) {
+    Operation* source = ownerOf(operand.get()).getDefiningOp();
+    if (source->hasAttr(kStackAttr)) return !llvm::is_contained(source->getOperands(), owner);
     return ownerOf(operand.get()) != owner || worksInPlace(result, operand);
   });
 }

@@ -6,6 +6,9 @@
 
 namespace meshwright {
 
+/// On a join of parameters: they are to lie one after another, so that it is a view of them all.
+inline constexpr StringLiteral kStackAttr = "exec.stack";
+
 /// The value that owns the memory in which `value` lies.
 Value ownerOf(Value value);
 bool isInstruction(Operation* op);

@@ -1,6 +1,7 @@
 # The CUDA back end. It links none of NVIDIA's libraries.
 if(MESHWRIGHT_HAVE_CUDA)
   add_library(meshwright_cuda STATIC
+    aligned_parts.cc
     batching.cc
     cublas_api.cc
     cuda_device.cc

@@ -7,7 +7,7 @@
 #include <map>
 #include <optional>
 
-#include "runtime/cuda/batching.h"
+#include "runtime/cuda/aligned_parts.h"
 #include "runtime/cuda/cublas_api.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/instruction.h"
@@ -113,47 +113,36 @@ absl::StatusOr<Layout> layOut(const Matmul& matmul, OperandIndex index,
 
 }  // namespace
 
-class Blas::MatmulOperation final : public Operation {
+// What the library does of a matmul with one algorithm.
+class Blas::Call {
  public:
-  MatmulOperation(const Blas& blas, const Matmul& matmul, const Kernel* fallback)
+  Call(const Blas& blas, const MatmulPart& part)
       : blas_(blas),
-        fallback_(fallback),
-        batching_(planBatches(matmul)),
-        widths_{byteWidth(matmul.type()), byteWidth(matmul.type()),
-                byteWidth(resultTypeOf(matmul))},
-        hasBias_(matmul.has_bias()) {}
+        batching_(planBatches(part.matmul)),
+        widths_{byteWidth(part.matmul.type()), byteWidth(part.matmul.type()),
+                byteWidth(resultTypeOf(part.matmul))},
+        starts_{part.offsets[kLhs] * widths_[kLhs], part.offsets[kRhs] * widths_[kRhs],
+                part.offsets[kResult] * widths_[kResult], part.biasOffset * widths_[kResult]},
+        hasBias_(part.matmul.has_bias()),
+        accumulates_(part.accumulates) {}
 
-  absl::Status describeToLibrary(const Matmul& matmul) {
-    if (!isFloatingPoint(matmul.type()) || batching_.inner.size > INT32_MAX) {
-      return fallback_ != nullptr ? absl::OkStatus() : declined();
-    }
+  // False if the library cannot be asked.
+  absl::StatusOr<bool> describeToLibrary(const Matmul& matmul) {
+    if (!isFloatingPoint(matmul.type()) || batching_.inner.size > INT32_MAX) return false;
     for (OperandIndex index : {kLhs, kRhs, kResult}) {
       MW_ASSIGN_OR_RETURN(layouts_[index], layOut(matmul, index, batching_.inner));
     }
     MW_ASSIGN_OR_RETURN(description_, describe(matmul, blas_.tf32_));
-    return absl::OkStatus();
-  }
-
-  absl::Status enqueue(void* const* operands) override {
-    MW_RETURN_IF_ERROR(blas_.gpu_.enter());
-    MW_ASSIGN_OR_RETURN(const bool queued, tryLibrary(operands));
-    if (queued) return absl::OkStatus();
-    if (fallback_ == nullptr) return declined();
-    return fallback_->launch({operands, hasBias_ ? 4U : 3U}, blas_.stream_);
-  }
-
- private:
-  using Alignments = std::array<uint32_t, 4>;  // In bytes, by OperandIndex.
-  using Algorithm = std::optional<cublasLtMatmulAlgo_t>;
-
-  static absl::Status declined() {
-    return absl::UnimplementedError(
-        "cuBLASLt declines a matmul for which the program has no kernel; compile it again");
+    return true;
   }
 
   // False if the library declines.
-  absl::StatusOr<bool> tryLibrary(void* const* operands) {
+  absl::StatusOr<bool> enqueue(void* const* whole) {
     if (description_ == nullptr) return false;
+    void* operands[4] = {};
+    for (int index = 0; index < (hasBias_ ? 4 : 3); ++index) {
+      operands[index] = static_cast<std::byte*>(whole[index]) + starts_[index];
+    }
     if (hasBias_) {
       MW_RETURN_IF_ERROR(set(description_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[kBias]));
     }
@@ -173,6 +162,10 @@ class Blas::MatmulOperation final : public Operation {
     }
     return algorithm.has_value();
   }
+
+ private:
+  using Alignments = std::array<uint32_t, 4>;  // In bytes, by OperandIndex.
+  using Algorithm = std::optional<cublasLtMatmulAlgo_t>;
 
   // What holds for every matrix of the batch.
   Alignments alignmentsOf(void* const* operands) const {
@@ -227,25 +220,64 @@ class Blas::MatmulOperation final : public Operation {
     const void* one = widths_[kResult] <= byteWidth(program::F32)
                           ? static_cast<const void*>(&kOneFloat)
                           : &kOneDouble;
+    const void* kept = accumulates_ ? one : &kZero;
     const auto at = [&](OperandIndex index) {
       return static_cast<std::byte*>(operands[index]) + offsets[index] * widths_[index];
     };
     return cublas().cublasLtMatmul(blas_.handle_, description_.get(), one, at(kRhs),
-                                   layouts_[kRhs].get(), at(kLhs), layouts_[kLhs].get(), &kZero,
+                                   layouts_[kRhs].get(), at(kLhs), layouts_[kLhs].get(), kept,
                                    at(kResult), layouts_[kResult].get(), at(kResult),
                                    layouts_[kResult].get(), &algorithm, blas_.workspace_,
                                    blas_.workspaceBytes(), blas_.stream_);
   }
 
   const Blas& blas_;
-  const Kernel* const fallback_;
   const Batching batching_;
   const std::array<int64_t, 3> widths_;  // By OperandIndex.
+  const std::array<int64_t, 4> starts_;  // Likewise: the part's first byte.
   const bool hasBias_;
+  const bool accumulates_;
   Description description_;  // Null if the library cannot be asked.
   std::array<Layout, 3> layouts_;
   // A task is called on several slots, so the addresses are known only when the work is queued.
   std::map<Alignments, Algorithm> algorithms_;
+};
+
+class Blas::MatmulOperation final : public Operation {
+ public:
+  MatmulOperation(const Blas& blas, const Kernel* fallback) : blas_(blas), fallback_(fallback) {}
+
+  absl::Status describeToLibrary(const Matmul& matmul) {
+    operands_ = matmul.has_bias() ? 4 : 3;
+    for (const MatmulPart& part : alignedParts(matmul)) {
+      MW_ASSIGN_OR_RETURN(const bool isDescribed,
+                          calls_.emplace_back(blas_, part).describeToLibrary(part.matmul));
+      if (!isDescribed && fallback_ == nullptr) return declined();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status enqueue(void* const* operands) override {
+    MW_RETURN_IF_ERROR(blas_.gpu_.enter());
+    for (Call& call : calls_) {
+      MW_ASSIGN_OR_RETURN(const bool queued, call.enqueue(operands));
+      if (queued) continue;
+      if (fallback_ == nullptr) return declined();
+      return fallback_->launch({operands, operands_}, blas_.stream_);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static absl::Status declined() {
+    return absl::UnimplementedError(
+        "cuBLASLt declines a matmul for which the program has no kernel; compile it again");
+  }
+
+  const Blas& blas_;
+  const Kernel* const fallback_;
+  size_t operands_ = 0;
+  std::vector<Call> calls_;
 };
 
 absl::StatusOr<std::unique_ptr<Blas>> Blas::create(const Gpu& gpu, CUstream stream, bool tf32) {
@@ -264,7 +296,7 @@ size_t Blas::workspaceBytes() const { return size_t{gpu_.architecture() >= 90 ? 
 
 absl::StatusOr<std::unique_ptr<Operation>> Blas::prepare(const Matmul& matmul,
                                                          const Kernel* fallback) const {
-  auto operation = std::make_unique<MatmulOperation>(*this, matmul, fallback);
+  auto operation = std::make_unique<MatmulOperation>(*this, fallback);
   MW_RETURN_IF_ERROR(operation->describeToLibrary(matmul));
   return operation;
 }

@@ -31,6 +31,7 @@ class Blas {
   void setWorkspace(DeviceAddress workspace) { workspace_ = workspace; }
 
  private:
+  class Call;
   class MatmulOperation;
 
   Blas(const Gpu& gpu, CUstream stream, bool tf32, cublasLtContext* handle)

@@ -128,6 +128,8 @@ BUILDERS = {
     # Some ranks get no sample, and some no head.
     "gpt-sparse": lambda: gpt(layers=1, width=20, heads=1, vocabulary=37, batch=1, length=40),
     "gpt-ragged": ragged_gpt,
+    # Enough tokens for a GPU to sum them in bands, and classes that it pads.
+    "gpt-tall": lambda: gpt(layers=1, width=32, heads=2, vocabulary=259, batch=65, length=16),
     "gpt-real": lambda: gpt(layers=4, width=384, heads=6, vocabulary=4096, batch=8, length=128),
     "wide": lambda: wide(width=24, hidden=301, outputs=10, batch=6),
     "wide-real": lambda: wide(width=256, hidden=102400, outputs=10, batch=32),

@@ -37,6 +37,26 @@ class KernelProgram:
         data = torch.randint(low, high, shape, generator=self.generator)
         return self.input(data.to(getattr(torch, f"int{bits}")), f"i{bits}")
 
+    def binary(self, name, a, b, keep=False):
+        add = self.output if keep else self.emit
+        return add(f"nn.{name} {a.name}, {b.name} : TYPE", getattr(torch, name)(a.tensor, b.tensor))
+
+    def reduce(self, kind, x, dim, keep=True):
+        add = self.output if keep else self.emit
+        tensor = getattr(x.tensor, kind if kind == "sum" else f"a{kind}")(dim)
+        return add(f"nn.reduce {kind} {x.name} over [{dim}] : {x.type} -> TYPE", tensor)
+
+    def repeat(self, vector, dim, like):
+        """A matrix in which `vector` runs along `dim`."""
+        text = f"nn.broadcast {vector.name} [{dim}] : {vector.type} -> TYPE"
+        return self.emit(text, vector.tensor.unsqueeze(1 - dim).expand(like.shape))
+
+    def dot(self, equation, a, b, keep=True):
+        text = f'nn.dot "{equation}" {a.name}, {b.name} : {a.type}, {b.type} -> TYPE'
+        return (self.output if keep else self.emit)(
+            text, torch.einsum(equation, a.tensor, b.tensor)
+        )
+
     def output(self, text, tensor, element=None):
         value = self.emit(text, tensor, element)
         label = f"{text.split()[0].removeprefix('nn.')}_{value.name[1:]}"
@@ -81,6 +101,44 @@ def columns(p):
         p.output(f"nn.reduce min {x.name} over {dims} : {x.type} -> TYPE", x.tensor.amin(dims))
 
 
+def sums(p):
+    """Columns are summed by the kernel that makes them: a map, or one that reduces rows."""
+    for shape in ((1040, 12), (1056, 33), (1040, 261), (90, 20)):
+        x, y = p.floats(*shape), p.floats(*shape)
+        p.reduce("sum", p.binary("mul", x, y), 0)
+        centred = p.binary("sub", x, p.repeat(p.reduce("sum", y, 1, keep=False), 0, x), keep=True)
+        p.reduce("sum", centred, 0)
+        p.reduce("max", x, 0)
+    for shape in ((1040, 12), (77, 9)):
+        product = p.binary("mul", p.floats(*shape), p.floats(*shape), keep=True)
+        p.reduce("sum", product, 0)
+        p.reduce("min", product, 0)
+    # Scatters that add to another tensor: in place, and to one that is still needed.
+    for in_place in (True, False):
+        table, ids, x = p.floats(50, 36), p.integers(70, high=50), p.floats(70, 36)
+        if in_place:
+            table = p.dot("mk,kn->mn", table, p.floats(36, 36), keep=False)
+        text = f"nn.scatter_add {x.name} at {ids.name} along 0 : {x.type}, {ids.type} -> TYPE"
+        hits = p.emit(text, torch.zeros_like(table.tensor).index_add(0, ids.tensor, x.tensor))
+        p.reduce("max", p.binary("add", hits, table, keep=not in_place), 1)
+
+
+def odd_rows(p):
+    """Products whose rows are padded, and each kind of op that may follow."""
+    for rows, classes in ((9, 259), (2, 16387)):
+        x, w = p.floats(rows, 8), p.floats(classes, 8)
+        y = p.dot("mk,nk->mn", x, w, keep=False)
+        y = p.binary("mul", y, p.repeat(p.floats(classes), 1, y))
+        chances = p.emit(f"nn.softmax {y.name} along 1 : TYPE", y.tensor.softmax(1))
+        p.dot("mn,nk->mk", chances, w)
+        p.dot("mn,mk->nk", chances, x)
+        p.reduce("sum", chances, 0)
+        p.reduce("min", chances, 1)
+        p.binary("add", y, p.floats(rows, classes), keep=True)
+    y, bias = p.dot("mk,nk->mn", p.floats(5, 8), p.floats(263, 8), keep=False), p.floats(263)
+    p.binary("add", y, p.repeat(bias, 1, y), keep=True)
+
+
 def transposes(p):
     for shape, order in (
         ((64, 96), [1, 0]),
@@ -94,7 +152,7 @@ def transposes(p):
 
 
 def indexing(p):
-    for length, width, count in ((50, 36, 300), (7, 301, 40), (600, 1, 90)):
+    for length, width, count in ((50, 36, 300), (7, 301, 40), (600, 1, 90), (30, 128, 75)):
         table, ids = p.floats(length, width), p.integers(count, high=length)
         text = f"nn.gather {table.name}[{ids.name}] along 0 : {table.type}, {ids.type} -> TYPE"
         x = p.output(text, table.tensor[ids.tensor])
@@ -105,22 +163,16 @@ def indexing(p):
 
 
 def matmuls(p):
-    def dot(equation, a, b):
-        text = f'nn.dot "{equation}" {a.name}, {b.name} : {a.type}, {b.type} -> TYPE'
-        return text, torch.einsum(equation, a.tensor, b.tensor)
-
     for name, activation in (
         ("relu", torch.relu),
         ("gelu", functional.gelu),
         ("gelu_tanh", lambda x: functional.gelu(x, approximate="tanh")),
     ):
-        y, bias = p.emit(*dot("mk,nk->mn", p.floats(37, 20), p.floats(44, 20))), p.floats(44)
-        text = f"nn.broadcast {bias.name} [1] : {bias.type} -> TYPE"
-        bias = p.emit(text, bias.tensor.expand(y.shape))
-        y = p.emit(f"nn.add {y.name}, {bias.name} : TYPE", y.tensor + bias.tensor)
+        y, bias = p.dot("mk,nk->mn", p.floats(37, 20), p.floats(44, 20), keep=False), p.floats(44)
+        y = p.binary("add", y, p.repeat(bias, 1, y))
         p.output(f"nn.{name} {y.name} : TYPE", activation(y.tensor))
-    p.output(*dot("km,kn->mn", p.floats(70, 33), p.floats(70, 17)))
-    p.output(*dot("bmhk,bnhk->bhmn", p.floats(2, 19, 3, 18), p.floats(2, 21, 3, 18)))
+    p.dot("km,kn->mn", p.floats(70, 33), p.floats(70, 17))
+    p.dot("bmhk,bnhk->bhmn", p.floats(2, 19, 3, 18), p.floats(2, 21, 3, 18))
 
 
 def integers(p):
@@ -140,5 +192,5 @@ def integers(p):
 
 BUILDERS = {
     builder.__name__: builder
-    for builder in (maths, rows, columns, transposes, indexing, matmuls, integers)
+    for builder in (maths, rows, columns, sums, odd_rows, transposes, indexing, matmuls, integers)
 }

@@ -15,6 +15,9 @@ import torch
 LOSS_TOLERANCE = 1e-5
 TENSOR_TOLERANCE = 1e-4
 UPDATE_TOLERANCE = 1e-2
+# For a run in 16 bits under SGD: of the loss, and of each update in norm.
+HALF_LOSS_TOLERANCE = 5e-3
+HALF_UPDATE_TOLERANCE = 5e-2
 PROGRAM_TOLERANCES = {"f32": 1e-4, "f64": 1e-11}
 # A float64 gradient that is this small a part of the whole one is rounding noise around zero.
 ZERO_GRADIENT_SHARE = 1e-12

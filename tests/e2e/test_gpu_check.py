@@ -44,6 +44,9 @@ def test_passes_on_one_emulated_gpu(gpu, copy):
     assert status == 0, report
     for text in ("conformance", "2 ranks on one GPU", "eager PyTorch", " 0 failed"):
         assert text in report
+    assert re.search(r"ok +benchmark-gpt2-toy .*torch\.compile.*goal 1x", report)
+    assert re.search(r"ok +benchmark-pinn-toy .*eager PyTorch.*goal 3x", report)
+    assert re.search(r"ok +gpt-tall-sgd-bf16", report)
 
 
 def test_passes_on_several_gpus_with_only_the_standard_library(gpu, copy):

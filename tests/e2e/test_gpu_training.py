@@ -14,6 +14,7 @@ QUICK = {
     ("gpt-small", "tp=2", "sgd"),
     ("gpt-uneven", "", "adamw"),
     ("gpt-uneven", "dp=2, tp=2", "sgd"),
+    ("gpt-tall", "", "sgd"),
     ("wide", "tp=2", "adamw"),
     ("tiny", "dp=2", "sgd"),
 }
@@ -39,6 +40,7 @@ def combinations(name, meshes):
         *combinations("gpt-small", MESHES),
         *combinations("gpt-uneven", [*MESHES, "tp=3", "dp=4, tp=2"]),
         *combinations("gpt-sparse", MESHES),
+        *combinations("gpt-tall", ["", "tp=2"]),
         *combinations("wide", ["", "dp=2", "tp=2"]),
         *combinations("tiny", ["", "dp=2"]),
     ],

@@ -31,9 +31,11 @@ ARCHIVE = "runtime.tar.gz"
 TYPE_CODES = {"BOOL": "B", "I8": "b", "I16": "h", "I32": "i", "I64": "q", "F32": "f", "F64": "d"}
 # So that one hang leaves time for the other checks.
 LONGEST_COMMAND_SHARE = 0.25
+# torch.compile may take minutes.
+COMPILE_PATIENCE = 2
 # The second follows an update. Later ones drift apart, as AdamW amplifies rounding in both systems.
 CHECKED_LOSSES = 2
-LOSS_TOLERANCE = 1e-4
+LOSS_TOLERANCES = {"f32": 1e-4, "bf16": 5e-3}
 # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
 SHARED_GPU = {"NCCL_NET": "Socket", "NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1"}
 
@@ -113,10 +115,10 @@ class Machine:
         }
 
     def start(
-        self, command: list[Any], folder: Path, each: list[dict[str, str]]
+        self, command: list[Any], folder: Path, each: list[dict[str, str]], patience: float = 1
     ) -> tuple[int, str]:
         """Runs a process for each set of variables. Returns the worst status, and the output."""
-        end = min(self.deadline, time.monotonic() + self.longest_command)
+        end = min(self.deadline, time.monotonic() + patience * self.longest_command)
         if end <= time.monotonic():
             raise CheckError("not run, as the time is up")
         processes = []
@@ -232,6 +234,15 @@ def make_up_tensors(benchmark: dict[str, Any], folder: Path) -> None:
     write_tensors(folder / "data", data)
 
 
+def judge_goal(benchmark: dict[str, Any], speedup: float, peer: str) -> str:
+    if not benchmark["goal"]:
+        return ""
+    verdict = "met" if speedup >= benchmark["goal"] else "MISSED"
+    if benchmark["toy"] or not peer.endswith("cuda"):
+        verdict = "judged only at full size, with both on a GPU"
+    return f", goal {benchmark['goal']}x: {verdict}"
+
+
 def check_benchmark(benchmark: dict[str, Any], machine: Machine, folder: Path) -> str:
     def median_ms(name: str) -> float:
         lines = read_lines(folder / name)[benchmark["warmup_steps"] :]
@@ -250,14 +261,19 @@ def check_benchmark(benchmark: dict[str, Any], machine: Machine, folder: Path) -
         return f"{times}; PyTorch is not installed"
 
     command = [sys.executable, "-B", HERE / "torch_peer.py", json.dumps(benchmark)]
-    status, output = machine.start(command, folder, [{}])
+    status, output = machine.start(
+        command, folder, [{}], COMPILE_PATIENCE if benchmark["compiles"] else 1
+    )
     if status != 0:
         raise CheckError(f"{times}; PyTorch ended with status {status}\n{output}")
-    times += f"; {(folder / 'peer-name').read_text()}: {median_ms('peer'):.4g}"
+    peer = (folder / "peer-name").read_text()
+    times += f"; {peer}: {median_ms('peer'):.4g}"
     ours, theirs = first_losses("graph"), first_losses("peer")
-    if not all(math.isclose(a, b, rel_tol=LOSS_TOLERANCE) for a, b in zip(ours, theirs)):
+    tolerance = LOSS_TOLERANCES[benchmark["precision"]]
+    if not all(math.isclose(a, b, rel_tol=tolerance) for a, b in zip(ours, theirs)):
         raise CheckError(f"{times}; the first losses are {ours}, and PyTorch's {theirs}")
-    return times
+    speedup = median_ms("peer") / median_ms("graph")
+    return f"{times}; {speedup:.3g}x{judge_goal(benchmark, speedup, peer)}"
 
 
 def list_checks(toy: bool) -> dict[str, Callable[[Machine, Path], str]]:

@@ -18,18 +18,31 @@ import cases
 import models
 import oracle
 from bench import workloads
-from gpu_check import catalog
+from gpu_check import catalog, pinn
 from gpu_check.check import ARCHIVE, MANIFEST
 from harness import EMULATOR, ROOT, TOOLS, GpuWorkspace
 
 PROGRAMS = ["dist-run", "dist-ckpt", "gpu_conformance"]
 SCRIPTS = [Path(__file__).with_name(name) for name in ("check.py", "torch_peer.py")]
 MOST_BYTES = 40_000_000
-BENCHMARK_STEPS = {True: (1, 2), False: (10, 200)}
+WARMUP_STEPS = 10
+TOY_WARMUP_STEPS, TOY_TIMED_STEPS, TOY_BATCH = 1, 2, 2
 
 
 def norm(array):
     return float(np.linalg.norm(np.asarray(array, np.float64).ravel()))
+
+
+def half_expectations(reference):
+    expected = {
+        f"loss {step}": (loss, oracle.HALF_LOSS_TOLERANCE * abs(loss))
+        for step, loss in enumerate(reference.losses)
+    }
+    for name, value in reference.parameters.items():
+        if name not in reference.zero_gradient:
+            allowed = oracle.HALF_UPDATE_TOLERANCE * norm(value - reference.initial[name])
+            expected[f"parameter {name}"] = value, allowed
+    return expected
 
 
 def expectations(reference):
@@ -46,6 +59,14 @@ def expectations(reference):
             allowed = min(update, oracle.TENSOR_TOLERANCE * norm(value))
             expected[f"parameter {name}"] = value, allowed
     return expected
+
+
+def input_shapes(sizes, batch):
+    if "vocabulary" in sizes:
+        return {name: [batch, sizes["length"]] for name in "xy"}
+    if "inputs" in sizes:
+        return {"x": [batch, sizes["inputs"]], "y": [batch, 1]}
+    return {"x": [batch, sizes["width"]], "y": [batch, sizes.get("outputs", sizes["width"])]}
 
 
 class Packer:
@@ -83,11 +104,14 @@ class Packer:
         model = self.workspace.write("model", ".mlir", program.text)
         self._add(name, model, None, program.inputs, expected)
 
-    def training(self, name, mesh, optimizer, *flags, more=""):
+    def training(self, name, mesh, optimizer, *flags, more="", precision=""):
         """A model of tests/e2e/cases.py. `more` is added to its plan."""
         case = self.exported(name)
-        expected = expectations(case.reference(optimizer, cases.GPU_STEPS))
-        words = re.findall(r"\w+", " ".join([name, mesh.replace("=", ""), optimizer.kind, *flags]))
+        reference = case.reference(optimizer, cases.GPU_STEPS)
+        expected = half_expectations(reference) if precision else expectations(reference)
+        parts = [name, mesh.replace("=", ""), optimizer.kind, precision, *flags]
+        words = re.findall(r"\w+", " ".join(parts))
+        more += f' precision: "{precision}"' if precision else ""
         plan, flags = case.plan(mesh, optimizer) + more, ["--steps", str(cases.GPU_STEPS), *flags]
         self._add("-".join(words), case.onnx, plan, case.data, expected, flags=flags)
 
@@ -98,39 +122,47 @@ class Packer:
         data[tensor].flat[0] = index
         self._add(f"{name}-bad-index", case.onnx, None, data, refusal=[f"'{tensor}'", str(index)])
 
-    def benchmark(self, workload, sizes, toy):
-        """Compiled without its weights, which the check makes up from their shapes."""
-        module = getattr(models, workload.model.capitalize())(**sizes).eval()
-        batch = 2 if toy else workload.batch
-        if workload.model == "gpt":
-            shapes = {name: [batch, sizes["length"]] for name in "xy"}
-        else:
-            outputs = sizes.get("outputs", sizes["width"])
-            shapes = {"x": [batch, sizes["width"]], "y": [batch, outputs]}
+    def _export(self, module, shapes, sizes, optimizer):
+        """Returns the model as MLIR, and what its plan still has to say."""
+        mlir = self.workspace.new_path("model", ".mlir")
+        if isinstance(module, models.Pinn):
+            pinn.write_mlir(sizes, shapes, optimizer.lr, mlir)
+            return mlir, ""
         kind = torch.int64 if "vocabulary" in sizes else torch.float32
         inputs = {name: torch.zeros(shape, dtype=kind) for name, shape in shapes.items()}
         onnx = models.export(module, inputs, self.workspace.new_path("model", ".onnx"))
-        mlir = self.workspace.new_path("model", ".mlir")
         self.workspace.tool("dist-import", onnx, "-o", mlir)
-        mlir.write_text(re.sub(r'nn\.weights = "[^"]*"', "", mlir.read_text(), count=1))
+        return mlir, cases.LOSS + optimizer.plan()
 
-        name = f"benchmark-{workload.model}{'-toy' if toy else ''}"
-        lr, clip_norm = workloads.LEARNING_RATE, workload.clip_norm
-        plan = cases.LOSS + oracle.Optimizer("adamw", lr, clip_norm=clip_norm).plan()
-        self._compile(name, mlir, plan)
-        warmup, timed = BENCHMARK_STEPS[toy]
+    def benchmark(self, benchmark, toy):
+        """Compiled without its weights, which the check makes up from their shapes."""
+        sizes = benchmark.toy_sizes if toy else benchmark.sizes
+        module = getattr(models, benchmark.module)(**sizes).eval()
+        shapes = input_shapes(sizes, TOY_BATCH if toy else benchmark.batch)
+        optimizer = oracle.Optimizer(
+            "adamw", workloads.LEARNING_RATE, clip_norm=benchmark.clip_norm
+        )
+        mlir, plan = self._export(module, shapes, sizes, optimizer)
+        mlir.write_text(re.sub(r'(, )?nn\.weights = "[^"]*"', "", mlir.read_text(), count=1))
+
+        name = f"benchmark-{benchmark.name}{'-toy' if toy else ''}"
+        self._compile(name, mlir, plan + f'precision: "{benchmark.precision}"')
+        warmup = TOY_WARMUP_STEPS if toy else WARMUP_STEPS
         self.manifest["benchmarks"].append(
             {
                 "name": name,
                 "toy": toy,
-                "module": type(module).__name__,
+                "module": benchmark.module,
                 "sizes": sizes,
                 "inputs": shapes,
                 "weights": {key: list(value.shape) for key, value in module.state_dict().items()},
-                "lr": lr,
-                "clip_norm": clip_norm,
+                "lr": optimizer.lr,
+                "clip_norm": optimizer.clip_norm,
+                "precision": benchmark.precision,
+                "compiles": benchmark.compiles,
+                "goal": benchmark.goal,
                 "warmup_steps": warmup,
-                "steps": warmup + timed,
+                "steps": warmup + (TOY_TIMED_STEPS if toy else benchmark.timed_steps),
             }
         )
 

@@ -3,10 +3,12 @@
 
 #include "dialects/exec/ops.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "passes/codegen/cpu/epilogues.h"
 #include "passes/codegen/fusion/stage_element.h"
 #include "passes/codegen/loops/kernel_frame.h"
 #include "passes/codegen/target.h"
 #include "passes/passes.h"
+#include "runtime/support/instruction_limit.h"
 
 namespace meshwright {
 namespace {
@@ -28,7 +30,7 @@ class CpuKernel : KernelFrame {
 
   void run() {
     beginFunction();
-    const Value first = schedule().loops[0].stages[0];
+    const Value first = schedule().lead;
     if (schedule().rows == 0) {
       setWork(0, 0);
     } else if (schedule().kind == Schedule::Kind::Map) {
@@ -107,8 +109,13 @@ class CpuKernel : KernelFrame {
 
   void emitMap() {
     const Schedule::Loop& loop = schedule().loops[0];
-    const Shape nest = refine(loop, 1)[0];
-    forVectors(nest, widthFor(nest.back(), 1), kMapChunk, 1,
+    Shape nest = refine(loop, 1)[0];
+    const auto rowLength = kernel()->getAttrOfType<IntegerAttr>(kRowLengthAttr);
+    if (rowLength) {
+      if ((nest.back() /= rowLength.getInt()) == 1) nest.pop_back();
+      nest.push_back(rowLength.getInt());
+    }
+    forVectors(nest, widthFor(nest.back(), 1), rowLength ? kEpilogueColumns : kMapChunk, 1,
                [&](const Index& flat) { emitStages(loop, flat, {}, {}); });
   }
 
@@ -152,14 +159,20 @@ class CpuKernel : KernelFrame {
   }
 
   void emitColumns(nn::ReduceOp op) {
-    const SmallVector<Shape> nests = refine(schedule().loops[0], reducedCount(op));
-    const int64_t width = widthFor(nests[0].back(), kColumnRegisters);
+    const Schedule::Loop& loop = schedule().loops[0];
+    SmallVector<nn::ReduceOp> reductions = reductionsOf(loop);
+    const SmallVector<Shape> nests = refine(loop, reducedCount(op));
+    const int64_t width =
+        widthFor(nests[0].back(), reductions.size() > 1 ? kRowRegisters : kColumnRegisters);
     forVectors(nests[0], width, width, reducedCount(op), [&](const Index& kept) {
-      const auto add = [&](const Index& along, const Carried& total) -> Carried {
-        return {accumulate(op, total[0], stageElement(emitter(), op, 1, kept, along))};
-      };
-      const Lanes total = emitter().forEach(nests[1], {identityOf(op, width)}, add)[0];
-      emitter().store(op, kept, finish(op, total));
+      const Carried totals = emitter().forEach(
+          nests[1], llvm::map_to_vector(reductions, [&](auto each) { return identityOf(each, width); }),
+          [&](const Index& along, Carried sums) {
+            return emitStages(loop, kept, along, std::move(sums));
+          });
+      for (auto [each, total] : llvm::zip_equal(reductions, totals)) {
+        emitter().store(each, kept, finish(each, total));
+      }
     });
   }
 
@@ -187,8 +200,11 @@ class CpuKernel : KernelFrame {
         };
         return emitter().forLanes(shape.inner, widthFor(shape.inner, 1), {}, write, chunk);
       };
-      emitter().forEach(shape.bound, {}, [&](const Index& row, const Carried&) {
-        return writeRow(row, [&](const Index&) { return zeroOf(op); });
+      startScatter([&](Filler first) {
+        emitter().forEach(shape.bound, {}, [&](const Index& row, const Carried&) {
+          return writeRow(row,
+                          [&](const Index& column) { return first(shape.at(slab, row, column)); });
+        });
       });
       emitter().forEach(shape.updates, {}, [&](const Index& update, const Carried&) {
         const Index row = shape.target(emitter(), op, slab, update);
@@ -209,6 +225,9 @@ class CpuKernel : KernelFrame {
 LogicalResult generateCpuKernels(ModuleOp module) {
   ModuleOp kernels = exec::kernelModuleOf(module);
   if (!kernels) return emitError(module.getLoc(), "there are no kernels; run --fuse-kernels first");
+  if (const auto limit = instructionLimit(); !limit.ok()) {
+    return emitError(module.getLoc(), limit.status().message());
+  }
   const KernelTarget target = KernelTarget::of(kernels).value_or(KernelTarget::host());
   target.record(kernels);
   for (func::FuncOp kernel : llvm::to_vector(kernels.getOps<func::FuncOp>())) {

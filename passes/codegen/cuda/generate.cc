@@ -1,20 +1,35 @@
 // Replaces each kernel by a CUDA entry, and gives each matmul a kernel to fall back on.
+#include "passes/codegen/cuda/attention/kernels.h"
 #include "passes/codegen/cuda/kernels.h"
+#include "passes/codegen/cuda/passes.h"
 #include "passes/codegen/target.h"
 #include "passes/passes.h"
 
 namespace meshwright {
 namespace {
 
-LogicalResult generate(func::FuncOp kernel, const Schedule& schedule) {
+/// The kernels of launches that are to be merged.
+DenseSet<StringAttr> batchedKernels(ModuleOp module) {
+  DenseSet<StringAttr> names;
+  module.walk([&](exec::LaunchOp launch) {
+    auto before = dyn_cast_if_present<exec::LaunchOp>(launch->getPrevNode());
+    if (!before || !launch->hasAttr(kBesideAttr)) return;
+    names.insert(before.getKernel().getLeafReference());
+    names.insert(launch.getKernel().getLeafReference());
+  });
+  return names;
+}
+
+LogicalResult generate(func::FuncOp kernel, const Schedule& schedule, bool isBatched) {
   KernelFrame frame(kernel, schedule);
   const SmallVector<Value> operands = frame.operands();
   ThreadBlock block(frame.emitter(), kernel.getName(), operands.size());
+  if (isBatched) block.preferFullBlocks();
   for (auto [position, tensor] : llvm::enumerate(operands)) {
     frame.emitter().place(tensor, block.operand(position));
   }
   if (schedule.rows == 0) return block.finish();
-  Operation* first = schedule.loops[0].stages[0].getDefiningOp();
+  Operation* first = schedule.lead.getDefiningOp();
   switch (schedule.kind) {
     case Schedule::Kind::Map:
       cuda::emitMap(frame, block);
@@ -79,11 +94,15 @@ LogicalResult generateCudaKernels(ModuleOp module) {
     return emitError(module.getLoc(), "run --target-cuda, --fuse-kernels and --plan-memory first");
   }
   KernelTarget::cuda().record(kernels);
+  const DenseSet<StringAttr> batched = batchedKernels(module);
   for (func::FuncOp kernel : llvm::to_vector(kernels.getOps<func::FuncOp>())) {
     const std::optional<Schedule> schedule = scheduleOf(kernel);
-    if (!schedule || failed(generate(kernel, *schedule))) return failure();
+    const bool isBatched = batched.contains(kernel.getSymNameAttr());
+    if (!schedule || failed(generate(kernel, *schedule, isBatched))) return failure();
     kernel.erase();
   }
+  if (failed(cuda::mergeLaunches(module))) return failure();
+  if (failed(cuda::generateAttention(module, kernels))) return failure();
   return generateFallbacks(module, kernels);
 }
 

@@ -113,13 +113,19 @@ void emitTiles(KernelFrame& frame, ThreadBlock& block, ArrayRef<int64_t> nest,
 
 }  // namespace
 
+int64_t elementBytesOf(KernelFrame& frame, int64_t domain) {
+  const auto large = llvm::filter_to_vector(
+      frame.operands(), [&](Value tensor) { return elementsIn(tensor) >= domain; });
+  return !large.empty() && llvm::all_of(large, [](Value each) { return nn::isHalf(each); }) ? 2 : 4;
+}
+
 void emitMap(KernelFrame& frame, ThreadBlock& block) {
   const Schedule::Loop& loop = frame.schedule().loops[0];
   const Shape nest = frame.refine(loop, 1)[0];
   if (const Transposed transposed = findTransposed(frame, nest); !transposed.reads.empty()) {
     return emitTiles(frame, block, nest, transposed);
   }
-  const int64_t width = vectorWidth(nest.back());
+  const int64_t width = vectorWidth(nest.back(), elementBytesOf(frame, frame.schedule().rows));
   block.forEachThread(elementsIn(nest) / width, width, [&](Lanes number) {
     block.onVector(number, nest, width, {}, [&](const Index& flat, const Carried&) {
       return frame.emitStages(loop, flat, {}, {});

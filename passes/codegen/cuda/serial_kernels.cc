@@ -37,35 +37,57 @@ void emitScan(KernelFrame& frame, ThreadBlock& block, nn::CumsumOp op) {
 }
 
 void emitScatter(KernelFrame& frame, ThreadBlock& block, nn::ScatterAddOp op) {
-  // A thread owns some columns of a band of the result's rows.
+  // A thread owns some columns of every so many rows, since frequent tokens have adjacent numbers.
   LaneEmitter& emitter = frame.emitter();
   const ScatterShape shape = ScatterShape::of(op);
-  const int64_t threadsPerBand = shape.outer * shape.inner / vectorWidth(shape.inner);
-  const int64_t height =
-      ceilDiv(shape.bound, std::min(kMostBands, ceilDiv(kWantedScatterThreads, threadsPerBand)));
-  const int64_t bands = ceilDiv(shape.bound, height);
+  const int64_t vectors = shape.inner / vectorWidth(shape.inner);
+  const int64_t bands =
+      std::min({shape.bound, kMostBands, ceilDiv(kWantedScatterThreads, shape.outer * vectors)});
+  const int64_t depth = ceilDiv(shape.bound, bands) + shape.updates;
   forColumns(
-      block, shape.outer * bands, shape.inner, height + shape.updates,
-      [&](Lanes number, const Index& column) {
+      block, shape.outer * bands, shape.inner, depth, [&](Lanes number, const Index& column) {
         const auto [slabNumber, band] = divide(number, bands);
         const Index slab = emitter.bind(slabNumber.value(), shape.outer);
-        const Lanes first = band * emitter.integer(height);
-        const Lanes end =
-            nn::emit<arith::MinSIOp>(first + emitter.integer(height), emitter.integer(shape.bound));
-        emitter.forRange(first.value(), end.value(), [&](Value row) {
-          emitter.store(op, shape.at(slab, emitter.bind(row, shape.bound), column),
-                        frame.zeroOf(op));
+        frame.startScatter([&](KernelFrame::Filler initial) {
+          const auto start = [&](Value row, const Carried&) {
+            const Index flat = shape.at(slab, emitter.bind(row, shape.bound), column);
+            emitter.store(op, flat, initial(flat));
+            return Carried();
+          };
+          emitter.loop(band.value(), emitter.integer(shape.bound).value(), bands, {}, start);
         });
-        emitter.forEach(shape.updates, {}, [&](const Index& update, const Carried&) {
+        const auto isOwn = [&](const Index& row) {
+          return equal(divide(emitter.valueOf(row), bands).second, band);
+        };
+        const auto add = [&](Value each) {
+          const Index update = emitter.bind(each, shape.updates);
           const Index row = shape.target(emitter, op, slab, update);
-          const Lanes target = emitter.valueOf(row);
-          emitter.when((target >= first) & (target < end), [&] {
+          emitter.when(isOwn(row), [&] {
             const Index flat = shape.at(slab, row, column);
             const Lanes before = emitter.load(op, flat, {});
             emitter.store(op, flat, before + shape.addend(emitter, op, slab, update, column));
           });
+        };
+        const Lanes none = emitter.integer(0);
+        const Lanes all = emitter.integer(shape.updates);
+        if (vectors % ThreadBlock::kWarp != 0)
+          return emitter.forRange(none.value(), all.value(), add);
+
+        // A warp's threads own the same rows. They look at an index each, and skip what is not
+        // theirs.
+        const Lanes lane = divide(block.thread(), ThreadBlock::kWarp).second;
+        const auto search = [&](Value first, const Carried&) {
+          const Lanes next = nn::emit<arith::MinSIOp>(Lanes(emitter, first) + lane, all - 1);
+          const Lanes hit =
+              isOwn(shape.target(emitter, op, slab, emitter.bind(next.value(), shape.updates)));
+          const auto overWarp = [&](nn::Reduction kind, Lanes value) {
+            return block.combineThreads(kind, value, ThreadBlock::kWarp).value();
+          };
+          const Value begin = overWarp(nn::Reduction::Min, select(hit, next, all));
+          emitter.forRange(begin, overWarp(nn::Reduction::Max, select(hit, next + 1, none)), add);
           return Carried();
-        });
+        };
+        emitter.loop(none.value(), all.value(), ThreadBlock::kWarp, {}, search);
       });
 }
 

@@ -41,6 +41,9 @@ ThreadBlock::ThreadBlock(LaneEmitter& emitter, StringRef name, size_t operands)
       name, LLVM::LLVMFunctionType::get(builder.getType<LLVM::LLVMVoidType>(), pointers));
   entry_ = entry;
   entry->setAttr("nvvm.kernel", builder.getUnitAttr());
+  // A merged launch picks its code with plain branches.
+  entry.setPassthroughAttr(
+      builder.getArrayAttr(builder.getStrArrayAttr({"no-jump-tables", "true"})));
   builder.setInsertionPointToEnd(entry.addEntryBlock(builder));
   emitter.assumeAlignment(kWidestAccess);
   emitter.targetCuda();
@@ -122,6 +125,11 @@ Lanes ThreadBlock::combineThreads(nn::Reduction kind, Lanes value, int64_t membe
   emitter_.when(equal(lane, 0), [&] { totals.write(warp, value); });
   barrier();
   const Lanes first = divide(thread_, members).first * emitter_.integer(members / kWarp);
+  // So many totals would not fit in registers at once.
+  if (members > kThreads) {
+    return combineThreads(kind, totals.read(first + divide(lane, members / kWarp).second),
+                          members / kWarp);
+  }
   Lanes total = totals.read(first);
   for (const int64_t next : llvm::seq<int64_t>(1, members / kWarp)) {
     total = combine(kind, total, totals.read(first + emitter_.integer(next)));
@@ -130,7 +138,8 @@ Lanes ThreadBlock::combineThreads(nn::Reduction kind, Lanes value, int64_t membe
 }
 
 void ThreadBlock::forEachThread(int64_t count, int64_t depth, function_ref<void(Lanes)> body) {
-  const int64_t threads = std::min(kThreads, ceilDiv(count, kWarp) * kWarp);
+  const int64_t threads =
+      prefersFullBlocks_ ? kThreads : std::min(kThreads, ceilDiv(count, kWarp) * kWarp);
   setGrid(ceilDiv(count, threads), threads, threads * depth);
   const Lanes number = (block_ * emitter_.integer(threads)) + thread_;
   if (count % threads == 0) return body(number);
@@ -151,7 +160,9 @@ LaneEmitter::Carried ThreadBlock::onVector(Lanes number, ArrayRef<int64_t> nest,
                           });
 }
 
-int64_t vectorWidth(int64_t extent) { return std::gcd(extent, kWidestAccess / 4); }
+int64_t vectorWidth(int64_t extent, int64_t elementBytes) {
+  return std::gcd(extent, kWidestAccess / elementBytes);
+}
 
 std::pair<Lanes, Lanes> divide(Lanes number, int64_t divisor) {
   const Lanes by = number.emitter().integer(divisor);

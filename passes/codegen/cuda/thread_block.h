@@ -31,6 +31,10 @@ class ThreadBlock {
   Value operand(size_t position) const;
   LogicalResult finish();
 
+  /// Asks for blocks of `kThreads` whatever the work, so that the kernel can share a launch.
+  void preferFullBlocks() { prefersFullBlocks_ = true; }
+  bool prefersFullBlocks() const { return prefersFullBlocks_; }
+
   /// `cost` is about how many elements a block touches.
   void setGrid(int64_t blocks, int64_t threads, int64_t cost);
   nn::Lanes block() const { return block_; }
@@ -38,8 +42,8 @@ class ThreadBlock {
 
   /// Every thread of the block must reach these.
   void barrier();
-  /// Combines the scalars of each `members` consecutive threads, a power of two. All get the
-  /// result.
+  /// Combines the scalars of each `members` consecutive threads, a power of two or whole warps.
+  /// All get the result.
   nn::Lanes combineThreads(nn::Reduction kind, nn::Lanes value, int64_t members);
 
   SharedArray share(Type type, int64_t count);
@@ -60,14 +64,18 @@ class ThreadBlock {
   int64_t blocks_ = 0;
   int64_t threads_ = 0;
   int arrays_ = 0;
+  bool prefersFullBlocks_ = false;
 };
 
-/// The lanes that make a thread's float32 access 128 bits, or as many as leave no tail.
-int64_t vectorWidth(int64_t extent);
+/// The lanes that make a thread's access to such elements 128 bits, or as many as leave no tail.
+int64_t vectorWidth(int64_t extent, int64_t elementBytes = 4);
 
 /// The quotient and remainder of a number that is not negative.
 std::pair<nn::Lanes, nn::Lanes> divide(nn::Lanes number, int64_t divisor);
 
 inline int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+inline int64_t powerOfTwoFrom(int64_t count) {
+  return static_cast<int64_t>(llvm::PowerOf2Ceil(std::max<int64_t>(count, 1)));
+}
 
 }  // namespace meshwright

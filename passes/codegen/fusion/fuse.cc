@@ -1,9 +1,12 @@
 // Groups each task's stages into kernels, and puts its kernels, calls and collectives in order.
 #include "passes/codegen/aliases.h"
 #include "passes/codegen/fusion/outliner.h"
+#include "passes/codegen/fusion/preparation.h"
+#include "passes/codegen/fusion/recomputation.h"
 #include "passes/codegen/fusion/schedule.h"
 #include "passes/codegen/fusion/stage_element.h"
 #include "passes/codegen/fusion/stages.h"
+#include "passes/codegen/target.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 
@@ -30,18 +33,32 @@ bool isSink(Operation* op) {
 }
 
 /// A kernel's stages, or another op.
-struct Unit {
+struct Unit : StageGroup {
   Operation* op = nullptr;
-  SmallVector<Value> stages;
-  DenseSet<Value> inputs;
 };
 
 class TaskFusion {
  public:
-  explicit TaskFusion(Block& task) : task_(task), ops_(opsOf(task)) {}
+  TaskFusion(Block& task, bool forCuda) : task_(task), ops_(opsOf(task)), forCuda_(forCuda) {}
 
   void run(Outliner& outliner) {
     chooseStages(task_);
+    group();
+    if (dropNeedlessStages(
+            llvm::to_vector_of<const StageGroup*>(llvm::make_pointer_range(units_)))) {
+      group();
+    }
+    rebuild(outliner);
+  }
+
+ private:
+  void group() {
+    units_.clear();
+    unitOf_.clear();
+    lastRead_.clear();
+    exported_.clear();
+    scheduler_ = {};
+    lastScatter_ = nullptr;
     for (Operation* op : llvm::make_filter_range(ops_, isResident)) addOp(op);
     for (Operation* op : ops_) {
       if (isGenerated(op)) {
@@ -53,10 +70,8 @@ class TaskFusion {
     }
     for (auto wait : task_.getOps<exec::WaitOp>()) await(wait);
     for (Operation* op : llvm::make_filter_range(ops_, isSink)) addOp(op);
-    rebuild(outliner);
   }
 
- private:
   /// Waits are put off until a result is needed, so that collectives overlap other work.
   void await(Value value) {
     if (isAttachedView(value.getDefiningOp())) value = value.getDefiningOp()->getOperand(0);
@@ -79,7 +94,7 @@ class TaskFusion {
       exported_.insert(base);
     }
     for (const Value result : op->getResults()) unitOf_[result] = std::ssize(units_);
-    units_.push_back({op});
+    units_.emplace_back().op = op;
     auto views = llvm::to_vector(llvm::make_filter_range(op->getUsers(), isAttachedView));
     llvm::sort(views, [](Operation* a, Operation* b) { return a->isBeforeInBlock(b); });
     for (Operation* view : views) addOp(view);
@@ -92,6 +107,11 @@ class TaskFusion {
       await(input);
       ready = std::max(ready, unitOf_.at(input));
     }
+    for (Operation* user : stage.getUsers()) {
+      auto assign = dyn_cast<nn::AssignOp>(user);
+      if (assign && rankOf(stage) == 0)
+        ready = std::max(ready, lastRead_.lookup(assign.getState()));
+    }
     int64_t position = std::max(ready, std::ssize(units_) - kWindow);
     while (position < std::ssize(units_) && !canJoin(units_[position], stage, inputs)) ++position;
     if (position == std::ssize(units_)) units_.emplace_back();
@@ -100,6 +120,7 @@ class TaskFusion {
     unitOf_[stage] = position;
     for (const Value input : inputs) {
       if (unitOf_.at(input) != position) exported_.insert(input);
+      lastRead_[input] = std::max(lastRead_[input], position);
     }
   }
 
@@ -108,12 +129,21 @@ class TaskFusion {
     auto reduction = stage.getDefiningOp<nn::ReduceOp>();
     const int64_t domain = elementsIn(reduction ? reduction.getInput() : stage);
     const bool savesReading = llvm::any_of(inputs, [&](Value input) {
+      // For the sake of one number, a GPU would do all the work in one block.
+      if (forCuda_ && elementsIn(input) == 1 && domain > 1) return false;
       return llvm::is_contained(unit.stages, input) ||
              (unit.inputs.contains(input) && elementsIn(input) == domain);
     });
     SmallVector<Value> stages = unit.stages;
     stages.push_back(stage);
-    return savesReading && scheduler_.schedule(stages);
+    if (!savesReading) return false;
+    const std::optional<Schedule> schedule = scheduler_.schedule(stages);
+    // A CPU walks rows in order, and columns only when it has to.
+    const auto isColumnSum = [](Value each) {
+      return Schedule::kindOf(each) == Schedule::Kind::Columns;
+    };
+    return schedule &&
+           (forCuda_ || llvm::all_of(stages, isColumnSum) || llvm::none_of(stages, isColumnSum));
   }
 
   SmallVector<Value> resultsOf(const Unit& unit) {
@@ -159,41 +189,14 @@ class TaskFusion {
 
   Block& task_;
   SmallVector<Operation*> ops_;
+  bool forCuda_;
   SmallVector<Unit> units_;
   DenseMap<Value, int64_t> unitOf_;
-  DenseSet<Value> exported_;  // Read outside their own unit.
+  DenseMap<Value, int64_t> lastRead_;  // By a kernel.
+  DenseSet<Value> exported_;           // Read outside their own unit.
   Scheduler scheduler_;
   Operation* lastScatter_ = nullptr;
 };
-
-/// A kernel gets one of a list of integers, such as its random key, as an operand of its own. With
-/// the position out of its code, equal layers share their kernels.
-void viewListEntries(Block& task) {
-  for (auto entry : llvm::to_vector(task.getOps<nn::SliceOp>())) {
-    if (rankOf(entry.getInput()) != 1 || elementsIn(entry) != 1 ||
-        !entry.getType().getElementType().isInteger(64)) {
-      continue;
-    }
-    IRRewriter rewriter(entry);
-    rewriter.setInsertionPointAfterValue(entry.getInput());
-    rewriter.replaceOpWithNewOp<exec::ViewOp>(entry, entry.getType(), entry.getInput(),
-                                              entry.getStarts()[0]);
-  }
-}
-
-/// Nothing merges ops from here on, so copies need no more be kept apart from their originals.
-void resolveStorageOps(Block& task) {
-  for (Operation* op : opsOf(task)) {
-    if (auto again = dyn_cast<exec::AgainOp>(op)) {
-      again.replaceAllUsesWith(again.getInput());
-      again.erase();
-    } else if (auto view = dyn_cast<exec::ViewOp>(op)) {
-      const Alias alias = resolveAlias(view.getInput());
-      view.getInputMutable().set(alias.base);
-      view.setOffset(view.getOffset() + alias.offset);
-    }
-  }
-}
 
 LogicalResult verifyFusible(Operation* op) {
   if (isGenerated(op)) {
@@ -202,8 +205,8 @@ LogicalResult verifyFusible(Operation* op) {
     return op->emitOpError("has an empty operand; run --canonicalize first");
   }
   if (isResident(op) || isSink(op) ||
-      isa<exec::MatmulOp, exec::ConvolutionOp, exec::StartOp, exec::WaitOp, exec::ViewOp,
-          exec::JoinOp>(op)) {
+      isa<exec::MatmulOp, exec::ConvolutionOp, exec::AttentionOp, exec::StartOp, exec::WaitOp,
+          exec::ViewOp, exec::JoinOp>(op)) {
     return success();
   }
   return op->emitOpError("has no lowering to a kernel; an nn.dot needs --lower-dots first");
@@ -225,7 +228,11 @@ LogicalResult fuseKernels(ModuleOp module) {
     }
     viewListEntries(*task.getBody());
     widenForEachUser(*task.getBody());
-    TaskFusion(*task.getBody()).run(outliner);
+    separateReportedNumbers(*task.getBody());
+    hoistNumbers(*task.getBody());
+    advanceCountersLast(*task.getBody());
+    if (isForCuda(module)) postponeColumnSums(*task.getBody());
+    TaskFusion(*task.getBody(), isForCuda(module)).run(outliner);
   }
   return success();
 }

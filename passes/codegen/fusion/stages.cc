@@ -103,6 +103,11 @@ class GatheredBuckets {
 void markRequiredStages(Block& task) {
   for (Operation& op : task) {
     if (isGenerated(&op) && !isInlinable(&op)) markStage(op.getResult(0));
+    if (isa<nn::AddOp>(op) && llvm::any_of(op.getOperands(), [&](Value operand) {
+          return scatterBase(operand, op.getResult(0));
+        })) {
+      markStage(op.getResult(0));
+    }
     if (isGenerated(&op) && !isa<nn::Indexed>(op)) continue;
     for (const Value operand : op.getOperands()) {
       const Value base = resolveAlias(operand).base;
@@ -128,6 +133,17 @@ bool isInlinable(Operation* op) { return isa<nn::Elementwise, nn::View, nn::Inde
 
 bool isGenerated(Operation* op) {
   return isInlinable(op) || isa<nn::ReduceOp, nn::CumsumOp, nn::ScatterAddOp>(op);
+}
+
+Value scatterBase(Value scatter, Value sum) {
+  auto add = sum.getDefiningOp<nn::AddOp>();
+  if (!add || !scatter.getDefiningOp<nn::ScatterAddOp>() || !scatter.hasOneUse() ||
+      *scatter.user_begin() != add || nn::isHalf(sum)) {
+    return nullptr;
+  }
+  const Value other = add->getOperand(1 - scatter.use_begin()->getOperandNumber());
+  const Value base = resolveAlias(other, isStored).base;
+  return isStored(base) && elementsIn(base) == elementsIn(sum) ? base : nullptr;
 }
 
 bool isStage(Value tensor) {

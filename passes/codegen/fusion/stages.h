@@ -16,6 +16,10 @@ void chooseStages(Block& task);
 /// Gives each user that needs a widened value in memory its own, so that none is kept for long.
 void widenForEachUser(Block& task);
 
+/// The stored tensor to which `sum` adds `scatter`, if nothing else reads the scatter; or null. One
+/// kernel can then add the updates to that tensor.
+Value scatterBase(Value scatter, Value sum);
+
 bool isStage(Value tensor);
 /// Whether `tensor` is a stage, or comes from outside the generated kernels.
 bool isStored(Value tensor);

@@ -1,6 +1,8 @@
 #include "passes/codegen/loops/kernel_frame.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "passes/codegen/fusion/stage_element.h"
+#include "passes/codegen/fusion/stages.h"
 #include "passes/codegen/fusion/tracer.h"
 
 namespace meshwright {
@@ -32,7 +34,7 @@ void KernelFrame::placeRow(Value stage, Value memory, Lanes row) {
 
 SmallVector<Shape> KernelFrame::refine(const Schedule::Loop& loop, int64_t length) {
   const auto body = [&](nn::ElementEmitter& tracer, ArrayRef<Index> at) {
-    for (const Value stage : loop.stages) stageElement(tracer, stage, schedule_.rows, at[0], at[1]);
+    for (const Value stage : loop.stages) schedule_.element(tracer, stage, at[0], at[1]);
   };
   return refineLoops(kernel_.getContext(), {schedule_.rows, length}, body);
 }
@@ -42,7 +44,7 @@ KernelFrame::Carried KernelFrame::emitStages(const Schedule::Loop& loop, const I
   SmallVector<std::pair<Value, Lanes>> computed;
   auto* total = totals.begin();
   for (const Value stage : loop.stages) {
-    const Lanes value = stageElement(emitter_, stage, schedule_.rows, row, column);
+    const Lanes value = schedule_.element(emitter_, stage, row, column);
     if (auto reduction = stage.getDefiningOp<nn::ReduceOp>()) {
       *total = accumulate(reduction, *total, value);
       ++total;
@@ -52,8 +54,10 @@ KernelFrame::Carried KernelFrame::emitStages(const Schedule::Loop& loop, const I
     }
   }
   for (auto [stage, value] : computed) {
-    if (emitter_.isPlaced(stage)) emitter_.store(stage, (row * loop.length) + column, value);
-    if (loop.length > 1 || schedule_.kind == Schedule::Kind::Map) emitter_.hold(stage, {});
+    if (emitter_.isPlaced(stage)) {
+      emitter_.store(stage, schedule_.position(space_, stage, row, column), value);
+    }
+    if (loop.length > 1 || schedule_.kind != Schedule::Kind::Rows) emitter_.hold(stage, {});
   }
   return totals;
 }
@@ -68,6 +72,19 @@ void KernelFrame::emitScanRun(nn::CumsumOp op, const Index& slab, const Index& c
     return {total};
   };
   emitter_.forEach(shape.length, {emitter_.widen(zeroOf(op), width)}, add);
+}
+
+void KernelFrame::startScatter(function_ref<void(Filler)> fill) {
+  const Value scatter = schedule_.lead;
+  const Value sum = schedule_.loops[0].stages.back();
+  if (sum == scatter) return fill([&](const Index&) { return zeroOf(scatter); });
+  const Value base = scatterBase(scatter, sum);
+  emitter_.place(scatter, emitter_.placeOf(sum));
+  // Launches share a kernel, and only some may work in place.
+  const Value differs = builder_.create<LLVM::ICmpOp>(
+      LLVM::ICmpPredicate::ne, emitter_.placeOf(base), emitter_.placeOf(sum));
+  emitter_.when({emitter_, differs},
+                [&] { fill([&](const Index& flat) { return emitter_.load(base, flat, {}); }); });
 }
 
 Lanes KernelFrame::zeroOf(Value tensor) {

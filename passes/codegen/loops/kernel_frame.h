@@ -38,6 +38,11 @@ class KernelFrame {
   /// All the running sums of one column.
   void emitScanRun(nn::CumsumOp op, const nn::Index& slab, const nn::Index& column, int64_t width);
 
+  /// Gives the element with which a scatter's result starts at a position.
+  using Filler = function_ref<nn::Lanes(const nn::Index&)>;
+  /// Has `fill` write those, unless they are there already.
+  void startScatter(function_ref<void(Filler)> fill);
+
   nn::Lanes zeroOf(Value tensor);
   /// The total with which a reduction starts.
   nn::Lanes identityOf(nn::ReduceOp op, int64_t width);

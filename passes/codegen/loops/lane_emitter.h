@@ -21,6 +21,7 @@ class LaneEmitter final : public nn::ElementEmitter {
   void targetCuda() { isForCuda_ = true; }
   /// Says that a stored tensor lies at `pointer`.
   void place(Value tensor, Value pointer) { pointers_[tensor] = pointer; }
+  Value placeOf(Value tensor) const { return pointers_.at(tensor); }
   bool isPlaced(Value tensor) const { return pointers_.contains(tensor); }
   /// Says that every read of `stage` from here on is of the element `value`; null undoes it.
   void hold(Value stage, nn::Lanes value) { held_[stage] = value; }
