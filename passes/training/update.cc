@@ -1,6 +1,7 @@
 #include "passes/training/update.h"
 
 #include "dialects/nn/precision.h"
+#include "passes/codegen/target.h"
 #include "passes/training/storage.h"
 
 namespace meshwright {
@@ -17,6 +18,10 @@ Update::Update(const plan::Optimizer& options, Tensor rate, Tensor step, Tensor 
       builder_(rate.builder()),
       rate_(rate),
       proceeds_(proceeds) {
+  // Beside a smaller eps, the root of a subnormal number would count.
+  constexpr double kLeastEps = 1e-10;
+  flushes_ = !isForCuda(rate.value().getDefiningOp()->getParentOfType<ModuleOp>()) &&
+             (options.has_sgd() || adam_.eps >= kLeastEps);
   if (options.has_sgd()) return;
   const auto correction = [&](double beta) {
     return 1 - nn::apply<nn::PowOp>(step.filled(beta), step);
@@ -48,7 +53,11 @@ Tensor Update::unlessSkipped(Tensor next, Tensor present) {
 
 Tensor Update::accumulate(nn::ParameterOp parameter, StringRef suffix, double kept, Tensor added) {
   const Tensor state = declareStateFor(builder_, parameter, suffix);
-  const Tensor next = unlessSkipped((state * kept) + added, state);
+  Tensor next = (state * kept) + added;
+  if (flushes_ && next.elementType().isF32()) {
+    next = select(nn::apply<nn::AbsOp>(next) < std::numeric_limits<float>::min(), 0, next);
+  }
+  next = unlessSkipped(next, state);
   builder_.create<nn::AssignOp>(state, next);
   return next;
 }

@@ -31,6 +31,9 @@ class Update {
   nn::Tensor shrink_;
   nn::Tensor stepSize_;
   nn::Tensor varianceScale_;
+  /// State that gets no gradient decays to a subnormal number and stays there, and a CPU is slow on
+  /// those. So they become 0.
+  bool flushes_ = false;
 };
 
 }  // namespace meshwright

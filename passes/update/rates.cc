@@ -13,7 +13,7 @@ constexpr Rates kCpu{
     .memory = 12e9, .link = 5e9, .arithmetic = 1e11, .latency = 4e-5, .exposed = 1};
 /// A GPU whose collectives run beside its kernels.
 constexpr Rates kGpu{
-    .memory = 2.5e12, .link = 2e11, .arithmetic = 5e13, .latency = 1e-5, .exposed = 0.25};
+    .memory = 2.5e12, .link = 1e11, .arithmetic = 5e13, .latency = 1e-5, .exposed = 0.1};
 
 }  // namespace
 

@@ -4,10 +4,18 @@
 #include <cstring>
 
 #include "runtime/program/data_type.h"
+#include "runtime/support/errors.h"
 
 namespace meshwright {
 
 using program::Start;
+
+absl::StatusOr<int> memberOf(const Collective& collective, int rank) {
+  const auto found = std::ranges::find(collective.members, rank);
+  if (found != collective.members.end())
+    return static_cast<int>(found - collective.members.begin());
+  return invalidInput("rank ", rank, " is not a member of ", collective.description);
+}
 
 CollectiveWork::CollectiveWork(const Collective& collective)
     : width_(byteWidth(collective.type)),

@@ -10,6 +10,9 @@
 
 namespace meshwright {
 
+// The position of `rank` among the members.
+absl::StatusOr<int> memberOf(const Collective& collective, int rank);
+
 // Chunks are independent, and the result does not depend on who does which.
 class CollectiveWork {
  public:

@@ -14,6 +14,7 @@
 #include "runtime/comm/collective_work.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/first_error.h"
+#include "runtime/support/status_macros.h"
 
 namespace meshwright {
 namespace {
@@ -171,10 +172,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> InProcessTransport::connect(int ra
 absl::StatusOr<std::unique_ptr<Transfer>> InProcessTransport::prepare(
     int rank, const Collective& collective) {
   const std::vector<int>& members = collective.members;
-  const int member = static_cast<int>(std::ranges::find(members, rank) - members.begin());
-  if (member == std::ssize(members)) {
-    return invalidInput("rank ", rank, " is not a member of ", collective.description);
-  }
+  MW_ASSIGN_OR_RETURN(const int member, memberOf(collective, rank));
   const std::lock_guard lock(mutex_);
   Group& group = groups_.try_emplace(members, members.size(), options_.spin).first->second;
   const size_t index = group.prepared[member]++;

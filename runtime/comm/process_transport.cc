@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/strings/str_cat.h"
+#include "runtime/comm/collective_work.h"
 #include "runtime/comm/message_plan.h"
 #include "runtime/comm/shared_communicator.h"
-#include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
@@ -128,10 +129,7 @@ class MessageCommunicator final : public Communicator {
   absl::StatusOr<std::unique_ptr<Transfer>> prepare(const Collective& collective) override {
     const int rank = traffic_.processes.index();
     const std::vector<int>& members = collective.members;
-    const int member = static_cast<int>(std::ranges::find(members, rank) - members.begin());
-    if (member == std::ssize(members)) {
-      return invalidInput("rank ", rank, " is not a member of ", collective.description);
-    }
+    MW_ASSIGN_OR_RETURN(const int member, memberOf(collective, rank));
     std::vector<int> tags;
     for (int peer : members) {
       tags.push_back(nextTags_[peer]);

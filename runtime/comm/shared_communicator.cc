@@ -150,10 +150,7 @@ class SharedCommunicator final : public Communicator {
   absl::StatusOr<std::unique_ptr<Transfer>> prepare(const Collective& collective) override {
     const int rank = shared_.processes.index();
     const std::vector<int>& members = collective.members;
-    const int member = static_cast<int>(std::ranges::find(members, rank) - members.begin());
-    if (member == std::ssize(members)) {
-      return invalidInput("rank ", rank, " is not a member of ", collective.description);
-    }
+    MW_ASSIGN_OR_RETURN(const int member, memberOf(collective, rank));
     auto& [group, link] = groups_[members];
     if (group == nullptr) {
       group = shared_.ledger.groupOf(members);

@@ -325,3 +325,21 @@ def test_a_large_weights_moments_lie_in_rows_and_outlast_a_new_batch_size():
     rows = wholes[0][key].local_shape[0]
     assert [state[key].local_shape[0] for state in parts] == [rows - rows // 2, rows // 2]
     np.testing.assert_allclose(assembled(parts, key), wholes[0][key].local_tensor, 1e-7, 1e-20)
+
+
+def test_moments_that_get_no_gradient_decay_to_zero_and_not_to_subnormal_numbers():
+    class Sum(nn.Module):
+        def __init__(self):
+            self.layer = nn.Linear(1, 1)
+
+        def forward(self, x):
+            return self.layer(x).sum()
+
+    trainer = mw.Trainer(Sum(), mw.optim.AdamW(betas=(0.1, 0.1)))
+    moments = []
+    for step in range(41):
+        trainer.train_batch(np.full((1, 1), step == 0, np.float32))
+        state = trainer.sharded_optimizer_state_dict(0)
+        moments.append([state["layer.weight" + each].local_tensor.item() for each in SUFFIXES[:2]])
+    assert moments[37] == pytest.approx([0.9e-37] * 2, rel=1e-4, abs=0)
+    assert moments[40] == [0, 0]
