@@ -20,3 +20,4 @@ config.test_exec_root = str(build / "tests" / "lit")
 config.environment["PATH"] = os.pathsep.join(
     [str(build / "bin"), str(llvm_tools), config.environment["PATH"]]
 )
+config.environment["MESHWRIGHT_CLUSTER"] = str(Path(__file__).resolve().parent / "two_cores.txtpb")

@@ -174,23 +174,45 @@ void Contest::economize(int64_t count) {
            b->estimate.stateBytes + leastActivationsOf(b->estimate);
   });
   std::set<std::pair<Family, bool>> kinds;
+  std::vector<size_t> compiled;
   for (const Candidate* candidate : bySize) {
+    if (std::ssize(compiled) == count || std::ssize(kinds) == kMostFailures * count) break;
     if (!kinds.emplace(familyOf(*candidate), candidate->zero == 3).second) continue;
     const bool recomputes = problem_.graph.trains;
     const size_t index =
         enter({*candidate, recomputes && !fitsExactly_ ? 1.0 : 0.0, recomputes && fitsExactly_});
-    const Finalist& entered = finalists_[index];
-    learn(entered, 1);
+    learn(finalists_[index], 1);
     generalize();
-    if (entered.fits) return;
-    if (entered.outcome.prediction) {
-      if (!leanest_ || entered.outcome.memory.total < leanest()->outcome.memory.total)
-        leanest_ = index;
-      if (--count == 0) return;
-    } else if (std::ssize(kinds) > kMostFailures * (count + kMostFailures)) {
-      return;
+    if (finalists_[index].fits) return;
+    if (finalists_[index].outcome.prediction) compiled.push_back(index);
+  }
+  const auto bytesOf = [&](size_t index) { return finalists_[index].outcome.memory.total; };
+  std::ranges::stable_sort(compiled, {}, bytesOf);
+  int64_t tries = problem_.graph.size <= kSmallModel ? 2 * count : 0;
+  for (size_t index : compiled) {
+    if (!winner()) index = shrink(index, tries);
+    if (!leanest_ || bytesOf(index) < bytesOf(*leanest_)) leanest_ = index;
+  }
+}
+
+/// Keeps each variation that is smaller, until none is or one fits.
+size_t Contest::shrink(size_t base, int64_t& tries) {
+  for (bool hasShrunk = true; std::exchange(hasShrunk, false) && !finalists_[base].fits;) {
+    Proposal fitted = finalists_[base].proposal;
+    fitted.isFitted = problem_.graph.trains;
+    for (Proposal& variation : variationsOf(fitted, problem_)) {
+      if (variation.recomputed > 0) continue;
+      if (--tries < 0) return base;
+      const size_t index = enter(std::move(variation));
+      const Outcome& outcome = finalists_[index].outcome;
+      hasShrunk =
+          outcome.prediction && outcome.memory.total < finalists_[base].outcome.memory.total;
+      if (!hasShrunk) continue;
+      base = index;
+      break;
     }
   }
+  return base;
 }
 
 /// Keeps each variation that is faster, until none is.

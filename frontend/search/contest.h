@@ -53,6 +53,7 @@ class Contest {
   std::optional<double> recomputedShare(const planner::Candidate& candidate) const;
   void explore(int64_t budget);
   void economize(int64_t count);
+  size_t shrink(size_t base, int64_t& tries);
   void refine(int64_t budget);
   /// Gives its position among the finalists.
   size_t enter(Proposal proposal);

@@ -12,7 +12,6 @@ namespace {
 using planner::Axis;
 using planner::Candidate;
 using planner::Graph;
-using planner::Op;
 using planner::Use;
 
 std::string axisText(const Axis& axis) { return axis.name + "=" + std::to_string(axis.size); }
@@ -89,17 +88,6 @@ void writeZero(const Candidate& candidate, const planner::Space& space, plan::Pl
     if (axis.dividesState) names.push_back(axis.name);
   }
   if (!zero.has_axis() && !names.empty() && zero.stage() > 0) zero.set_axis(llvm::join(names, "*"));
-}
-
-double splitShareOfWeights(const Axis& axis, const Graph& graph) {
-  double split = 0;
-  double all = 0;
-  for (auto [op, choice] : llvm::zip_equal(graph.ops, axis.splits)) {
-    if (op.role != Op::Role::Parameter) continue;
-    all += op.count * op.bytes;
-    if (!op.splits[choice].isWhole()) split += op.count * op.bytes;
-  }
-  return split == 0 ? 0 : split / all;
 }
 
 }  // namespace

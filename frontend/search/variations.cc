@@ -29,6 +29,15 @@ class Variations {
     }
   }
 
+  /// Caches may favour a size that the estimates do not.
+  void ofMicroBatches() {
+    const plan::Pipeline& fixed = problem_.space.pipeline;
+    if (fixed.has_micro_batches() || fixed.loss() != "exact" || !fixed.table().empty()) return;
+    const int64_t count = base_.candidate.microBatches;
+    if (2 * count <= problem_.graph.rows) add("").candidate.microBatches = 2 * count;
+    if (count % 2 == 0) add("").candidate.microBatches = count / 2;
+  }
+
   void ofCuts() {
     const pipeline::Cuts& cuts = base_.candidate.cuts;
     if (cuts.empty() || problem_.space.pipeline.has_segment()) return;
@@ -99,6 +108,7 @@ class Variations {
 
 std::vector<Proposal> variationsOf(const Proposal& base, const SearchProblem& problem) {
   Variations variations(base, problem);
+  variations.ofMicroBatches();
   variations.ofSettings();
   variations.ofCuts();
   if (problem.space.mayMark && problem.graph.size <= kSmallModel) variations.ofSources();

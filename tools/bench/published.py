@@ -8,9 +8,42 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import large_models
+import meshwright as mw
 from bench.checkpoints import tool
+from large_models import as_heads, between_blocks
+from meshwright import nn
+from meshwright.nn import functional
 
 NAME = "published"
+# Megatron's sends have communicators of their own, and its H100 runs overlap all communication.
+EXECUTORS = {
+    "a100": "buffered_sends: true",
+    "h100": "buffered_sends: true hidden_collectives: true",
+}
+
+
+class UnfusedBlock(large_models.GptBlock):
+    """Stores its attention's scores, as Megatron did in 2021."""
+
+    def forward(self, x: mw.Tensor) -> mw.Tensor:
+        q, k, v = as_heads(self.qkv(self.norm1(x)), 3 * self.head_size).chunk(3, -1)
+        scores = (q @ k.transpose(2, 3)).named("scores") * self.head_size**-0.5
+        positions = mw.arange(x.shape[1])
+        weights = scores.masked_fill(positions[:, None] < positions, -1e4).softmax(-1)
+        mixed = self.drop(weights) @ v
+        x = between_blocks(x + self.drop(self.proj(mixed.transpose(1, 2).flatten(2))))
+        hidden = functional.gelu(self.up(self.norm2(x)), approximate="tanh")
+        return between_blocks(x + self.drop(self.down(hidden)))
+
+
+class UnfusedGpt(large_models.Gpt):
+    BLOCK_CLASS = "UnfusedBlock"
+    # The compiler leaves attention as it is written if a plan marks its scores.
+    RULE = 'shard { match: "scores"  spec: "dp, tp" }\n'
+
+    def __init__(self, sizes: large_models.Sizes) -> None:
+        super().__init__(sizes)
+        self.blocks = nn.LayerList(UnfusedBlock(sizes) for _ in range(sizes.layers))
 
 
 @dataclass(frozen=True)
@@ -94,9 +127,12 @@ RUNS = (
 
 def predicted_ms(run: Run, folder: Path) -> float:
     model, plan, report = folder / "model.mlir", folder / "plan.txtpb", folder / "report.json"
-    large_models.write_model(large_models.Gpt, run.sizes, model)
-    plan.write_text(large_models.expert_plan(large_models.Gpt, run.layout))
-    flags = ("--target", "cuda", "--cluster", run.cluster)
+    kind = UnfusedGpt if run.cluster == "a100" else large_models.Gpt
+    large_models.write_model(kind, run.sizes, model)
+    plan.write_text(large_models.expert_plan(kind, run.layout) + getattr(kind, "RULE", ""))
+    cluster = folder / "cluster.txtpb"
+    cluster.write_text(f'base: "{run.cluster}"  what_if {{ {EXECUTORS[run.cluster]} }}')
+    flags = ("--target", "cuda", "--cluster", cluster)
     tool(
         "dist-compile", model, "--plan", plan, *flags, "-o", folder / "program", "--report", report
     )

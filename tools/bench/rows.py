@@ -13,7 +13,7 @@ from bench.contest import Contestant, Steps
 from bench.matmul_rate import MatmulRate
 from bench.systems import JAX, OURS, PYTORCH, Peer, compile_program, our_run
 from bench.table import Row, quantity
-from bench.workloads import TOY, USUAL, WORKLOADS, Workload, gpt_flops
+from bench.workloads import FINE_TUNED, TOY, USUAL, WORKLOADS, Workload, gpt_flops
 
 TURN_SECONDS, TOY_TURN_SECONDS = 1.0, 0.01
 # The rows that are about this workload, but not about its speed-up.
@@ -63,6 +63,8 @@ class Bench:
 
     def speed_up(self, name: str) -> Row:
         workload = WORKLOADS[name].at(self.scale)
+        if workload.model in FINE_TUNED and self.scale != TOY:
+            self.end_peers()  # Memory is scarce, and they keep much of what earlier rows used.
         # JAX has no pipeline of its own.
         peers = [peer for peer in self._peers if workload.axis != "pp" or peer.name != JAX]
         for peer in peers:

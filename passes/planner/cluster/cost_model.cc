@@ -107,6 +107,12 @@ double CostModel::fetching(double bytes, double reach) const {
   return bytes * cold->secondsPerUnit(reach / threads_) / threads_;
 }
 
+double CostModel::withFetching(double seconds, double fetching) {
+  constexpr double kPower = 1.5;
+  return fetching > 0 ? std::pow(std::pow(seconds, kPower) + std::pow(fetching, kPower), 1 / kPower)
+                      : seconds;
+}
+
 double CostModel::product(const Product& product, double reach) const {
   const auto [batch, m, n, k, type, lhsTransposed, rhsTransposed] = product;
   const double read = batch * (m + n) * k * widthOf(type);
@@ -115,8 +121,8 @@ double CostModel::product(const Product& product, double reach) const {
   const auto measured = table(first + (lhsTransposed ? 2 : (rhsTransposed ? 1 : 0)));
   if (measured && type != program::F64) {
     const double least = 2 * m * n * k * threads_ / peakFlopsPerSecond(type);
-    return launched(batch * measured->extrapolated({m, n, k}, least)) +
-           fetching(read + written, reach);
+    return withFetching(launched(batch * measured->extrapolated({m, n, k}, least)),
+                        fetching(read + written, reach));
   }
   const plan::Cluster::Device& device = cluster_->device();
   const double flops = device.has_multiprocessors() ? paddedFlops(product, device.multiprocessors())
@@ -152,7 +158,7 @@ double CostModel::convolution(const program::Convolution& convolution, double re
   const double seconds =
       isDepthwise ? measured->seconds({groups, taps, windows})
                   : groups * measured->extrapolated({inputs, outputs, taps, windows}, least);
-  return launched(seconds) + fetching(bytes, reach);
+  return withFetching(launched(seconds), fetching(bytes, reach));
 }
 
 double CostModel::attention(const Attention& attention, double reach) const {
@@ -165,9 +171,8 @@ double CostModel::attention(const Attention& attention, double reach) const {
   const double flops = attention.flops() * (backward ? kWithScoresAgain : 1);
   if (const auto measured = table(backward ? TableId::AttentionGradient : TableId::Attention)) {
     const double least = flops / batch * threads_ / peakFlopsPerSecond(program::F32);
-    return launched(batch *
-                    measured->extrapolated({queries, keys * unmasked, width}, least * unmasked)) +
-           fetching(bytes, reach);
+    const double each = measured->extrapolated({queries, keys * unmasked, width}, least * unmasked);
+    return withFetching(launched(batch * each), fetching(bytes, reach));
   }
   const plan::Cluster::Device& device = cluster_->device();
   const double efficiency = device.has_attention_efficiency() ? device.attention_efficiency()

@@ -94,6 +94,8 @@ class CostModel {
   double kernel(double streamingSeconds, const Arithmetic& arithmetic) const;
   /// What a library's operation loses to an operand that is not in the nearest caches.
   double fetching(double bytes, double reach) const;
+  /// Its time with that loss, of which the arithmetic hides a part.
+  static double withFetching(double seconds, double fetching);
   /// What a step costs besides its instructions, with inputs of that size.
   double stepOverhead(double inputBytes) const;
 

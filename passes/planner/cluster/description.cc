@@ -28,7 +28,7 @@ constexpr Preset kPresets[] = {
          f32_tflops: 19.5
          f16_tflops: 312
          f64_tflops: 19.5
-         product_efficiency: 0.7
+         product_efficiency: 0.8
          attention_efficiency: 0.5
          multiprocessors: 108
          launch_us: 3
@@ -46,7 +46,7 @@ constexpr Preset kPresets[] = {
          f32_tflops: 67
          f16_tflops: 989
          f64_tflops: 67
-         product_efficiency: 0.7
+         product_efficiency: 0.62
          attention_efficiency: 0.5
          multiprocessors: 132
          launch_us: 3
@@ -64,12 +64,13 @@ constexpr double kMostValue = 1e12;
 
 /// A field's name ends in its unit, which tells what values it can have.
 std::optional<std::string> faultOfNumber(std::string_view name, double value) {
-  const bool isTime = name.ends_with("_us") || name.ends_with("_ns");
+  const bool mayBeZero =
+      name.ends_with("_us") || name.ends_with("_ns") || name.ends_with("_percent");
   const bool isShare = name.ends_with("efficiency");
-  if (value >= (isTime ? 0 : kLeastRate) && value <= (isShare ? 1 : kMostValue)) return {};
-  const std::string_view wanted = isShare  ? "a share above 0 and at most 1, such as 0.8"
-                                  : isTime ? "a finite time that is not negative"
-                                           : "a finite number above 0";
+  if (value >= (mayBeZero ? 0 : kLeastRate) && value <= (isShare ? 1 : kMostValue)) return {};
+  const std::string_view wanted = isShare     ? "a share above 0 and at most 1, such as 0.8"
+                                  : mayBeZero ? "a finite number that is not negative"
+                                              : "a finite number above 0";
   return absl::StrCat(name, " is ", value, "; give ", wanted);
 }
 

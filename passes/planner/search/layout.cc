@@ -179,6 +179,17 @@ int64_t Layout::stages() const {
   return staged == axes.end() ? 1 : staged->size;
 }
 
+double splitShareOfWeights(const Axis& axis, const Graph& graph) {
+  double split = 0;
+  double all = 0;
+  for (auto [op, choice] : llvm::zip_equal(graph.ops, axis.splits)) {
+    if (op.role != Op::Role::Parameter) continue;
+    all += op.count * op.bytes;
+    if (!op.splits[choice].isWhole()) split += op.count * op.bytes;
+  }
+  return split == 0 ? 0 : split / all;
+}
+
 std::vector<Spread> spreadsOf(const Layout& layout, const AxisOrder& order, int ranksPerNode) {
   std::vector<Spread> spreads(layout.axes.size());
   for (int64_t stride = 1; const int axis : llvm::reverse(order)) {

@@ -32,6 +32,9 @@ struct Layout {
   int64_t stages() const;
 };
 
+/// By bytes.
+double splitShareOfWeights(const Axis& axis, const Graph& graph);
+
 /// The mesh's axes, outermost first, as positions in a layout.
 using AxisOrder = std::vector<int>;
 

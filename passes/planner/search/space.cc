@@ -136,6 +136,9 @@ class LayoutFinder {
       return op.role == Op::Role::Input && split.result.dim == 0;
     };
     if (axis.use == Use::Batch) return splits(axis, isRows) ? "dp" : "";
+    // With hardly a weight split, it is data parallelism in disguise.
+    constexpr double kSlightShare = 0.05;
+    if (axis.use == Use::Anything && splitShareOfWeights(axis, graph_) < kSlightShare) return "";
     if (splits(axis, isWeight)) return "tp";
     if (splits(axis, isRows)) return "dp";
     return splits(axis, [](const Op& op, const Split& /*split*/) { return op.isSource(); }) ? "cp"

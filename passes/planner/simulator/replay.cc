@@ -23,6 +23,8 @@ struct Event {
   double seconds = 0;
   int transfer = 0;
   const Routes::Route* route = nullptr;
+  bool isBuffered = false;  // It goes past the queue.
+  bool receives = true;
 };
 
 struct Exchange {
@@ -39,11 +41,12 @@ using Arrivals = std::vector<std::vector<double>>;
 class ClassReplay {
  public:
   ClassReplay(const program::RankClass& ranks, std::vector<std::vector<Event>> tasks,
-              Arrivals& arrivals, bool overlaps, Detail detail, double overhead)
+              Arrivals& arrivals, const CostModel& costs, Detail detail, double overhead)
       : calls_(stepOf(ranks).calls()),
         tasks_(std::move(tasks)),
         arrivals_(arrivals),
-        overlaps_(overlaps),
+        overlaps_(costs.overlapsTransfers()),
+        lag_(costs.cluster().cpu().lag_percent() / 100),
         detail_(detail),
         now_(overhead),
         callBegin_(overhead) {
@@ -86,18 +89,27 @@ class ClassReplay {
       now_ += event.seconds;
       result_.shares.compute += event.seconds;
     } else if (event.kind == Event::Kind::Start) {
-      underWay_[key] = transfers_.size();
-      transfers_.push_back({&event, &call, now_});
-      if (!overlaps_) announce(transfers_.back(), now_);
-      runQueue();
+      start(key, {&event, &call, now_});
+    } else if (const auto queued = queued_.find(key); queued != queued_.end()) {
+      if (!awaitQueue(queued->second)) return false;
+      queued_.erase(queued);
     } else {
-      const auto waited = underWay_.find(key);
-      if (!(overlaps_ ? awaitQueue(waited->second) : doTransfer(transfers_[waited->second]))) {
-        return false;
-      }
-      underWay_.erase(waited);
+      Exchange& transfer = unqueued_.at(key);
+      if (!(overlaps_ ? awaitBuffered(transfer) : doTransfer(transfer))) return false;
+      unqueued_.erase(key);
     }
     return true;
+  }
+
+  void start(uint64_t key, Exchange transfer) {
+    if (overlaps_ && !transfer.start->isBuffered) {
+      queued_[key] = transfers_.size();
+      transfers_.push_back(transfer);
+      runQueue();
+    } else {
+      announce(transfer, now_);
+      unqueued_.emplace(key, transfer);
+    }
   }
 
   void announce(Exchange& transfer, double time) {
@@ -126,7 +138,7 @@ class ClassReplay {
   /// A GPU's transfers run one after another, beside its arithmetic.
   bool runQueue() {
     const size_t before = finished_ + announced_;
-    for (; overlaps_ && finished_ < transfers_.size(); ++finished_) {
+    for (; finished_ < transfers_.size(); ++finished_) {
       Exchange& head = transfers_[finished_];
       const double ready =
           std::max(head.started, finished_ == 0 ? 0 : endOf(transfers_[finished_ - 1]));
@@ -149,9 +161,20 @@ class ClassReplay {
     return true;
   }
 
-  /// A core does its share of a transfer when it waits for it.
+  bool awaitBuffered(Exchange& transfer) {
+    if (!transfer.start->receives) return true;
+    if (!meet(transfer, 0)) return false;
+    waitFor(transfer, endOf(transfer) - std::max(now_, transfer.begin));
+    return true;
+  }
+
+  /// A core does its share of a transfer when it waits for it. Members of one class are not quite
+  /// in step, so it first waits for the slowest.
   bool doTransfer(Exchange& transfer) {
-    if (!meet(transfer, now_)) return false;
+    const bool isAmongEquals = transfer.start->route->hasEquals;
+    const double lag = isAmongEquals ? lag_ * (result_.shares.compute - computedAtMeeting_) : 0;
+    if (!meet(transfer, now_ + lag)) return false;
+    if (isAmongEquals) computedAtMeeting_ = result_.shares.compute;
     waitFor(transfer, transfer.start->seconds);
     return true;
   }
@@ -167,29 +190,37 @@ class ClassReplay {
   const std::vector<std::vector<Event>> tasks_;
   Arrivals& arrivals_;
   const bool overlaps_;
+  const double lag_;
   const Detail detail_;
   bool isImpatient_ = false;
   int call_ = 0;
   size_t event_ = 0;
   double now_;
   double callBegin_;
-  std::vector<Exchange> transfers_;  // In the order of their starts.
+  double computedAtMeeting_ = 0;
+  std::vector<Exchange> transfers_;  // The queue, with all that has gone through it.
   size_t announced_ = 0;
   size_t finished_ = 0;
-  std::unordered_map<uint64_t, size_t> underWay_;  // By micro-batch and transfer.
+  // What is under way, by micro-batch and transfer.
+  std::unordered_map<uint64_t, size_t> queued_;
+  std::unordered_map<uint64_t, Exchange> unqueued_;
   ClassPrediction result_;
 };
 
 std::vector<Event> eventsOf(const program::Task& task, std::span<const double> seconds,
-                            const Routes& routes, int rankClass, Detail detail) {
+                            const Routes& routes, int rankClass,
+                            const plan::Cluster::WhatIf& whatIf, Detail detail) {
   std::vector<Event> events;
   for (int index = 0; index < task.instructions_size(); ++index) {
     const program::Instruction& instruction = task.instructions(index);
     if (instruction.has_start()) {
       const program::Start& start = instruction.start();
+      const bool isSend = start.kind() == program::Start::SEND_RECV;
+      const bool isHidden = !isSend && whatIf.hidden_collectives();
       events.push_back({Event::Kind::Start, index,
-                        routes.seconds(rankClass, start) + seconds[index], start.transfer(),
-                        &routes.of(rankClass, start.group_set())});
+                        isHidden ? 0 : routes.seconds(rankClass, start) + seconds[index],
+                        start.transfer(), &routes.of(rankClass, start.group_set()),
+                        isSend && whatIf.buffered_sends(), start.destination().bytes() > 0});
     } else if (instruction.has_wait()) {
       events.push_back({Event::Kind::Wait, index, 0, instruction.wait().transfer()});
     } else if (detail != Detail::Instructions && !events.empty() &&
@@ -260,10 +291,9 @@ Prediction replay(const program::Program& program, std::span<const Arithmetic> a
     for (int task = 0; task < ranks.tasks_size(); ++task) {
       if (own.seconds[task].empty()) continue;
       tasks[task] = eventsOf(ranks.tasks(task), own.seconds[task], routes,
-                             static_cast<int>(classes.size()), detail);
+                             static_cast<int>(classes.size()), costs.cluster().what_if(), detail);
     }
-    classes.emplace_back(ranks, std::move(tasks), arrivals, costs.overlapsTransfers(), detail,
-                         own.overhead);
+    classes.emplace_back(ranks, std::move(tasks), arrivals, costs, detail, own.overhead);
   }
   runToEnd(classes);
 

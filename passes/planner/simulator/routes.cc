@@ -78,6 +78,7 @@ void Routes::connect(int rankClass, int groupSet) {
     const auto isOwn = [&](int rank) { return classOfRank_[rank] == rankClass; };
     const int own = *std::ranges::find_if(group->ranks(), isOwn);
     const int identity = byRank[own].identity;
+    route.hasEquals |= std::ranges::count_if(group->ranks(), isOwn) > 1;
     for (const int peer : group->ranks()) {
       if (met.contains(classOfRank_[peer])) continue;
       // This group's transfers must be counted as those of the first rank's are.
@@ -108,7 +109,7 @@ double Routes::secondsOfPieces(int rankClass, const program::GroupSet::Group& gr
       most[leaves] = std::max({most[leaves], loads[member][leaves], loads[member][2 + leaves]});
     }
   }
-  return std::max(costs_.collective(Start::SEND_RECV, most[0], {2, 1}),
+  return std::max(most[0] > 0 ? costs_.collective(Start::SEND_RECV, most[0], {2, 1}) : 0,
                   most[1] > 0 ? costs_.collective(Start::SEND_RECV, most[1], {2, 2}) : 0);
 }
 

@@ -17,6 +17,7 @@ class Routes {
  public:
   struct Route {
     int channel = 0;
+    bool hasEquals = false;  // A group holds several ranks of the class.
     std::vector<int> peers;  // Channels.
     std::vector<int> feeds;  // Every channel that such a transfer belongs to.
   };

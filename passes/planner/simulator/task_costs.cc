@@ -1,6 +1,7 @@
 #include "passes/planner/simulator/task_costs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "passes/planner/simulator/cache_model.h"
@@ -89,7 +90,7 @@ class TaskTimer {
       case Instruction::kMatmul:
         return secondsOf(instruction.matmul());
       case Instruction::kConvolution:
-        return costs_.convolution(instruction.convolution(), 0) + fetching(wholly(instruction));
+        return withFetching(costs_.convolution(instruction.convolution(), 0), wholly(instruction));
       case Instruction::kAttention:
         return secondsOf(instruction.attention());
       case Instruction::kCopy:
@@ -117,8 +118,8 @@ class TaskTimer {
                          arithmeticOf(launch));
   }
 
-  /// It finds the product in the cache.
-  double secondsOfEpilogue(const program::Matmul& matmul) {
+  /// The kernel finds the product in the cache, and its other operands arrive during the product.
+  double withEpilogue(double seconds, const program::Matmul& matmul) {
     const program::Launch& launch = matmul.epilogue().launch();
     const double transient = matmul.epilogue().transient()
                                  ? static_cast<double>(matmul.m() * matmul.n()) * sizeof(float)
@@ -126,17 +127,18 @@ class TaskTimer {
     std::vector<Use> uses = usesOf(launch, program_.kernels(launch.kernel()), transient);
     const Operand& product = matmul.result().data();
     std::erase_if(uses, [&](const Use& use) { return areTheSame(*use.operand, product); });
-    return costs_.kernel(streaming(uses), arithmeticOf(launch));
+    return std::hypot(seconds + costs_.kernel(0, arithmeticOf(launch)),
+                      costs_.kernel(streaming(uses), {}));
   }
 
   double secondsOf(const program::Matmul& matmul) {
     const Product product = productOf(matmul);
     const double matrices = product.batch * byteWidth(matmul.type());
-    const double seconds = costs_.product(product, 0) +
-                           fetching({useOf(matmul.lhs().data(), matrices * product.m * product.k),
+    const double seconds = withFetching(
+        costs_.product(product, 0), {useOf(matmul.lhs().data(), matrices * product.m * product.k),
                                      useOf(matmul.rhs().data(), matrices * product.k * product.n),
                                      {&matmul.result().data()}});
-    return matmul.has_epilogue() ? seconds + secondsOfEpilogue(matmul) : seconds;
+    return matmul.has_epilogue() ? withEpilogue(seconds, matmul) : seconds;
   }
 
   double secondsOf(const program::Attention& instruction) {
@@ -146,7 +148,7 @@ class TaskTimer {
       uses.push_back(useOf(matrix.data(), attention.batch * attention.queries * attention.width *
                                               byteWidth(matrix.type())));
     }
-    return costs_.attention(attention, 0) + fetching(uses);
+    return withFetching(costs_.attention(attention, 0), uses);
   }
 
   /// Transfers between cores are measured on buffers that nothing else pushes out of the caches.
@@ -158,7 +160,9 @@ class TaskTimer {
   }
 
   double streaming(const std::vector<Use>& uses) { return visit(uses, &CostModel::streaming); }
-  double fetching(const std::vector<Use>& uses) { return visit(uses, &CostModel::fetching); }
+  double withFetching(double seconds, const std::vector<Use>& uses) {
+    return CostModel::withFetching(seconds, visit(uses, &CostModel::fetching));
+  }
 
   double visit(const std::vector<Use>& uses, double (CostModel::*cost)(double, double) const) {
     double seconds = 0;

@@ -49,6 +49,9 @@ class Calibrator {
     probes_.push_back(kernels_.trivial);
     for (const auto& [probe, arithmetic] : kernels_.computing) probes_.push_back(probe);
     MW_ASSIGN_OR_RETURN(timings_, timeProbes(kernels_.program, probes_, cores_));
+    // More than this is a disturbance, and not the machine's nature.
+    constexpr double kMostLag = 0.08;
+    cpu().set_lag_percent(100 * std::clamp(timings_.lag, 0.0, kMostLag));
     readLibraries();
     readMemory();
     readKernels();
@@ -146,19 +149,36 @@ class Calibrator {
     cpu().set_vector_op_ns(std::exp(logarithms / count));
   }
 
-  /// From two operations on one core, and on all of them.
+  /// From a few products on one core, and on all of them.
   absl::Status measureThreads() {
     if (cores_ == 1) return absl::OkStatus();
     const int threads = std::min(cores_, 4);
-    const std::vector<Probe> probes{productProbe(program::F32, 1, 128, 128, 128),
-                                    productProbe(program::F32, 1, 480, 480, 480)};
-    MW_ASSIGN_OR_RETURN(const Timings alone, timeProbes(kernels_.program, probes, threads));
-    MW_ASSIGN_OR_RETURN(const Timings shared, timeProbes(kernels_.program, probes, 1, threads));
+    const std::array shapes{productProbe(program::F32, 1, 128, 128, 128),
+                            productProbe(program::F32, 1, 480, 480, 480),
+                            productProbe(program::F32, 0, 2048, 128, 128),
+                            productProbe(program::F32, 2, 128, 128, 2048)};
+    constexpr int kTries = 3;
+    std::vector<Probe> probes;
+    for (int attempt = 0; attempt < kTries; ++attempt) {
+      probes.insert(probes.end(), shapes.begin(), shapes.end());
+    }
+    MW_ASSIGN_OR_RETURN(Timings alone, timeProbes(kernels_.program, probes, threads));
+    MW_ASSIGN_OR_RETURN(Timings shared, timeProbes(kernels_.program, probes, 1, threads));
     // On a busy machine the threads wait for each other's cores, which says nothing of a run.
-    constexpr double kLeastEfficiency = 0.75;
+    for (std::vector<double>* seconds : {&alone.seconds, &shared.seconds}) {
+      for (size_t index = 0; index < probes.size(); ++index) {
+        double& best = (*seconds)[index % shapes.size()];
+        best = std::min(best, (*seconds)[index]);
+      }
+    }
+    double efficiency = 0;
+    for (size_t index = 1; index < shapes.size(); ++index) {
+      constexpr double kLeastEfficiency = 0.7;
+      const double own = alone.seconds[index] / threads / shared.seconds[index];
+      efficiency += std::clamp(own, kLeastEfficiency, 1.0);
+    }
+    efficiency /= shapes.size() - 1;
     constexpr double kLongestFork = 1e-5;
-    const double efficiency =
-        std::clamp(alone.seconds[1] / threads / shared.seconds[1], kLeastEfficiency, 1.0);
     const double fork = shared.seconds[0] - (alone.seconds[0] / threads / efficiency);
     cpu().set_thread_efficiency(efficiency);
     cpu().set_fork_us(std::clamp(fork, 0.0, kLongestFork) * kMicroseconds);

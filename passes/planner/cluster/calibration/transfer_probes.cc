@@ -55,19 +55,21 @@ class Team {
   }
 
   absl::StatusOr<double> secondsOf(Start::Kind kind, int64_t bytes) {
+    std::vector<Collective> collectives;
     std::vector<std::unique_ptr<Transfer>> transfers;
     for (int rank = 0; rank < pool_->size(); ++rank) {
-      Collective collective = collectiveOf(kind, bytes, pool_->size());
+      Collective& collective = collectives.emplace_back(collectiveOf(kind, bytes, pool_->size()));
       collective.source = arenas_[rank];
       collective.destination = arenas_[rank] + (kind == Start::ALL_REDUCE ? 0 : mostBytes_);
       MW_ASSIGN_OR_RETURN(transfers.emplace_back(), communicators_[rank]->prepare(collective));
     }
-    samples_.clear();
+
     lastRun_ = kMostRuns;
     FirstError error;
-    pool_->onEveryThread([&](int rank) { error.record(repeat(rank, *transfers[rank], bytes)); });
+    pool_->onEveryThread(
+        [&](int rank) { error.record(repeat(rank, *transfers[rank], collectives[rank], bytes)); });
     MW_RETURN_IF_ERROR(error.status());
-    return median(samples_);
+    return seconds_;
   }
 
  private:
@@ -75,18 +77,34 @@ class Team {
   static constexpr int kMostRuns = 200;
   static constexpr Seconds kEnoughTime{2e-3};
 
-  absl::Status repeat(int rank, Transfer& transfer, int64_t bytes) {
+  /// As in a step, a rank writes its source and then reads its result. Much of a transfer's cost
+  /// shows only there, as lines that come back from another core's cache.
+  absl::Status repeat(int rank, Transfer& transfer, const Collective& collective, int64_t bytes) {
+    constexpr int64_t kLine = 64;
+    const auto touch = [&] {
+      const volatile std::byte* result = collective.destination;
+      for (int64_t offset = 0; offset < bytes; offset += kLine)
+        std::ignore = std::byte{result[offset]};
+      std::memset(collective.source, 0, bytes);
+    };
+    std::vector<double> alone;
+    std::vector<double> together;
+    for (int run = 0; run < kLeastRuns; ++run) {
+      const Clock::time_point begin = Clock::now();
+      touch();
+      alone.push_back(Seconds(Clock::now() - begin).count());
+    }
     const Clock::time_point first = Clock::now();
     for (int run = 1; run <= lastRun_; ++run) {
-      // As in a step, the data is fresh from its own rank's core.
-      std::memset(arenas_[rank], 0, bytes);
       const Clock::time_point begin = Clock::now();
       // The others see this before they finish the run.
       if (rank == 0 && run >= kLeastRuns && begin - first > kEnoughTime) lastRun_ = run;
       MW_RETURN_IF_ERROR(transfer.start());
       MW_RETURN_IF_ERROR(transfer.wait());
-      if (rank == 0 && run > 1) samples_.push_back(Seconds(Clock::now() - begin).count());
+      touch();
+      if (run > 1) together.push_back(Seconds(Clock::now() - begin).count());
     }
+    if (rank == 0) seconds_ = std::max(median(together) - median(alone), median(together) / 4);
     return absl::OkStatus();
   }
 
@@ -97,7 +115,7 @@ class Team {
   std::vector<std::unique_ptr<Communicator>> communicators_;
   std::vector<DeviceAddress> arenas_;
   std::atomic<int> lastRun_ = 0;
-  std::vector<double> samples_;
+  double seconds_ = 0;
 };
 
 }  // namespace
@@ -105,30 +123,36 @@ class Team {
 absl::Status measureTransfers(const program::Program& program, plan::Cluster& cluster) {
   constexpr std::array kKinds{Start::ALL_REDUCE, Start::ALL_GATHER, Start::REDUCE_SCATTER,
                               Start::SEND_RECV};
-  constexpr int kRounds = 3;
+  constexpr int kRounds = 5;
   constexpr double kMicroseconds = 1e6;
   const std::vector<double> sizes{64, 4 << 10, 64 << 10, 1 << 20, 4 << 20};
   const int cores = cluster.devices_per_node();
   Team pair;
   MW_RETURN_IF_ERROR(pair.initialize(program, 2, cores > 1, std::lround(sizes.back())));
-  // A peer that has lost its core can only make a transfer slower, so the best round counts.
-  std::vector best(kKinds.size(), std::vector(sizes.size(), std::numeric_limits<double>::max()));
+  std::vector<std::vector<double>> rounds(kKinds.size() * sizes.size());
   for (int round = 0; round < kRounds; ++round) {
-    for (size_t kind = 0; kind < kKinds.size(); ++kind) {
-      for (size_t size = 0; size < sizes.size(); ++size) {
-        MW_ASSIGN_OR_RETURN(const double seconds,
-                            pair.secondsOf(kKinds[kind], std::lround(sizes[size])));
-        best[kind][size] = std::min(best[kind][size], seconds * kMicroseconds);
-      }
+    for (size_t point = 0; point < rounds.size(); ++point) {
+      MW_ASSIGN_OR_RETURN(
+          rounds[point].emplace_back(),
+          pair.secondsOf(kKinds[point / sizes.size()], std::lround(sizes[point % sizes.size()])));
     }
   }
-  for (int kind = 0; kind < std::ssize(kKinds); ++kind) {
-    plan::Cluster::Table& table = *cluster.mutable_cpu()->add_table() =
-        emptyTable(TableId::AllReduce + kind, {sizes});
-    for (const double us : best[kind]) table.add_us(static_cast<float>(us));
+  plan::Cluster::Cpu& cpu = *cluster.mutable_cpu();
+  for (size_t point = 0; std::vector<double>& seconds : rounds) {
+    if (point % sizes.size() == 0) {
+      *cpu.add_table() =
+          emptyTable(TableId::AllReduce + static_cast<int>(point / sizes.size()), {sizes});
+    }
+    // A round this much slower than the best is one in which the peer had lost its core.
+    constexpr double kMostSpread = 6;
+    const double best = std::ranges::min(seconds);
+    std::erase_if(seconds, [&](double each) { return each > kMostSpread * best; });
+    cpu.mutable_table()->rbegin()->add_us(static_cast<float>(median(seconds) * kMicroseconds));
+    ++point;
   }
-  cluster.mutable_within_node()->set_latency_us(best.back().front());
-  cluster.mutable_within_node()->set_gb_per_s(sizes.back() / best.back().back() / 1e3);
+  const auto& exchanges = cpu.table().rbegin()->us();
+  cluster.mutable_within_node()->set_latency_us(*exchanges.begin());
+  cluster.mutable_within_node()->set_gb_per_s(sizes.back() / *exchanges.rbegin() / 1e3);
 
   // Two ranks to a core wake once each in a run.
   constexpr int kMostCrowd = 8;
@@ -136,7 +160,7 @@ absl::Status measureTransfers(const program::Program& program, plan::Cluster& cl
   const int64_t smallest = std::lround(sizes.front());
   MW_RETURN_IF_ERROR(crowd.initialize(program, std::min(2 * cores, kMostCrowd), false, smallest));
   MW_ASSIGN_OR_RETURN(const double crowded, crowd.secondsOf(Start::ALL_REDUCE, smallest));
-  cluster.mutable_cpu()->set_wake_us(cores > 1 ? crowded * kMicroseconds / 2 : 0);
+  cpu.set_wake_us(cores > 1 ? crowded * kMicroseconds / 2 : 0);
   return absl::OkStatus();
 }
 

@@ -89,6 +89,23 @@ class Workplace {
   DeviceAddress arena_ = nullptr;
 };
 
+/// `samples` are by probe, and then by device and round.
+double lagOf(const std::vector<std::vector<double>>& samples, int devices) {
+  double slowest = 0;
+  double mean = 0;
+  for (const std::vector<double>& own : samples) {
+    for (int round = 0; round < kRounds; ++round) {
+      double most = 0;
+      for (int device = 0; device < devices; ++device) {
+        most = std::max(most, own[(device * kRounds) + round]);
+        mean += own[(device * kRounds) + round] / devices;
+      }
+      slowest += most;
+    }
+  }
+  return (slowest / mean) - 1;
+}
+
 }  // namespace
 
 void OperandPlacer::place(program::Operand& operand, uint64_t bytes, bool isWritten) {
@@ -135,7 +152,8 @@ absl::StatusOr<Timings> timeProbes(const program::Program& kernels,
         (secondsOn(CLOCK_THREAD_CPUTIME_ID) - own) / (secondsOn(CLOCK_MONOTONIC) - wall);
   });
   MW_RETURN_IF_ERROR(error.status());
-  Timings timings{.coreShare = std::reduce(shares.begin(), shares.end()) / devices};
+  Timings timings{.lag = lagOf(samples, devices),
+                  .coreShare = std::reduce(shares.begin(), shares.end()) / devices};
   for (std::vector<double>& each : samples) timings.seconds.push_back(median(std::move(each)));
   return timings;
 }

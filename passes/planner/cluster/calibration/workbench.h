@@ -33,6 +33,7 @@ class OperandPlacer {
 
 struct Timings {
   std::vector<double> seconds;  // Of one run of each probe.
+  double lag = 0;               // How much longer than the mean the slowest device took.
   double coreShare = 1;         // How much of the time the threads had their cores.
 };
 
