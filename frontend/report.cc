@@ -158,9 +158,10 @@ std::string jsonReport(ModuleOp lowered, const program::Program& program, const 
     classes.push_back(describeClass(lowered, program, ranks));
   }
   auto bubbles = lowered->getAttrOfType<FloatAttr>(exec::kBubbleRateAttr);
-  json::Object report{{"plan", json::fixUTF8(planText(completePlan(lowered, plan.message(), !search)))},
-                   {"bubble_rate", bubbles ? bubbles.getValueAsDouble() : 0},
-                   {"rank_classes", std::move(classes)}};
+  json::Object report{
+      {"plan", json::fixUTF8(planText(completePlan(lowered, plan.message(), !search)))},
+      {"bubble_rate", bubbles ? bubbles.getValueAsDouble() : 0},
+      {"rank_classes", std::move(classes)}};
   if (search) report["search"] = describeSearch(*search);
   addPrediction(report, lowered, program, plan);
   return llvm::formatv("{0:2}\n", json::Value(std::move(report)));

@@ -142,7 +142,8 @@ SmallVector<StringRef> passOrder(bool forCuda) {
   add("fit-memory rematerialize add-evaluation partition canonicalize cse view-micro-batches");
   if (forCuda) add("stack-products");
   add("lower-attention");
-  add(forCuda ? "lower-convolutions lower-dots fuse-epilogues pad-rows" : "lower-convolutions lower-dots");
+  add(forCuda ? "lower-convolutions lower-dots fuse-epilogues pad-rows"
+              : "lower-convolutions lower-dots");
   add("split-reductions canonicalize cse view-own-parts bound-traffic fuse-kernels order-updates");
   add(forCuda ? "batch-launches" : "attach-epilogues");
   add("plan-memory count-traffic describe-kernels");

@@ -20,10 +20,17 @@ enum class AttentionRole : uint8_t {
   Statistics,
 };
 /// The keys of `accesses`.
-inline constexpr std::array<StringLiteral, 11> kAttentionRoles{
-    "query",           "key",           "value",          "mask",
-    "kept",            "output",        "output_gradient", "query_gradient",
-    "key_gradient",    "value_gradient", "statistics"};
+inline constexpr std::array<StringLiteral, 11> kAttentionRoles{"query",
+                                                               "key",
+                                                               "value",
+                                                               "mask",
+                                                               "kept",
+                                                               "output",
+                                                               "output_gradient",
+                                                               "query_gradient",
+                                                               "key_gradient",
+                                                               "value_gradient",
+                                                               "statistics"};
 
 struct AttentionMatrix {
   AttentionRole role;

@@ -24,8 +24,8 @@ Value ownerOf(Value value) {
 }
 
 bool isInstruction(Operation* op) {
-  return isa<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::AttentionOp, exec::StartOp, exec::CopyOp,
-             exec::JoinOp>(op);
+  return isa<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::AttentionOp, exec::StartOp,
+             exec::CopyOp, exec::JoinOp>(op);
 }
 
 Operation* endOf(Operation* op) {

@@ -1,6 +1,7 @@
 // Turns each nn.dot into a library's matmul, with views folded into strides, or else into a product
 // and a sum for the kernel generator.
 #include "dialects/exec/ops.h"
+#include "dialects/nn/precision.h"
 #include "passes/codegen/target.h"
 #include "passes/model.h"
 #include "passes/passes.h"
@@ -79,6 +80,7 @@ class Product {
     const int64_t n = sizeOf(columns_);
     const int64_t k = sizeOf(summed_);
     const Type element = typeOf(tensors_[2]).getElementType();
+    if (element.isF64() && !libraryHasF64 && takeSingles()) return callLibrary();
     const bool suitsLibrary = (element.isF32() || (element.isF64() && libraryHasF64)) && k > 1 &&
                               m * n > 1 && m * n * k > kLargestGeneratedProduct &&
                               sizeOf(batch_) > 0 && withoutUnits(batch_).size() <= kMaxBatchDims;
@@ -86,6 +88,26 @@ class Product {
   }
 
  private:
+  /// The CPU has one float64 product: few long sums of narrower numbers, which it reads as float32.
+  bool takeSingles() {
+    constexpr int64_t kMostLines = 1024;
+    constexpr int64_t kLeastDepth = 64;
+    const auto isWidened = [](Value operand) {
+      auto op = operand.getDefiningOp<nn::ConvertOp>();
+      return op && (nn::isHalf(op.getInput()) || typeOf(op.getInput()).getElementType().isF32());
+    };
+    const auto [fewer, more] = std::minmax({sizeOf(rows_), sizeOf(columns_)});
+    if (!isWidened(tensors_[0]) || !isWidened(tensors_[1]) || sizeOf(batch_) != 1 || fewer < 2 ||
+        more > kMostLines || sizeOf(summed_) < kLeastDepth) {
+      return false;
+    }
+    const auto single = [&](Value operand) -> Value {
+      return convert(builder_(operand.getDefiningOp()->getOperand(0)), builder_.getF32Type());
+    };
+    tensors_ = {single(tensors_[0]), single(tensors_[1]), tensors_[2]};
+    return true;
+  }
+
   Shape sizesOf(StringRef letters) const {
     return llvm::map_to_vector(letters, [&](char letter) { return sizes_.lookup(letter); });
   }
@@ -137,8 +159,10 @@ class Product {
   }
 
   Value callLibrary() {
-    if (const auto halves = halvesOf(tensors_[0], tensors_[1])) {
-      llvm::copy(*halves, tensors_.begin());
+    if (typeOf(tensors_[2]).getElementType().isF32()) {
+      if (const auto halves = halvesOf(tensors_[0], tensors_[1])) {
+        llvm::copy(*halves, tensors_.begin());
+      }
     }
     const auto [lhs, lhsAccess] = read(0, rows_, summed_);
     const auto [rhs, rhsAccess] = read(1, summed_, columns_);

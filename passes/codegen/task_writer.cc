@@ -7,19 +7,14 @@
 #include "passes/codegen/cpu/epilogues.h"
 #include "passes/codegen/group_writer.h"
 #include "passes/codegen/in_place.h"
+#include "passes/codegen/offsets.h"
 #include "passes/codegen/program_writer.h"
 #include "passes/locations.h"
-#include "passes/update/own_parts.h"
 #include "passes/settings.h"
+#include "passes/update/own_parts.h"
 
 namespace meshwright {
 namespace {
-
-int64_t offsetOf(Value value) {
-  auto result = cast<OpResult>(value);
-  return result.getOwner()->getAttrOfType<DenseI64ArrayAttr>(
-      exec::kOffsetsAttr)[result.getResultNumber()];
-}
 
 void writeOperand(int64_t offset, int64_t bytes, program::Operand& out) {
   const int64_t slot = offset / exec::kSlotStride;
@@ -155,9 +150,9 @@ class ClassWriter {
     if (exec::roleOf(op)) return place(op);
     const bool isKnown =
         llvm::TypeSwitch<Operation*, bool>(op)
-            .Case<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::AttentionOp, exec::CopyOp, exec::JoinOp,
-                  exec::StartOp, exec::WaitOp, exec::FinishOp, exec::IndexCheckOp,
-                  exec::RankConstantOp, nn::ConstantOp>([&](auto known) {
+            .Case<exec::LaunchOp, exec::MatmulOp, exec::ConvolutionOp, exec::AttentionOp,
+                  exec::CopyOp, exec::JoinOp, exec::StartOp, exec::WaitOp, exec::FinishOp,
+                  exec::IndexCheckOp, exec::RankConstantOp, nn::ConstantOp>([&](auto known) {
               add(known);
               return true;
             })

@@ -27,9 +27,9 @@ class Placement {
         fed.insert(result);
       }
       const bool isCostly =
-          fed.contains(result) && isa<nn::DotOp, nn::ConvOp, nn::ConvTransposeOp, nn::ConvWeightOp,
-                                      nn::WindowSumOp, nn::WindowArgmaxOp, nn::TiledAttentionOp,
-                                      nn::TiledAttentionGradOp>(op);
+          fed.contains(result) &&
+          isa<nn::DotOp, nn::ConvOp, nn::ConvTransposeOp, nn::ConvWeightOp, nn::WindowSumOp,
+              nn::WindowArgmaxOp, nn::TiledAttentionOp, nn::TiledAttentionGradOp>(op);
       if (isCostly || isa<nn::ParameterOp, nn::BufferOp>(op)) continue;
       if (llvm::all_of(op.getOperands(), [&](Value v) { return free_.contains(v); })) {
         free_.insert(result);

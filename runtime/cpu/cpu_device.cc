@@ -4,8 +4,10 @@
 #include <cstring>
 
 #include "runtime/cpu/arena.h"
+#include "runtime/cpu/attention.h"
 #include "runtime/cpu/convolution.h"
 #include "runtime/cpu/features.h"
+#include "runtime/cpu/instruction_set.h"
 #include "runtime/cpu/kernel_library.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/program/instruction.h"
@@ -90,9 +92,11 @@ class CpuDevice final : public Device {
         if (needsCuda(instruction.matmul())) {
           return absl::UnimplementedError("the CPU's matmul has no bias, activation or fallback");
         }
-        return prepareMatmul(instruction.matmul(), *pool_, scratch_, gemmMethod_);
+        return prepareMatmul(instruction.matmul(), *pool_, scratch_, gemmMethod_, kernels_.get());
       case program::Instruction::kConvolution:
         return prepareConvolution(instruction.convolution(), *pool_, scratch_, gemmMethod_);
+      case program::Instruction::kAttention:
+        return prepareAttention(instruction.attention(), *pool_, scratch_, tileKernels());
       case program::Instruction::kCopy:
         return std::make_unique<CopyOperation>(instruction.copy().source().bytes());
       default:
@@ -120,6 +124,7 @@ class CpuDevice final : public Device {
     return absl::OkStatus();
   }
 
+  bool readsHostMemory() const override { return true; }
   absl::StatusOr<Fence> enqueueFence() override { return Fence(); }
   absl::Status await(Fence, absl::FunctionRef<absl::Status()>) override { return absl::OkStatus(); }
 

@@ -1,4 +1,5 @@
-// Convolutions of 16-bit floats by way of float32 copies, for processors that lack the instructions.
+// Convolutions of 16-bit floats by way of float32 copies, for processors that lack the
+// instructions.
 #pragma once
 
 #include "runtime/cpu/matmul.h"

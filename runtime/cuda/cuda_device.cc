@@ -28,6 +28,20 @@ class LaunchOperation final : public Operation {
   const size_t operands_;
 };
 
+// Kernels that run one after another on the same operands.
+class SeriesOperation final : public Operation {
+ public:
+  void add(std::unique_ptr<Operation> launch) { launches_.push_back(std::move(launch)); }
+
+  absl::Status enqueue(void* const* operands) override {
+    for (const auto& launch : launches_) MW_RETURN_IF_ERROR(launch->enqueue(operands));
+    return absl::OkStatus();
+  }
+
+ private:
+  std::vector<std::unique_ptr<Operation>> launches_;
+};
+
 class CopyOperation final : public Operation {
  public:
   CopyOperation(const CudaDevice& device, size_t bytes) : device_(device), bytes_(bytes) {}
@@ -121,6 +135,14 @@ absl::StatusOr<std::unique_ptr<Operation>> CudaDevice::prepare(
         MW_ASSIGN_OR_RETURN(convolutions_, Convolutions::create(*gpu_, stream()));
       }
       return convolutions_->prepare(instruction.convolution());
+    case program::Instruction::kAttention: {
+      auto series = std::make_unique<SeriesOperation>();
+      for (const int kernel : instruction.attention().kernels()) {
+        series->add(std::make_unique<LaunchOperation>(*this, kernels_[kernel],
+                                                      instruction.attention().matrices_size()));
+      }
+      return series;
+    }
     case program::Instruction::kCopy:
       return std::make_unique<CopyOperation>(*this, instruction.copy().source().bytes());
     default:

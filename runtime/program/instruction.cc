@@ -41,7 +41,8 @@ std::vector<const program::Operand*> operandsOf(const Instruction& instruction) 
       const program::Matmul& matmul = instruction.matmul();
       std::vector operands = {&matmul.lhs().data(), &matmul.rhs().data(), &matmul.result().data()};
       if (matmul.has_bias()) operands.push_back(&matmul.bias());
-      for (const auto& operand : matmul.epilogue().launch().operands()) operands.push_back(&operand);
+      for (const auto& operand : matmul.epilogue().launch().operands())
+        operands.push_back(&operand);
       return operands;
     }
     case Instruction::kConvolution: {
@@ -99,7 +100,11 @@ std::string instructionName(const program::Program& program, const Instruction& 
       std::string name = absl::StrCat("matmul ", isRowMajor(matmul.lhs(), matmul.k()) ? "N" : "T",
                                       isRowMajor(matmul.rhs(), matmul.n()) ? "N " : "T ");
       for (int64_t size : matmul.batch()) absl::StrAppend(&name, size, "*");
-      return absl::StrCat(name, matmul.m(), "x", matmul.n(), "x", matmul.k(), matmul.has_epilogue() ? " + " + program.kernels(matmul.epilogue().launch().kernel()).symbol() : "");
+      return absl::StrCat(
+          name, matmul.m(), "x", matmul.n(), "x", matmul.k(),
+          matmul.has_epilogue()
+              ? " + " + program.kernels(matmul.epilogue().launch().kernel()).symbol()
+              : "");
     }
     case Instruction::kConvolution: {
       constexpr std::array kNames = {"", "conv ", "conv_transpose ", "conv_weight "};

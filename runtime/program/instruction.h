@@ -20,6 +20,13 @@ inline uint64_t arenaOffset(const program::Operand& operand, const program::Task
   return call.slots(static_cast<int>(operand.slot() - 1)) + operand.offset();
 }
 
+// What the class's rank at position `member` adds to that.
+inline uint64_t shiftOf(const program::Operand& operand, const program::RankClass& rankClass,
+                        int member) {
+  if (operand.shift() == 0) return 0;
+  return rankClass.shifts(static_cast<int>(operand.shift() - 1)).bytes(member);
+}
+
 // Whether a matrix with that many columns is stored row by row, and not column by column.
 inline bool isRowMajor(const program::Matmul::Matrix& matrix, int64_t columns) {
   return matrix.column_stride() == 1 && matrix.row_stride() >= columns;

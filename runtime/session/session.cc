@@ -59,7 +59,8 @@ absl::Status Session::load(const SessionOptions& options) {
     MW_ASSIGN_OR_RETURN(communicators_[local], transport().connect(rank, device));
     const RankContext context{program_, classOf(program_, rank), rank, device,
                               *communicators_[local]};
-    MW_ASSIGN_OR_RETURN(executors_[local], Executor::create(context, {options.trace, options.profile}));
+    MW_ASSIGN_OR_RETURN(executors_[local],
+                        Executor::create(context, {options.trace, options.profile}));
     return absl::OkStatus();
   });
 }

@@ -34,6 +34,11 @@ def test_kernels_match_pytorch(gpu, name, element):
     oracle.assert_program_matches(gpu.run_mlir(program.text, program.inputs), program)
 
 
+def test_sums_that_share_a_kernel_match_pytorch_on_the_cpu_too(workspace):
+    program = KernelProgram("sums", "f32")
+    oracle.assert_program_matches(workspace.run_mlir(program.text, program.inputs), program)
+
+
 @pytest.mark.parametrize("element", ["f32", "f64"])
 def test_fallback_matmuls_match_pytorch(gpu, element):
     gpu.emulate(fault="decline-matmul")

@@ -113,7 +113,7 @@ TEST(WidenedConvolution, GoesThroughALargeBatchInSlices) {
     convolution.set_kind(kind);
     Scratch scratch;
     const auto operation =
-        prepareConvolution(convolution, *pool, scratch, GemmMethod::kSgemm).value();
+        prepareConvolution(convolution, *pool, scratch, GemmMethod::kTiles).value();
     std::vector<std::byte> space(scratch.bytes + 256);
     scratch.data = space.data() + (-reinterpret_cast<uintptr_t>(space.data()) % 256);
     std::array<void*, 3> operands{samples.data(), &weight, samples.data()};
@@ -126,7 +126,7 @@ TEST(WidenedConvolution, GoesThroughALargeBatchInSlices) {
 
 INSTANTIATE_TEST_SUITE_P(Methods, HalfProducts,
                          testing::Combine(testing::Values(program::BF16, program::F16),
-                                          testing::Values(GemmMethod::kSgemm,
+                                          testing::Values(GemmMethod::kTiles,
                                                           GemmMethod::kPrimitive,
                                                           GemmMethod::kAnyPrimitive)));
 

@@ -166,7 +166,8 @@ class CpuKernel : KernelFrame {
         widthFor(nests[0].back(), reductions.size() > 1 ? kRowRegisters : kColumnRegisters);
     forVectors(nests[0], width, width, reducedCount(op), [&](const Index& kept) {
       const Carried totals = emitter().forEach(
-          nests[1], llvm::map_to_vector(reductions, [&](auto each) { return identityOf(each, width); }),
+          nests[1],
+          llvm::map_to_vector(reductions, [&](auto each) { return identityOf(each, width); }),
           [&](const Index& along, Carried sums) {
             return emitStages(loop, kept, along, std::move(sums));
           });

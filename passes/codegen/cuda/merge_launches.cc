@@ -7,6 +7,7 @@
 #include "passes/codegen/cuda/passes.h"
 #include "passes/codegen/describe_kernels.h"
 #include "passes/codegen/in_place.h"
+#include "passes/codegen/offsets.h"
 
 namespace meshwright::cuda {
 namespace {
@@ -17,12 +18,6 @@ constexpr int64_t kSharedAlignment = 32;
 
 int64_t numberOn(Operation* entry, StringRef name) {
   return entry->getAttrOfType<IntegerAttr>(name).getInt();
-}
-
-int64_t offsetOf(Value value) {
-  auto result = cast<OpResult>(value);
-  return result.getOwner()->getAttrOfType<DenseI64ArrayAttr>(
-      exec::kOffsetsAttr)[result.getResultNumber()];
 }
 
 /// Whether `writer` writes memory that `other` uses.

@@ -1,5 +1,6 @@
 // What each launch reads and writes, and whether it computes anything.
 #include "passes/codegen/fusion/stages.h"
+#include "passes/codegen/offsets.h"
 #include "passes/codegen/traffic/traffic.h"
 #include "passes/locations.h"
 
@@ -30,12 +31,6 @@ StringRef movementOf(func::FuncOp kernel) {
   if (kernel.getNumArguments() == 0 || !llvm::all_of(ops, onlyMoves)) return "";
   if (llvm::any_of(ops, llvm::IsaPred<nn::TransposeOp>)) return "transpose";
   return llvm::any_of(ops, llvm::IsaPred<nn::ConvertOp>) ? "cast" : "copy";
-}
-
-int64_t offsetOf(Value value) {
-  auto result = cast<OpResult>(value);
-  return result.getOwner()->getAttrOfType<DenseI64ArrayAttr>(
-      exec::kOffsetsAttr)[result.getResultNumber()];
 }
 
 /// A scatter that adds to a tensor in place reads and writes only the elements that it hits.

@@ -30,7 +30,7 @@ std::vector<BackendCase> allBackends() {
       {"Default", createBackend},
       cpuCase("CpuPrimitive", {.spin = true, .gemmMethod = GemmMethod::kPrimitive}),
       cpuCase("CpuPrimitiveThreads", {.threadsPerRank = 3, .gemmMethod = GemmMethod::kPrimitive}),
-      cpuCase("CpuSgemmThreads", {.threadsPerRank = 3, .gemmMethod = GemmMethod::kSgemm}),
+      cpuCase("CpuTilesThreads", {.threadsPerRank = 3, .gemmMethod = GemmMethod::kTiles}),
       {"Deferred", createDeferredBackend}};
 }
 
