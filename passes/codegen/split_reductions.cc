@@ -46,7 +46,8 @@ size_t trailingRun(nn::ReduceOp op) {
   const ArrayRef<int64_t> dims = op.getDims();
   const ArrayRef<int64_t> shape = shapeOf(op.getInput());
   size_t count = 0;
-  while (count < dims.size() && dims.rbegin()[count] == std::ssize(shape) - 1 - count) ++count;
+  while (count < dims.size() && std::cmp_equal(dims.rbegin()[count], shape.size() - 1 - count))
+    ++count;
   const bool isWorthIt = count < dims.size() && elementsIn(shape.take_back(count)) >= kShortestRow;
   return isWorthIt && elementsIn(shape) > kUsualLimits.longestRun ? count : 0;
 }

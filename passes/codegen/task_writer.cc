@@ -8,6 +8,7 @@
 #include "passes/codegen/group_writer.h"
 #include "passes/codegen/in_place.h"
 #include "passes/codegen/offsets.h"
+#include "passes/codegen/place.h"
 #include "passes/codegen/program_writer.h"
 #include "passes/locations.h"
 #include "passes/settings.h"
@@ -176,8 +177,7 @@ class ClassWriter {
   }
 
   int locationOf(Operation* op) {
-    auto field = dyn_cast_if_present<StringAttr>(factOf(op->getLoc(), kPlanFieldFact));
-    const std::string text = field ? "the plan's " + field.str() : describeLocation(op->getLoc());
+    const std::string text = placeOf(op);
     auto [entry, isNew] = tables_.locations.try_emplace(text, tables_.program.locations_size());
     if (isNew) tables_.program.add_locations(text);
     return entry->second;

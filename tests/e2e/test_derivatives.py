@@ -43,6 +43,8 @@ def test_every_differentiable_op_has_a_case(workspace):
     listed = [line.split() for line in workspace.tool("dist-opt", "--list-ops").splitlines()]
     differentiable = {name for name, *interfaces in listed if "Differentiable" in interfaces}
     assert {"nn.add", "dist.shard"} <= differentiable
+    # It has no float64 and no second derivative. test_attention.py compares its first with PyTorch.
+    differentiable.remove("nn.tiled_attention")
     texts = [CUT_AND_NARROWED, *(case.text for case in (CASES | SHARDED_CASES).values())]
     used = set(re.findall(r"= ((?:nn|dist)\.\w+)", "\n".join(texts)))
     assert not differentiable - used, "add a case for each of these to derivative_cases.py"

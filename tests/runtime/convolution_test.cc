@@ -122,8 +122,8 @@ std::vector<float> run(Prepare prepare, const Convolution& convolution, Tensors 
 }
 
 void expectDefinition(Prepare prepare, Convolution convolution) {
-  static const std::array pools{ThreadPool::create(1, /*spin=*/false).value(),
-                                ThreadPool::create(3, /*spin=*/false).value()};
+  const std::array pools{ThreadPool::create(1, /*spin=*/false).value(),
+                         ThreadPool::create(3, /*spin=*/false).value()};
   std::minstd_rand random(1);
   Tensors given;
   for (size_t index = 0; const auto& shape : shapesOf(convolution)) {

@@ -124,7 +124,8 @@ std::string reduceWithAPeerThatGets(int signal) {
     folder.write("got", absl::StrCat(status.message(), " ", values.front(), " ", values.back()));
     return absl::CancelledError("the test is over");
   };
-  inGroup(2, work, kLong, 100ms).IgnoreError();
+  // Only a stopped peer has to be killed. After a death, rank 0 needs time to report.
+  inGroup(2, work, kLong, signal == SIGSTOP ? Clock::duration(100ms) : kLong).IgnoreError();
   return readFile(folder / "got").value_or("");
 }
 

@@ -1,8 +1,8 @@
 // What each launch reads and writes, and whether it computes anything.
 #include "passes/codegen/fusion/stages.h"
 #include "passes/codegen/offsets.h"
+#include "passes/codegen/place.h"
 #include "passes/codegen/traffic/traffic.h"
-#include "passes/locations.h"
 
 namespace meshwright {
 namespace {
@@ -100,7 +100,7 @@ LogicalResult countTraffic(ModuleOp module) {
           {kernel.getSymNameAttr(),
            builder.getI64IntegerAttr(bytesMovedBy(kernel) - bytesSparedBy(launch, kernel)),
            builder.getStringAttr(movementOf(kernel)),
-           builder.getStringAttr(describeLocation(launch.getLoc()))});
+           builder.getStringAttr(placeOf(launch))});
     }
     task->setAttr(kKernelTrafficAttr, builder.getArrayAttr(fields));
   }
