@@ -9,6 +9,7 @@ target_link_libraries(meshwright_plan_schema PUBLIC meshwright_optimizer_schema
 meshwright_mlir_library(meshwright_frontend
   cluster_file.cc
   compile.cc
+  ir_dumps.cc
   model_file.cc
   model_kind.cc
   plan/apply.cc

@@ -2,6 +2,7 @@
 
 #include "dialects/exec/ops.h"
 #include "frontend/cluster_file.h"
+#include "frontend/ir_dumps.h"
 #include "frontend/plan/apply.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
@@ -28,29 +29,31 @@ bool isLarge(ModuleOp module) {
       .wasInterrupted();
 }
 
-LogicalResult runPasses(ModuleOp module, ArrayRef<StringRef> names, TimingScope& timing) {
+LogicalResult runPasses(ModuleOp module, ArrayRef<StringRef> names, TimingScope& timing,
+                        IrDumps& dumps) {
   registerCompilerPasses();
   // Timers know a pass by its address, which a pass of a later run may have again.
   TimingScope own = timing.nest(("from " + names.front()).str());
   PassManager passes(module.getContext(), ModuleOp::getOperationName());
   passes.enableTiming(own);
+  dumps.watch(passes);
   const bool verifiesOnce = isLarge(module);
   passes.enableVerifier(!verifiesOnce);
   for (const StringRef name : names) {
     if (failed(parsePassPipeline(name, passes))) return failure();
   }
-  if (failed(passes.run(module))) return failure();
+  if (failed(passes.run(module)) || failed(dumps.outcome())) return failure();
   return verifiesOnce ? verify(module) : success();
 }
 
 LogicalResult lower(ModuleOp module, const CompileOptions& options, TimingScope& timing,
-                    Explanation& explanation) {
+                    IrDumps& dumps, Explanation& explanation) {
   const SmallVector<StringRef> order = passOrder(options.forCuda);
   const ArrayRef<StringRef> global =
       ArrayRef(order).take_until([](StringRef name) { return name == "partition"; });
-  if (failed(runPasses(module, global, timing))) return failure();
+  if (failed(runPasses(module, global, timing, dumps))) return failure();
   if (options.explain) explanation = Explanation(module);
-  return runPasses(module, ArrayRef(order).drop_front(global.size()), timing);
+  return runPasses(module, ArrayRef(order).drop_front(global.size()), timing, dumps);
 }
 
 bool saysMoreThanCluster(plan::Plan plan) {
@@ -114,9 +117,13 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
   timer.setEnabled(options.timePasses);
   TimingScope timing = timer.getRootScope();
   Explanation explanation;
+  IrDumps dumps(options.dumpFolder);
+  if (failed(dumps.write(module, "import"))) return failure();
   if (!isLowered(module)) {
-    if (failed(applyPlan(module, plan)) || failed(lower(module, options, timing, explanation)))
+    if (failed(applyPlan(module, plan)) || failed(dumps.write(module, "apply-plan")) ||
+        failed(lower(module, options, timing, dumps, explanation))) {
       return failure();
+    }
   } else if (saysMoreThanCluster(plan.message())) {
     return emitError(module->getLoc(), "this module is lowered already, so no plan applies to it");
   }

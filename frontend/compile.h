@@ -18,6 +18,7 @@ struct CompileOptions {
   bool forCuda = false;
   bool timePasses = false;  // To standard error.
   bool explain = false;
+  std::string dumpFolder;  // Gets the IR after each pass, unless it is empty.
 };
 
 /// Runs the passes on `model.module`, unless they have all run already.

@@ -12,6 +12,8 @@ struct KernelTarget {
 
   /// This machine's architecture, with those of its extensions that kernels gain from.
   static KernelTarget host();
+  /// What `chooseCpu` left on the model's module, or else the host.
+  static FailureOr<KernelTarget> chosenCpu(ModuleOp module);
   /// PTX that any GPU from sm_80 on can run.
   static KernelTarget cuda();
   /// What `record` left on the module of generated kernels.
@@ -22,6 +24,11 @@ struct KernelTarget {
   /// How many float32 fit a CPU's vector register.
   int64_t lanes() const;
 };
+
+/// Why no kernels can be generated for the CPU `name`, or nothing.
+std::string cpuFault(StringRef name);
+/// Has kernels generated for "native", which is the host, for a level of x86-64, or for "aarch64".
+LogicalResult chooseCpu(ModuleOp module, StringRef name);
 
 /// Whether `--target-cuda` has run on the module.
 bool isForCuda(ModuleOp module);

@@ -60,6 +60,14 @@ Features hostFeatures() {
           MW_FEATURE("amx-bf16")};
 #undef MW_FEATURE
 }
+
+// What to give dist-compile's --cpu for this machine.
+std::string_view cpuName(const Features& host) {
+  const auto has = [&](auto... names) { return (host.at(names) && ...); };
+  if (!has("sse4.2")) return "x86-64";
+  if (!has("avx", "avx2", "f16c", "fma")) return "x86-64-v2";
+  return has("avx512f", "avx512bw", "avx512dq", "avx512vl") ? "x86-64-v4" : "x86-64-v3";
+}
 #elif defined(__aarch64__)
 constexpr std::string_view kArchitecture = "aarch64";
 
@@ -71,6 +79,8 @@ Features hostFeatures() {
           {"sve", first(HWCAP_SVE)},         {"sve2", second(HWCAP2_SVE2)},
           {"bf16", second(HWCAP2_BF16)},     {"i8mm", second(HWCAP2_I8MM)}};
 }
+
+std::string_view cpuName(const Features& host) { return kArchitecture; }
 #else
 #error "Meshwright runs on x86-64 and AArch64."
 #endif
@@ -79,22 +89,23 @@ Features hostFeatures() {
 
 absl::Status checkHostSupports(const program::Target& target) {
   MW_RETURN_IF_ERROR(instructionLimit().status());
-  constexpr std::string_view kRemedy = "; compile it again on this machine";
+  const Features host = hostFeatures();
+  const std::string remedy =
+      absl::StrCat("; compile it again on this machine, or anywhere with --cpu ", cpuName(host));
   if (!target.triple().empty() && !target.triple().starts_with(kArchitecture)) {
     return absl::FailedPreconditionError(absl::StrCat("the program was compiled for '",
                                                       target.triple(), "', and this machine is ",
-                                                      kArchitecture, kRemedy));
+                                                      kArchitecture, remedy));
   }
-  const Features host = hostFeatures();
   std::vector<std::string> missing;
   for (const std::string& feature : target.features()) {
     const auto known = host.find(absl::StripPrefix(feature, "+"));
     if (known != host.end() && !known->second) missing.emplace_back(known->first);
   }
   if (missing.empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("the program was compiled for the processor '",
-                                                    target.processor(), "', and this one lacks ",
-                                                    formatNames(missing), kRemedy));
+  return absl::FailedPreconditionError(
+      absl::StrCat("the program was compiled for another processor, and this one lacks ",
+                   formatNames(missing), remedy));
 }
 
 }  // namespace meshwright::cpu

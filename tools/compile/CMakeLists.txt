@@ -1,6 +1,6 @@
 meshwright_mlir_library(meshwright_compiler_tools command_line.cc DEPS meshwright_frontend)
 
-foreach(tool compile import opt)
+foreach(tool compile import lsp opt)
   add_executable(dist-${tool} dist_${tool}.cc)
   target_link_libraries(dist-${tool} PRIVATE meshwright_compiler_tools)
   target_precompile_headers(dist-${tool} REUSE_FROM meshwright_dialect_headers)

@@ -1,11 +1,14 @@
 // dist-compile: compiles a model and a plan into a program for dist-run.
 #include "frontend/cluster_file.h"
 #include "frontend/compile.h"
+#include "frontend/ir_dumps.h"
 #include "frontend/model_kind.h"
 #include "frontend/prediction_report.h"
 #include "frontend/report.h"
 #include "frontend/search/search.h"
 #include "llvm/Support/FileSystem.h"
+#include "passes/codegen/program_writer.h"
+#include "passes/codegen/target.h"
 #include "passes/planner/cluster/calibration/calibrate.h"
 #include "passes/planner/cluster/description.h"
 #include "passes/registry.h"
@@ -32,6 +35,8 @@ struct Request {
   std::string timeline;
   bool showCluster = false;
   bool calibrate = false;
+  std::string cpu;
+  std::string dumps;
 };
 
 /// The values are copied out, because linking the kernels resets LLVM's options.
@@ -68,11 +73,17 @@ Request parseRequest(int argc, char** argv) {
       cl::desc("Print the cluster, as a file that can be edited"));
   static const cl::opt<bool> calibrate("calibrate", cl::cat(options),
                                        cl::desc("Measure this machine again"));
+  static const cl::opt<std::string> cpu(
+      "cpu", cl::value_desc("NAME"), cl::cat(options),
+      cl::desc("Compile for native (default), x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64"));
+  static const cl::opt<std::string> dumps(
+      "dump-ir", cl::value_desc("DIR"), cl::cat(options),
+      cl::desc("Write the IR after each pass into a new folder"));
   parseCommandLine(
       argc, argv, "dist-compile", options,
       "dist-compile compiles an ONNX, Paddle or MLIR model into a program for dist-run.\n");
-  return {model,      plan,       output,  target,   report,      kernels,  explain,
-          listPasses, timePasses, cluster, timeline, showCluster, calibrate};
+  return {model,      plan,    output,   target,      report,    kernels, explain, listPasses,
+          timePasses, cluster, timeline, showCluster, calibrate, cpu,     dumps};
 }
 
 bool isOnlyAboutCluster(const Request& request) {
@@ -89,15 +100,26 @@ absl::Status checkDestination(const std::string& path, const Request& request) {
   return checkWritable(path);
 }
 
+absl::Status checkCpu(const Request& request) {
+  if (request.cpu.empty()) return absl::OkStatus();
+  if (request.target == "cuda") {
+    return invalidInput("--cpu is for the target cpu; a GPU's program runs beside any processor");
+  }
+  const std::string fault = cpuFault(request.cpu);
+  return fault.empty() ? absl::OkStatus() : invalidInput(fault);
+}
+
 absl::Status checkRequest(const Request& request) {
   if (request.target != "cpu" && request.target != "cuda") {
     return invalidInput("there is no target '", request.target, "'; use cpu or cuda");
   }
+  MW_RETURN_IF_ERROR(checkCpu(request));
   if (request.listPasses || isOnlyAboutCluster(request)) return absl::OkStatus();
   if (request.model.empty() || request.output.empty()) {
     return invalidInput("usage: dist-compile MODEL [--plan PLAN] -o PROGRAM; --help says more");
   }
   MW_RETURN_IF_ERROR(checkDestination(request.output, request));
+  if (!request.dumps.empty()) MW_RETURN_IF_ERROR(IrDumps::checkFolder(request.dumps));
   if (!request.kernels.empty()) MW_RETURN_IF_ERROR(checkDestination(request.kernels, request));
   if (!request.timeline.empty()) {
     if (request.timeline == request.output || request.timeline == request.report) {
@@ -134,6 +156,12 @@ LogicalResult prepareCluster(MLIRContext& context, const Request& request, PlanF
   return cluster;
 }
 
+LogicalResult applyCpu(ModuleOp module, const Request& request) {
+  if (request.cpu.empty()) return success();
+  if (!isLowered(module)) return chooseCpu(module, request.cpu);
+  return emitError(module.getLoc(), "this module has its kernels already; leave --cpu out");
+}
+
 LogicalResult run(const Request& request) {
   const std::unique_ptr<MLIRContext> context = makeToolContext("dist-compile");
   if (failed(check(*context, checkRequest(request)))) return failure();
@@ -145,7 +173,7 @@ LogicalResult run(const Request& request) {
   if (failed(plan) || failed(prepareCluster(*context, request, *plan))) return failure();
   if (isOnlyAboutCluster(request)) return success();
   FailureOr<ImportedModel> model = readModel(*context, request.model, *plan);
-  if (failed(model)) return failure();
+  if (failed(model) || failed(applyCpu(*model->module, request))) return failure();
   std::optional<SearchResult> search;
   if (plan->message().has_auto_()) {
     search = searchPlan(*model->module, *plan, request.target == "cuda");
@@ -155,7 +183,8 @@ LogicalResult run(const Request& request) {
     (isTaken ? llvm::errs() : llvm::outs()) << search->text();
   }
   const FailureOr<CompiledModel> compiled = compileModel(
-      *model, *plan, {request.target == "cuda", request.timePasses, !request.explain.empty()});
+      *model, *plan,
+      {request.target == "cuda", request.timePasses, !request.explain.empty(), request.dumps});
   if (failed(compiled)) return failure();
   if (!request.explain.empty()) {
     const std::string text = compiled->explanation.about(request.explain);

@@ -75,10 +75,13 @@ class Options:
     recompute: str | Sequence[str] = ()
     precision: Any = None
     auto: int | None = None
+    cpu: str | None = None
 
     def __post_init__(self) -> None:
         if self.target not in ("cpu", "cuda"):
             raise error(f"the target is 'cpu' or 'cuda', not {self.target!r}")
+        if self.cpu is not None and (self.target != "cpu" or not isinstance(self.cpu, str)):
+            raise error("cpu= takes a name such as 'x86-64-v3', and only with the target 'cpu'")
         if not 0 <= self.threads <= 4096 or not self.timeout > 0:
             raise error("threads is from 0 to 4096, and timeout is a number of seconds above 0")
         if self.precision is not None:
@@ -180,6 +183,8 @@ class Engine:
         mesh = "" if self.options.mesh is None else self.options.mesh._text()
         with located():
             graph = _native.Graph(*self._plan, mesh, self._seed)
+            if self.options.cpu is not None:
+                graph.set_cpu(self.options.cpu)
             if (pipeline := self.options.pipeline) is not None:
                 place = graph.place(graph.main(), *pipeline._line, [], [])
                 graph.declare_pipeline(place, pipeline._text())

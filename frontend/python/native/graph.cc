@@ -9,6 +9,7 @@
 #include "frontend/search/search.h"
 #include "llvm/ADT/StringExtras.h"
 #include "mlir/IR/Verifier.h"
+#include "passes/codegen/target.h"
 #include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/pipeline/options.h"
@@ -356,6 +357,8 @@ void bindGraph(nb::module_& module) {
            [](Graph& self, const std::string& name) {
              self.module()->setAttr(nn::kPrecisionAttr, StringAttr::get(&self.context(), name));
            })
+      .def("set_cpu", [](Graph& self,
+                         const std::string& name) { self.require(chooseCpu(self.module(), name)); })
       .def("call", callFunction)
       .def("splice", splice)
       .def("take_warnings", &Graph::takeWarnings)

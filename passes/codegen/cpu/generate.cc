@@ -229,7 +229,9 @@ LogicalResult generateCpuKernels(ModuleOp module) {
   if (const auto limit = instructionLimit(); !limit.ok()) {
     return emitError(module.getLoc(), limit.status().message());
   }
-  const KernelTarget target = KernelTarget::of(kernels).value_or(KernelTarget::host());
+  const FailureOr<KernelTarget> chosen = KernelTarget::chosenCpu(module);
+  if (failed(chosen)) return failure();
+  const KernelTarget target = KernelTarget::of(kernels).value_or(*chosen);
   target.record(kernels);
   for (func::FuncOp kernel : llvm::to_vector(kernels.getOps<func::FuncOp>())) {
     const std::optional<Schedule> schedule = scheduleOf(kernel);

@@ -1,0 +1,10 @@
+// dist-lsp: a language server for MLIR text with our dialects.
+#include "mlir/Tools/mlir-lsp-server/MlirLspServerMain.h"
+#include "passes/registry.h"
+#include "tools/compile/command_line.h"
+
+int main(int argc, char** argv) {
+  meshwright::setVersionText("dist-lsp");
+  mlir::DialectRegistry dialects = meshwright::compilerDialects();
+  return mlir::succeeded(mlir::MlirLspServerMain(argc, argv, dialects)) ? 0 : 1;
+}
