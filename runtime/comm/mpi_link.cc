@@ -38,7 +38,8 @@ absl::StatusOr<const MeshwrightMpi*> loadPlugin() {
   if (entry == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat(
         "cannot load the MPI plugin: ", dlerror(),
-        "; build Meshwright where CMake finds MPI, or run dist-run without this launcher"));
+        "; put your MPI's libraries on LD_LIBRARY_PATH, build Meshwright where CMake finds that "
+        "MPI, or run without this launcher"));
   }
   const MeshwrightMpi* mpi = reinterpret_cast<decltype(&meshwrightMpi)>(entry)();
   if (mpi->version == kMeshwrightMpiVersion) return mpi;

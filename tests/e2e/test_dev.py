@@ -1,10 +1,13 @@
 """What `tools/dev` must get right for its verdicts to be trusted."""
 
 import os
+import subprocess
 import sys
+import tarfile
 
 import pytest
 
+from devtool.backend import build_sdist, mirror_sources
 from devtool.batches import Unit, make_batches
 from devtool.host import ROOT, DevError
 from devtool.includes import IncludeGraph
@@ -68,3 +71,30 @@ def test_files_share_a_batch_unless_that_would_clash_or_hide_a_finding(tmp_path)
     batches[0].write(tmp_path / "joined")
     line = (tmp_path / "joined").read_text().splitlines().index("deque<int> other();") + 1
     assert batches[0].origin(line) == f"{tmp_path / 'c'}:2"
+
+
+def test_a_mirror_of_the_sources_keeps_its_build_and_what_is_unchanged(tmp_path):
+    source, copy = tmp_path / "source", tmp_path / "copy"
+    files = {
+        source: {"passes/same.cc": "a", "passes/edited.cc": "b", "cmake/new.cmake": "c"},
+        copy: {"passes/same.cc": "a", "passes/edited.cc": "x", "docs/gone.md": "", "build/a.o": ""},
+    }
+    for root, texts in files.items():
+        for name, text in texts.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+            os.utime(root / name, (1, 1))
+    mirror_sources(source, copy)
+    found = {str(path.relative_to(copy)): path for path in copy.rglob("*.*")}
+    assert {name: found[name].read_text() for name in found} == files[source] | {"build/a.o": ""}
+    assert found["passes/same.cc"].stat().st_mtime == 1 < found["passes/edited.cc"].stat().st_mtime
+
+
+def test_the_source_archive_has_all_that_a_build_reads(tmp_path):
+    name = build_sdist(str(tmp_path))
+    with tarfile.open(tmp_path / name) as archive:
+        packed = {entry.split("/", 1)[1] for entry in archive.getnames()}
+    command = ["git", "ls-files", "--", ":!.*"]
+    tracked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False).stdout
+    present = {path for path in tracked.splitlines() if (ROOT / path).exists()}
+    assert packed >= present | {"PKG-INFO", "tools/dev", "cmake/Wheel.cmake"}

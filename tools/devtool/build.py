@@ -46,6 +46,16 @@ def build(targets: list[str] | None = None) -> Path:
     return prefix
 
 
+def set_variable(name: str, value: str) -> None:
+    """Sets a variable of CMake's cache, and keeps what has been built."""
+    prefix = build(["build.ninja"])
+    if _is_configured({name: value}):
+        return
+    command = ["cmake", f"-D{name}={value}", str(build_dir())]
+    if subprocess.run(command, env=activated(prefix), check=False).returncode != 0:
+        raise DevError(f"CMake could not configure {build_dir()}; its messages are above")
+
+
 def known_targets() -> dict[str, str]:
     """Configures, and gives the rule that makes each of Ninja's targets."""
     prefix = build(["build.ninja"])

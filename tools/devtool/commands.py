@@ -5,12 +5,15 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
+from pathlib import Path
 
 from devtool.build import build
 from devtool.emulate import emulate, python
 from devtool.environment import activated, add_python_packages, conda_environment
 from devtool.host import ROOT, DevError, build_dir
 from devtool.lint import LINTERS, run_linters
+from devtool.package import build_wheel, usual_python
+from devtool.reference import write_reference
 from devtool.suites import Selection, run_tests
 
 INTERRUPTED = 130
@@ -34,6 +37,8 @@ def _test(options: argparse.Namespace) -> bool:
     if options.full:
         add_python_packages(prefix, "paddle", apart=True)
         add_python_packages(prefix, "paddle2", apart=True)
+        add_python_packages(prefix, "tensorboard", apart=True)
+        add_python_packages(prefix, "browser", apart=True)
     return run_tests(prefix, selection)
 
 
@@ -71,6 +76,17 @@ def _emulate(options: argparse.Namespace) -> bool:
 
 def _gpu_check(options: argparse.Namespace) -> bool:
     return _run_module(["gpu_check.pack", options.folder], ["test"])
+
+
+def _package(options: argparse.Namespace) -> bool:
+    wheel = build_wheel(options.folder, options.python)
+    print(f"Wrote {wheel} ({wheel.stat().st_size / 1e6:.0f} MB)")
+    return True
+
+
+def _reference(options: argparse.Namespace) -> bool:
+    write_reference(build(["dist-opt", "dist-compile"]))
+    return True
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -125,6 +141,18 @@ def _parser() -> argparse.ArgumentParser:
         help="dist/gpu-check by default",
     )
     command.set_defaults(run=_gpu_check)
+
+    command = commands.add_parser("package", help="build, then write a wheel")
+    command.add_argument(
+        "--python", default=usual_python(), help="the version that will install it, such as 3.12"
+    )
+    command.add_argument(
+        "folder", nargs="?", type=Path, default=ROOT / "dist", help="dist by default"
+    )
+    command.set_defaults(run=_package)
+
+    command = commands.add_parser("reference", help="rewrite the pages of docs/reference")
+    command.set_defaults(run=_reference)
 
     command = commands.add_parser("setup", help="only install what test and lint need")
     command.set_defaults(run=_setup)

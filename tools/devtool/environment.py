@@ -27,8 +27,8 @@ def _entries(spec: Path) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def _digest(spec: Path) -> str:
-    return hashlib.sha256("\n".join(_entries(spec)).encode()).hexdigest()[:12]
+def _digest(spec: Path, *more: str) -> str:
+    return hashlib.sha256("\n".join([*_entries(spec), *more]).encode()).hexdigest()[:12]
 
 
 @contextlib.contextmanager
@@ -38,7 +38,7 @@ def _exclusive() -> Iterator[None]:
         yield
 
 
-def _solve(spec: Path, prefix: Path) -> None:
+def _solve(spec: Path, prefix: Path, *more: str) -> None:
     tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
     if tool:
         command = [tool, "create", "--yes", "--quiet", "--prefix", str(prefix)]
@@ -49,7 +49,7 @@ def _solve(spec: Path, prefix: Path) -> None:
         command = [sys.executable, str(script), str(prefix), str(cache_dir() / "packages")]
         variables = {**os.environ, "PYTHONPATH": str(rattler_site())}
     # In NAME=VERSION=BUILD, micromamba takes the version as a prefix and rattler takes it exactly.
-    command += [re.sub(r"=([\d.]+)=", r"=\1.*=", entry) for entry in _entries(spec)]
+    command += [re.sub(r"=([\d.]+)=", r"=\1.*=", entry) for entry in [*_entries(spec), *more]]
     if subprocess.run(command, env=variables, check=False).returncode != 0:
         raise DevError(
             f"{tool or 'py-rattler'} could not create the environment of {spec}; check that "
@@ -57,16 +57,16 @@ def _solve(spec: Path, prefix: Path) -> None:
         )
 
 
-def conda_environment(name: str) -> Path:
-    """Returns the prefix of tools/env/NAME.yml, creating it on first use."""
+def conda_environment(name: str, *more: str) -> Path:
+    """Returns the prefix of tools/env/NAME.yml and `more` packages, creating it on first use."""
     spec = SPECS / f"{name}.yml"
-    prefix = cache_dir() / f"{name}-{_digest(spec)}"
+    prefix = cache_dir() / f"{name}-{_digest(spec, *more)}"
     complete = prefix / ".complete"
     with _exclusive():
         if not complete.exists():
             print(f"Creating the {name} environment in {prefix}", flush=True)
             shutil.rmtree(prefix, ignore_errors=True)
-            _solve(spec, prefix)
+            _solve(spec, prefix, *more)
             complete.touch()
     # An environment works only under the path at which it was made, so a link to one is followed.
     return prefix.resolve()
