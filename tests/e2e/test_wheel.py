@@ -46,8 +46,7 @@ def hiding_command():
 
 def outside_python():
     """The system's if it is new enough, since it has the system's old C++ library."""
-    folders = [each for each in os.get_exec_path() if TOOLCHAIN not in Path(each).resolve().parents]
-    if found := shutil.which("python3", path=os.pathsep.join(folders)):
+    if found := shutil.which("python3", path=os.defpath):
         question = "import sys; print(*sys.version_info[:2], sys.executable)"
         major, minor, program = output_of(found, "-c", question).split(maxsplit=2)
         if (int(major), int(minor)) >= (3, 11):
