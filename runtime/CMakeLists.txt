@@ -5,6 +5,7 @@ target_sources(meshwright_schema PRIVATE
   program/portion.cc program/random.cc)
 
 add_library(meshwright_io STATIC
+  debug/probes.cc
   io/checksums.cc
   io/file.cc
   io/file_kind.cc
@@ -14,6 +15,7 @@ add_library(meshwright_io STATIC
   io/tensor_set.cc
   io/weight_files.cc
   io/zip.cc
+  program/attachments.cc
   program/program_file.cc
   support/instruction_limit.cc
   support/errors.cc)
@@ -82,6 +84,10 @@ add_library(meshwright_runtime STATIC
   cpu/onednn.cc
   cpu/precise_matmul.cc
   cpu/widening.cc
+  debug/checker.cc
+  debug/comparison.cc
+  debug/non_finite.cc
+  debug/variant.cc
   executor/data_conversion.cc
   executor/dataset.cc
   executor/executor.cc
@@ -94,6 +100,7 @@ add_library(meshwright_runtime STATIC
   launch/placement.cc
   launch/rendezvous.cc
   launch/socket_address.cc
+  metrics/event_file.cc
   profile/limits.cc
   profile/profile.cc
   profile/profile_text.cc

@@ -160,6 +160,13 @@ absl::StatusOr<Dataset> Dataset::bind(const program::Program& program,
   return dataset;
 }
 
+int64_t Dataset::wholeBatches() const {
+  for (const auto& [input, column] : columns_) {
+    if (!column.isShared()) return column.entries / column.batchEntries;
+  }
+  return 1;
+}
+
 bool Dataset::shiftRows(int64_t rows) {
   const bool isByRows = std::ranges::all_of(columns_, [&](const auto& entry) {
     return entry.second.isShared() || entry.second.batchEntries == batchRows_;

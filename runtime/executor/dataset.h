@@ -41,6 +41,8 @@ class Dataset {
 
   // How many rows an epoch has beyond its whole batches.
   int64_t leftoverRows() const { return leftoverRows_; }
+  // How many whole batches an epoch has.
+  int64_t wholeBatches() const;
   // Dimension 0 of the inputs that change from step to step, or 0 if none does.
   int64_t batchRows() const { return batchRows_; }
   // Starts every batch that many rows later. False if the batches are stacked or some rows dropped.

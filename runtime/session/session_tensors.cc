@@ -21,9 +21,15 @@ absl::StatusOr<HostTensor> Session::readWhole(int index) {
   const Tensor& tensor = program_.tensors(index);
   HostTensor whole{.type = tensor.type(), .shape = globalShape(tensor)};
   const bool collects = processes_->isFirst();
+  const auto allocate = [&](HostTensor& values) {
+    absl::StatusOr<std::span<std::byte>> bytes = allocateTensorData(values);
+    // The other processes would wait for this one.
+    if (!bytes.ok() && processes_->size() > 1) abort(bytes.status());
+    return bytes;
+  };
   std::span<std::byte> wholeBytes;
   if (collects) {
-    MW_ASSIGN_OR_RETURN(wholeBytes, allocateTensorData(whole));
+    MW_ASSIGN_OR_RETURN(wholeBytes, allocate(whole));
   }
   const std::string purpose = absl::StrCat("collecting '", tensor.name(), "'");
   const std::vector<HeldPortion> parts = distinctPortions(program_, tensor);
@@ -34,7 +40,7 @@ absl::StatusOr<HostTensor> Session::readWhole(int index) {
     TensorPiece piece{portion, {.type = tensor.type(), .shape = {portion.elements()}}};
     std::span<std::byte> bytes = wholeBytes;
     if (!collects || parts.size() > 1) {
-      MW_ASSIGN_OR_RETURN(bytes, allocateTensorData(piece.values));
+      MW_ASSIGN_OR_RETURN(bytes, allocate(piece.values));
     }
     absl::Status status;
     if (local != localRanks_.end()) {

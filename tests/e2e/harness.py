@@ -20,6 +20,15 @@ EMULATOR = TOOLS.parent / "lib" / "emulator"
 TIMEOUT_SECONDS = 300
 
 
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
 class Workspace:
     """A test's folder, in which the tools run. Every file that it makes has a new name."""
 

@@ -1,7 +1,17 @@
 add_library(meshwright_command_line STATIC command_line.cc)
 target_link_libraries(meshwright_command_line PUBLIC meshwright_io absl::str_format)
 
-add_executable(dist-run data_request.cc earlier_saves.cc dist_run.cc step_log.cc step_loop.cc)
+add_executable(dist-run
+  child_process.cc
+  data_request.cc
+  debug_request.cc
+  dist_run.cc
+  earlier_saves.cc
+  held_out.cc
+  loss_watch.cc
+  progress_line.cc
+  step_log.cc
+  step_loop.cc)
 target_link_libraries(dist-run PRIVATE meshwright_command_line meshwright_runtime)
 if(TARGET meshwright_mpi)
   add_dependencies(dist-run meshwright_mpi)

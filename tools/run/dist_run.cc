@@ -6,13 +6,16 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "runtime/checkpoint/load.h"
+#include "runtime/debug/non_finite.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/io/weight_files.h"
+#include "runtime/program/attachments.h"
 #include "runtime/program/random.h"
 #include "runtime/session/session.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 #include "tools/run/data_request.h"
+#include "tools/run/debug_request.h"
 #include "tools/run/earlier_saves.h"
 #include "tools/run/step_loop.h"
 
@@ -27,8 +30,15 @@ constexpr std::array kFlags = {
     Flag{"--last-batch", "MODE", "For rows that fill no batch: wrap (default), drop or refuse."},
     Flag{"--steps", "N", "How many steps this run makes (default 1)."},
     Flag{"--eval", "", "Run the forward pass only, and leave the state as it is."},
+    Flag{"--eval-data", "FILE", "Held-out data, to be evaluated after the last step; as --data."},
+    Flag{"--eval-every", "N", "Also evaluate it after each step whose number is a multiple of N."},
+    Flag{"--eval-steps", "N", "Evaluate only its first N batches."},
     Flag{"--outputs", "FILE.safetensors", "Write the last step's outputs."},
     Flag{"--metrics", "FILE.jsonl", "Write a line for each step."},
+    Flag{"--tensorboard", "DIR", "Write the same numbers as an event file in that folder."},
+    Flag{"--check", "", "Take each step on one rank too, and name the first value that differs."},
+    Flag{"--check-tolerance", "FACTOR", "Allow that many times the usual differences."},
+    Flag{"--find-nan", "STEP|never", "Only say why that step's loss is not finite; or never look."},
     Flag{"--trace", "FILE.json", "Write a timeline of each rank's instructions, for Perfetto."},
     Flag{"--profile", "", "Print where the time goes, and how near it is to the machine's limits."},
     Flag{"--profile-json", "FILE.json", "Write all of that profile's rows."},
@@ -52,7 +62,10 @@ constexpr Tool kTool = {
 
 struct Request : StepRequest {
   DataRequest data;
-  std::string program, load, outputs, metrics, trace, profile, save;
+  DebugRequest debug;
+  std::string program, load, outputs, metrics, tensorboard, trace, profile, save;
+  std::vector<std::string> replay;  // The command that takes the same steps, but for --load.
+  bool holdsModel = false;
   bool printsProfile = false;
   int64_t keep = 0;
   SessionOptions session;
@@ -70,6 +83,40 @@ absl::StatusOr<Clock::duration> parseTimeout(const CommandLine& line) {
       std::chrono::duration<double>(std::min(seconds, kMostSeconds)));
 }
 
+std::vector<std::string> replayCommand(const CommandLine& line) {
+  const std::string& program = line.positional().front();
+  std::vector<std::string> command = {"dist-run", (program.starts_with('-') ? "./" : "") + program};
+  for (const char* flag :
+       {"--data", "--shuffle", "--last-batch", "--eval", "--threads", "--tf32"}) {
+    for (const std::string& value : line.texts(flag)) {
+      command.push_back(value.empty() ? flag : absl::StrCat(flag, "=", value));
+    }
+  }
+  return command;
+}
+
+absl::Status checkCombination(const Request& request) {
+  const bool evaluates = !request.heldOut.paths.empty();
+  if (request.saveEvery > 0 && request.kind == StepKind::kEval) {
+    return invalidInput("--eval changes nothing that --save-every could save; drop one of them");
+  }
+  if (evaluates && request.kind == StepKind::kEval) {
+    return invalidInput(
+        "--eval-data is for a run that trains; with --eval, give the file as --data");
+  }
+  if (evaluates && request.session.profile) {
+    return invalidInput("a profile is of one kind of step; drop --eval-data");
+  }
+  if (request.steps > 0) return absl::OkStatus();
+  for (const auto& [subject, isAsked] : {std::pair{"--outputs", !request.outputs.empty()},
+                                         {"a profile", request.session.profile},
+                                         {"--eval-data", evaluates},
+                                         {"--check", request.debug.checks}}) {
+    if (isAsked) return invalidInput(subject, " needs a step to run, and --steps is 0");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Request> parseRequest(const CommandLine& line) {
   if (line.positional().size() != 1) {
     return invalidInput("expected one program and got ", formatNames(line.positional()),
@@ -78,7 +125,11 @@ absl::StatusOr<Request> parseRequest(const CommandLine& line) {
   Request request;
   request.program = line.positional().front();
   MW_ASSIGN_OR_RETURN(request.data, DataRequest::parse(line));
-  request.load = line.text("--load");
+  MW_ASSIGN_OR_RETURN(request.heldOut, HeldOutRequest::parse(line));
+  MW_ASSIGN_OR_RETURN(request.debug, DebugRequest::parse(line));
+  request.replay = replayCommand(line);
+  request.load = request.debug.startFor(line.text("--load"));
+  request.tensorboard = line.text("--tensorboard");
   request.outputs = line.text("--outputs");
   request.metrics = line.text("--metrics");
   request.trace = line.text("--trace");
@@ -107,15 +158,7 @@ absl::StatusOr<Request> parseRequest(const CommandLine& line) {
       return invalidInput(flag, " needs a folder; add --save DIR");
     }
   }
-  if (request.saveEvery > 0 && request.kind == StepKind::kEval) {
-    return invalidInput("--eval changes nothing that --save-every could save; drop one of them");
-  }
-  if (request.steps == 0 && !request.outputs.empty()) {
-    return invalidInput("--outputs needs a step to run, and --steps is 0");
-  }
-  if (request.steps == 0 && request.session.profile) {
-    return invalidInput("a profile needs a step to run, and --steps is 0");
-  }
+  MW_RETURN_IF_ERROR(checkCombination(request));
   return request;
 }
 
@@ -131,6 +174,12 @@ absl::Status checkDestinations(const Request& request) {
   std::vector<Named> taken = {
       {"the program", request.program}, {"--load", request.load}, {"--save", request.save}};
   for (const std::string& path : request.data.paths) taken.emplace_back("--data", path);
+  for (const std::string& path : request.heldOut.paths) taken.emplace_back("--eval-data", path);
+  if (!request.tensorboard.empty()) {
+    MW_RETURN_IF_ERROR(
+        withPrefix(EventFile::checkDestination(request.tensorboard), "--tensorboard: "));
+    taken.emplace_back("--tensorboard", request.tensorboard);
+  }
   for (const auto& [flag, path] :
        {Named{"--metrics", request.metrics}, Named{"--outputs", request.outputs},
         Named{"--trace", request.trace}, Named{"--profile-json", request.profile}}) {
@@ -146,13 +195,14 @@ absl::Status checkDestinations(const Request& request) {
   return request.save.empty() ? absl::OkStatus() : checkCheckpointDestination(request.save);
 }
 
-absl::Status checkSourcesCanBeShared(const Request& request) {
+absl::Status checkSourcesCanBeShared(const Request& request, std::string_view reader) {
   std::vector<std::string> paths = request.data.paths;
+  paths.insert(paths.end(), request.heldOut.paths.begin(), request.heldOut.paths.end());
   paths.push_back(request.load);
   for (const std::string& path : paths) {
     if (std::error_code error; fs::is_other(path, error)) {
-      return invalidInput("'", path, "' is a pipe or a device, and the process of each rank must ",
-                          "read it; copy it to a file");
+      return invalidInput("'", path, "' is a pipe or a device, and ", reader,
+                          " must read it; copy it to a file");
     }
   }
   return absl::OkStatus();
@@ -235,11 +285,74 @@ bool savesOnlyToLoseState(const Request& request, const Session& session) {
          });
 }
 
-absl::Status runAndSave(const Request& request, Session& session, const Dataset& data) {
-  ProcessGroup& processes = session.processes();
+ReplayPlan planReplay(const Request& request, const Session& session) {
+  ReplayPlan plan{.command = request.replay,
+                  .program = request.program,
+                  .load = request.load,
+                  .save = request.save,
+                  .saveEvery = request.saveEvery,
+                  .savesOverStart = savesWhereItLoads(request),
+                  .stepsBefore = session.progress().steps};
+  if (!request.holdsModel) {
+    plan.obstacle = "the cause is named only for a program that holds its model";
+  } else if (isStream(request.program) || !checkSourcesCanBeShared(request, "").ok()) {
+    plan.obstacle = "the cause is named only if the program and the data are files, not pipes";
+  }
+  return plan;
+}
+
+absl::Status save(const Request& request, Session& session, CheckpointWriter& writer,
+                  bool hasEndedEarly) {
+  MW_RETURN_IF_ERROR(writer.save());
+  if (hasEndedEarly && session.processes().isFirst()) {
+    absl::FPrintF(stderr, "dist-run: note: a signal ended the run; step %d is saved in '%s'\n",
+                  session.progress().steps, request.save);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status runAndWrite(const Request& request, Session& session, const Dataset& data,
+                         const StepCompanions& companions) {
+  const bool isFirst = session.processes().isFirst();
+  StepLoop loop(request, session, companions);
+  MW_RETURN_IF_ERROR(
+      session.processes().agree(absl::OkStatus(), "loading the program and the data"));
+  StepLog log({.metrics = isFirst ? request.metrics : "",
+               .tensorboard = isFirst ? request.tensorboard : "",
+               .lastStep = session.progress().steps + request.steps,
+               .work = StepWork::of(session.program())});
+  LossWatch watch(planReplay(request, session), log.progress());
+  absl::Status status = loop.run(data, log, request.debug.watchesLoss ? &watch : nullptr);
+  const bool hasRun = status.ok();
+  // The checkpoint is the hardest of the results to make again, so it comes first. An evaluation
+  // overwrites the outputs, so it comes last.
+  if (status.ok() && companions.writer != nullptr) {
+    status = save(request, session, *companions.writer, loop.hasEndedEarly());
+  }
+  if (status.ok()) status = writeResults(request, session);
+  if (status.ok() && companions.heldOut != nullptr && !loop.hasEndedEarly()) {
+    status = loop.evaluate(log);
+  }
+  status.Update(log.finish(hasRun));
+  if (status.ok() && companions.checker != nullptr && isFirst) {
+    absl::FPrintF(stderr, "dist-run: %s\n", companions.checker->summary());
+  }
+  return status;
+}
+
+absl::Status runSteps(const Request& request, Session& session, const Dataset& data,
+                      const VariantSource& variants) {
+  std::optional<HeldOut> heldOut;
+  if (!request.heldOut.paths.empty()) {
+    MW_ASSIGN_OR_RETURN(heldOut, HeldOut::bind(request.heldOut, session));
+  }
+  std::optional<Checker> checker;
+  if (request.debug.checks) {
+    MW_RETURN_IF_ERROR(checker.emplace(session, variants, request.debug.slack).prepare());
+  }
   std::optional<CheckpointWriter> writer;
   if (!request.save.empty()) writer.emplace(request.save, session, request.keep);
-  if (writer && processes.isFirst()) {
+  if (writer && session.processes().isFirst()) {
     const int64_t steps = request.kind == StepKind::kTrain ? request.steps : 0;
     writer->spare(spareOtherRuns({.folder = request.save,
                                   .resumed = savesWhereItLoads(request) ? request.load : "",
@@ -247,19 +360,10 @@ absl::Status runAndSave(const Request& request, Session& session, const Dataset&
                                   .lastStep = session.progress().steps + steps},
                                  session.program()));
   }
-  StepLoop loop(request, session, writer ? &*writer : nullptr);
-  MW_RETURN_IF_ERROR(processes.agree(absl::OkStatus(), "loading the program and the data"));
-  StepLog log(processes.isFirst() ? request.metrics : "", session.progress().steps + request.steps);
-  absl::Status status = loop.run(data, log);
-  status.Update(log.finish(status.ok()));
-  MW_RETURN_IF_ERROR(status);
-  // The checkpoint is the hardest of the results to make again, so it comes first.
-  if (writer) MW_RETURN_IF_ERROR(writer->save());
-  if (loop.hasEndedEarly() && processes.isFirst()) {
-    absl::FPrintF(stderr, "dist-run: note: a signal ended the run; step %d is saved in '%s'\n",
-                  session.progress().steps, request.save);
-  }
-  return absl::OkStatus();
+  return runAndWrite(request, session, data,
+                     {.writer = writer ? &*writer : nullptr,
+                      .heldOut = heldOut ? &*heldOut : nullptr,
+                      .checker = checker ? &*checker : nullptr});
 }
 
 absl::Status useSession(const Request& request, Session& session) {
@@ -293,14 +397,28 @@ absl::Status useSession(const Request& request, Session& session) {
     absl::FPrintF(stderr, "dist-run: note: the plan had no optimizer, so nothing is trained\n");
   }
 
-  MW_RETURN_IF_ERROR(runAndSave(request, session, data));
-  MW_RETURN_IF_ERROR(writeResults(request, session));
+  const VariantSource variants =
+      variantsOf(request.program, source, trains ? session.progress().dataOrder : std::nullopt,
+                 request.session.backend);
+  if (request.debug.nanStep > 0) {
+    MW_ASSIGN_OR_RETURN(
+        const std::string cause,
+        explainNonFiniteLoss(session, variants, request.kind, data, request.debug.nanStep));
+    std::fputs(cause.c_str(), stdout);
+    std::fflush(stdout);
+  } else {
+    MW_RETURN_IF_ERROR(runSteps(request, session, data, variants));
+  }
   return processes.agree(absl::OkStatus(), "writing the results");
 }
 
 absl::Status runProcess(Request request, ProgramFile file, const Membership& membership) {
   ProcessGroup& processes = *membership.processes;
-  if (processes.size() > 1) MW_RETURN_IF_ERROR(checkSourcesCanBeShared(request));
+  if (processes.size() > 1) {
+    MW_RETURN_IF_ERROR(checkSourcesCanBeShared(request, "the process of each rank"));
+  } else if (request.debug.checks || request.debug.nanStep > 0) {
+    MW_RETURN_IF_ERROR(checkSourcesCanBeShared(request, "a second program"));
+  }
   MW_RETURN_IF_ERROR(
       processes.agree(processes.isFirst() ? checkDestinations(request) : absl::OkStatus(),
                       "checking the destinations"));
@@ -315,8 +433,10 @@ absl::Status runProcess(Request request, ProgramFile file, const Membership& mem
 }
 
 absl::Status run(const CommandLine& line) {
-  MW_ASSIGN_OR_RETURN(const Request request, parseRequest(line));
+  MW_ASSIGN_OR_RETURN(Request request, parseRequest(line));
   MW_ASSIGN_OR_RETURN(ProgramFile file, readProgramFile(request.program));
+  MW_RETURN_IF_ERROR(request.debug.checkProgram(request.program, file));
+  request.holdsModel = hasAttachment(file, kModelAttachment);
   return launchRanks(file.program, request.session.backend.timeout,
                      [&](const Membership& membership) {
                        return runProcess(request, std::move(file), membership);

@@ -26,13 +26,15 @@ void catchSignal(int signal, void (*handler)(int), bool secondKills) {
   sigaction(signal, &action, nullptr);
 }
 
+bool isMultiple(int64_t step, int64_t every) { return every > 0 && step % every == 0; }
+
 }  // namespace
 
-StepLoop::StepLoop(const StepRequest& request, Session& session, CheckpointWriter* writer)
+StepLoop::StepLoop(const StepRequest& request, Session& session, const StepCompanions& companions)
     : request_(request),
       session_(session),
-      writer_(writer),
-      savesOnSignal_(writer != nullptr && request.kind == StepKind::kTrain),
+      companions_(companions),
+      savesOnSignal_(companions.writer != nullptr && request.kind == StepKind::kTrain),
       turn_(savesOnSignal_ ? 1 : request.steps) {
   // A launcher's ranks may get one signal from both it and the terminal, and `timeout` sends two.
   const bool secondKills = session.processes().size() == 1;
@@ -49,10 +51,11 @@ StepLoop::StepLoop(const StepRequest& request, Session& session, CheckpointWrite
 
 absl::Status StepLoop::endTurn(int64_t steps, Clock::duration time) {
   constexpr std::string_view kPurpose = "the check for signals";
+  CheckpointWriter& writer = *companions_.writer;
   ProcessGroup& processes = session_.processes();
   absl::Status wish;
   if (askedToSave) wish = absl::CancelledError("a signal came");
-  if (writer_->hasFailed()) wish = absl::DataLossError("a save failed");
+  if (writer.hasFailed()) wish = absl::DataLossError("a save failed");
   const absl::Status agreed = processes.agree(wish, kPurpose);
   const double fitting = static_cast<double>(steps) * (kTurnTime / (time + Clock::duration(1)));
   turn_ =
@@ -60,30 +63,85 @@ absl::Status StepLoop::endTurn(int64_t steps, Clock::duration time) {
   MW_RETURN_IF_ERROR(
       processes.broadcast(0, std::as_writable_bytes(std::span(&turn_, 1)), kPurpose));
   hasEndedEarly_ = !agreed.ok();
-  return absl::IsDataLoss(agreed) ? writer_->finish() : absl::OkStatus();
+  return absl::IsDataLoss(agreed) ? writer.finish() : absl::OkStatus();
 }
 
-absl::Status StepLoop::run(const Dataset& data, StepLog& log) {
-  const auto observe = [&](const StepReport& report) -> absl::Status {
-    if (session_.processes().isFirst()) MW_RETURN_IF_ERROR(log.record(report));
-    if (!interrupted) return absl::OkStatus();
-    return absl::CancelledError(absl::StrCat("interrupted after step ", report.step));
+absl::Status StepLoop::evaluate(StepLog& log) {
+  const auto observe = [](const StepReport&) {
+    return interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
   };
-  const int64_t every = request_.saveEvery;
+  MW_ASSIGN_OR_RETURN(const auto means, companions_.heldOut->evaluate(session_, observe));
+  if (!session_.processes().isFirst()) return absl::OkStatus();
+  std::vector<Metric> metrics;
+  metrics.reserve(means.size());
+  for (const auto& [name, mean] : means) metrics.push_back({name, mean});
+  return log.recordEvaluation(session_.progress().steps, metrics);
+}
+
+absl::Status StepLoop::runTurns(const Dataset& data, StepLog& log, StepObserver observer) {
+  Checker* const checker = companions_.checker;
   for (int64_t left = request_.steps; left > 0;) {
-    int64_t count = std::min(left, turn_);
-    if (every > 0) count = std::min(count, every - (session_.progress().steps % every));
+    Progress progress = session_.progress();
+    int64_t count = checker ? 1 : std::min(left, turn_);
+    for (const int64_t every : {request_.saveEvery, request_.heldOut.every}) {
+      if (every > 0) count = std::min(count, every - (progress.steps % every));
+    }
     const Clock::time_point start = Clock::now();
-    MW_RETURN_IF_ERROR(session_.run(request_.kind, count, data, observe));
+    MW_RETURN_IF_ERROR(checker ? checker->step(request_.kind, data, observer)
+                               : session_.run(request_.kind, count, data, observer));
     left -= count;
     if (left == 0) break;
-    MW_RETURN_IF_ERROR(endTurn(count, Clock::now() - start));
+    // After steps of --eval the session would start over.
+    progress.steps += count;
+    progress.dataPosition += count;
+    session_.setProgress(progress);
+    if (savesOnSignal_) MW_RETURN_IF_ERROR(endTurn(count, Clock::now() - start));
     if (hasEndedEarly_) break;
-    if (every > 0 && session_.progress().steps % every == 0) {
-      MW_RETURN_IF_ERROR(writer_->start(request_.snapshots));
+    if (isMultiple(progress.steps, request_.saveEvery)) {
+      MW_RETURN_IF_ERROR(companions_.writer->start(request_.snapshots));
+    }
+    if (isMultiple(progress.steps, request_.heldOut.every)) {
+      absl::Status status = evaluate(log);
+      status.Update(session_.processes().agree(status, "the evaluation"));
+      MW_RETURN_IF_ERROR(status);
     }
   }
   return absl::OkStatus();
+}
+
+// The other processes wait too, since a launcher may kill all as soon as one has failed.
+absl::Status StepLoop::awaitCause(LossWatch* watch) {
+  ProcessGroup& processes = session_.processes();
+  const Clock::time_point start = Clock::now();
+  const auto keepsOthersTooLong = [&] {
+    const std::optional<Clock::duration> timeout = processes.timeout();
+    return !processes.poll().ok() || (timeout && Clock::now() - start > *timeout / 2);
+  };
+  if (watch != nullptr) {
+    watch->finish([&] {
+      return interrupted || askedToSave || (processes.size() > 1 && keepsOthersTooLong());
+    });
+  }
+  return processes.agree(absl::OkStatus(), "the end of the steps");
+}
+
+absl::Status StepLoop::run(const Dataset& data, StepLog& log, LossWatch* watch) {
+  const Progress before = session_.progress();
+  const auto observe = [&](const StepReport& report) -> absl::Status {
+    if (session_.processes().isFirst()) {
+      const bool isEvaluated = report.step == before.steps + request_.steps ||
+                               isMultiple(report.step, request_.heldOut.every);
+      MW_RETURN_IF_ERROR(log.record(report, companions_.heldOut != nullptr && isEvaluated));
+      if (watch != nullptr) watch->observe(report);
+    }
+    if (!interrupted) return absl::OkStatus();
+    return absl::CancelledError(absl::StrCat("interrupted after step ", report.step));
+  };
+  absl::Status status = runTurns(data, log, observe);
+  if (request_.kind == StepKind::kEval && session_.trains()) session_.setProgress(before);
+  status.Update(log.pause());
+  status.Update(awaitCause(watch));
+  return status;
 }
 
 }  // namespace meshwright
