@@ -1,4 +1,5 @@
 add_subdirectory(functions)
+add_subdirectory(html_report)
 add_subdirectory(onnx)
 add_subdirectory(paddle)
 
@@ -7,8 +8,16 @@ target_link_libraries(meshwright_plan_schema PUBLIC meshwright_optimizer_schema
                       meshwright_pipeline_schema meshwright_zero_schema)
 
 meshwright_mlir_library(meshwright_frontend
+  activations.cc
   cluster_file.cc
   compile.cc
+  html_report/collectives.cc
+  html_report/html_report.cc
+  html_report/measured.cc
+  html_report/memory.cc
+  html_report/temporaries.cc
+  html_report/tensors.cc
+  html_report/timeline.cc
   ir_dumps.cc
   model_file.cc
   model_kind.cc
@@ -26,9 +35,11 @@ meshwright_mlir_library(meshwright_frontend
   plan/typed_file.cc
   prediction_report.cc
   report.cc
+  sent_bytes.cc
   summary.cc
   work_report.cc
-  DEPS meshwright_calibration meshwright_onnx meshwright_paddle meshwright_passes meshwright_plan_schema meshwright_validation)
+  DEPS meshwright_calibration meshwright_onnx meshwright_paddle meshwright_passes meshwright_plan_schema
+       meshwright_report_page meshwright_validation)
 
 add_subdirectory(search)
 

@@ -47,12 +47,13 @@ LogicalResult runPasses(ModuleOp module, ArrayRef<StringRef> names, TimingScope&
 }
 
 LogicalResult lower(ModuleOp module, const CompileOptions& options, TimingScope& timing,
-                    IrDumps& dumps, Explanation& explanation) {
+                    IrDumps& dumps, CompiledModel& compiled) {
   const SmallVector<StringRef> order = passOrder(options.forCuda);
   const ArrayRef<StringRef> global =
       ArrayRef(order).take_until([](StringRef name) { return name == "partition"; });
   if (failed(runPasses(module, global, timing, dumps))) return failure();
-  if (options.explain) explanation = Explanation(module);
+  if (options.explain) compiled.explanation = Explanation(module);
+  if (options.listActivations) compiled.activations = listActivations(module);
   return runPasses(module, ArrayRef(order).drop_front(global.size()), timing, dumps);
 }
 
@@ -116,12 +117,12 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
   DefaultTimingManager timer;
   timer.setEnabled(options.timePasses);
   TimingScope timing = timer.getRootScope();
-  Explanation explanation;
+  CompiledModel compiled;
   IrDumps dumps(options.dumpFolder);
   if (failed(dumps.write(module, "import"))) return failure();
   if (!isLowered(module)) {
     if (failed(applyPlan(module, plan)) || failed(dumps.write(module, "apply-plan")) ||
-        failed(lower(module, options, timing, dumps, explanation))) {
+        failed(lower(module, options, timing, dumps, compiled))) {
       return failure();
     }
   } else if (saysMoreThanCluster(plan.message())) {
@@ -131,7 +132,7 @@ FailureOr<CompiledModel> compileModel(ImportedModel& model, const PlanFile& plan
   FailureOr<program::Program> program = writeProgram(module);
   if (failed(program) || failed(checkMemory(*program, module, plan))) return failure();
 
-  CompiledModel compiled{std::move(*program), {}, std::move(explanation)};
+  compiled.program = std::move(*program);
   for (auto [op, tensor] : llvm::zip_equal(model.module->getOps<exec::TensorOp>(),
                                            *compiled.program.mutable_tensors())) {
     const bool isWeight =

@@ -38,13 +38,14 @@ FailureOr<plan::Cluster> clusterOrWarning(ModuleOp lowered, const PlanFile& plan
 
 }  // namespace
 
-void addPrediction(json::Object& report, ModuleOp lowered, const program::Program& program,
-                   const PlanFile& plan) {
+std::optional<Forecast> addPrediction(json::Object& report, ModuleOp lowered,
+                                      const program::Program& program, const PlanFile& plan,
+                                      bool withTimeline) {
   report["predicted_step_ms"] = nullptr;
   report["predicted"] = nullptr;
   const FailureOr<plan::Cluster> cluster = clusterOrWarning(lowered, plan);
-  if (failed(cluster)) return;
-  const planner::Prediction prediction = planner::simulate(lowered, program, *cluster);
+  if (failed(cluster)) return std::nullopt;
+  planner::Prediction prediction = planner::simulate(lowered, program, *cluster, withTimeline);
   const double memory = planner::CostModel(*cluster, program.world_size()).memoryBytes();
   json::Object whole = describeShares(prediction.shares);
   whole["cluster"] = json::fixUTF8(cluster->name());
@@ -59,6 +60,7 @@ void addPrediction(json::Object& report, ModuleOp lowered, const program::Progra
     times["communication_ms"] = own.communication * kMilliseconds;
     (*entry.getAsObject())["predicted"] = std::move(times);
   }
+  return Forecast{*cluster, std::move(prediction)};
 }
 
 FailureOr<std::string> predictedTimeline(ModuleOp lowered, const program::Program& program,

@@ -7,12 +7,12 @@
 #include "frontend/plan/plan_text.h"
 #include "frontend/prediction_report.h"
 #include "frontend/search/search.h"
+#include "frontend/sent_bytes.h"
 #include "frontend/work_report.h"
 #include "llvm/Support/JSON.h"
 #include "passes/model.h"
 #include "passes/pipeline/options.h"
 #include "passes/zero/options.h"
-#include "runtime/program/data_type.h"
 #include "runtime/program/layout.h"
 
 namespace meshwright {
@@ -20,51 +20,6 @@ namespace {
 
 namespace json = llvm::json;
 using exec::Role;
-
-/// What each member of `group` sends: by a ring, or straight to each peer.
-std::vector<int64_t> sentBytes(const program::Start& start, const program::GroupSet::Group& group) {
-  const int64_t width = byteWidth(start.type());
-  const int count = group.ranks_size();
-  const auto source = static_cast<int64_t>(start.source().bytes());
-  std::vector<int64_t> sent(count);
-  for (const program::Piece& piece : group.pieces()) {
-    if (piece.sender() != piece.receiver()) sent[piece.sender()] += piece.count() * width;
-  }
-  for (int member = 0; member < count; ++member) {
-    if (start.kind() == program::Start::ALL_REDUCE) {
-      sent[member] = 2 * source * (count - 1) / count;
-    } else if (start.kind() == program::Start::ALL_GATHER) {
-      sent[member] = source * (count - 1);
-    } else if (start.kind() == program::Start::REDUCE_SCATTER) {
-      sent[member] = source - (start.counts(member) * width);
-    } else if (start.kind() == program::Start::ALL_TO_ALL) {
-      sent[member] = source - (start.counts((member * count) + member) * width);
-    }
-  }
-  return sent;
-}
-
-/// The most that one of the class's ranks sends in a step.
-int64_t mostSentBytes(const program::Program& program, const program::RankClass& ranks) {
-  std::vector<int64_t> byRank(program.world_size());  // Right only for those of the class.
-  std::map<int, int64_t> calls;                       // By task.
-  for (const program::TaskCall& call : (ranks.has_train() ? ranks.train() : ranks.eval()).calls()) {
-    ++calls[call.task()];
-  }
-  for (const auto [task, count] : calls) {
-    for (const program::Instruction& instruction : ranks.tasks(task).instructions()) {
-      if (!instruction.has_start()) continue;
-      for (const auto& group : program.group_sets(instruction.start().group_set()).groups()) {
-        const std::vector<int64_t> sent = sentBytes(instruction.start(), group);
-        for (auto [rank, bytes] : llvm::zip_equal(group.ranks(), sent))
-          byRank[rank] += count * bytes;
-      }
-    }
-  }
-  int64_t most = 0;
-  for (const int rank : ranks.ranks()) most = std::max(most, byRank[rank]);
-  return most;
-}
 
 /// Which part of the tensor's bucket each of the ranks has.
 const Shape& partsOf(exec::TensorOp op, const program::RankClass& ranks) {
@@ -130,7 +85,7 @@ json::Object describeClass(ModuleOp lowered, const program::Program& program,
   return json::Object{{"ranks", json::Array(ranks.ranks())},
                       {"peak_bytes", ranks.arena_bytes()},
                       {"state_bytes", *llvm::max_element(states)},
-                      {"sent_bytes", mostSentBytes(program, ranks)},
+                      {"sent_bytes", busiestSender(program, ranks).bytes},
                       {"work", describeWork(lowered, program, ranks)},
                       {"parameters", std::move(parameters)}};
 }
@@ -151,8 +106,8 @@ json::Object describeSearch(const SearchResult& search) {
 
 }  // namespace
 
-std::string jsonReport(ModuleOp lowered, const program::Program& program, const PlanFile& plan,
-                       const SearchResult* search) {
+json::Object describeProgram(ModuleOp lowered, const program::Program& program,
+                             const PlanFile& plan, const SearchResult* search) {
   json::Array classes;
   for (const program::RankClass& ranks : program.rank_classes()) {
     classes.push_back(describeClass(lowered, program, ranks));
@@ -163,6 +118,12 @@ std::string jsonReport(ModuleOp lowered, const program::Program& program, const 
       {"bubble_rate", bubbles ? bubbles.getValueAsDouble() : 0},
       {"rank_classes", std::move(classes)}};
   if (search) report["search"] = describeSearch(*search);
+  return report;
+}
+
+std::string jsonReport(ModuleOp lowered, const program::Program& program, const PlanFile& plan,
+                       const SearchResult* search) {
+  json::Object report = describeProgram(lowered, program, plan, search);
   addPrediction(report, lowered, program, plan);
   return llvm::formatv("{0:2}\n", json::Value(std::move(report)));
 }

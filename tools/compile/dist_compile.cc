@@ -1,12 +1,14 @@
 // dist-compile: compiles a model and a plan into a program for dist-run.
 #include "frontend/cluster_file.h"
 #include "frontend/compile.h"
+#include "frontend/html_report/html_report.h"
 #include "frontend/ir_dumps.h"
 #include "frontend/model_kind.h"
 #include "frontend/prediction_report.h"
 #include "frontend/report.h"
 #include "frontend/search/search.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 #include "passes/codegen/program_writer.h"
 #include "passes/codegen/target.h"
 #include "passes/planner/cluster/calibration/calibrate.h"
@@ -37,6 +39,7 @@ struct Request {
   bool calibrate = false;
   std::string cpu;
   std::string dumps;
+  std::string trace;
 };
 
 /// The values are copied out, because linking the kernels resets LLVM's options.
@@ -50,7 +53,8 @@ Request parseRequest(int argc, char** argv) {
                                            cl::desc("The file to write"));
   static const cl::opt<std::string> target("target", cl::value_desc("cpu|cuda"), cl::init("cpu"),
                                            cl::desc("What the ranks run on"), cl::cat(options));
-  static const cl::opt<std::string> report("report", cl::value_desc("FILE.json"), cl::cat(options),
+  static const cl::opt<std::string> report("report", cl::value_desc("FILE.json|FILE.html"),
+                                           cl::cat(options),
                                            cl::desc("Describe the shardings, memory and traffic"));
   static const cl::opt<std::string> kernels(
       "kernels", cl::value_desc("FILE"), cl::cat(options),
@@ -68,6 +72,9 @@ Request parseRequest(int argc, char** argv) {
   static const cl::opt<std::string> timeline(
       "timeline", cl::value_desc("FILE.json"), cl::cat(options),
       cl::desc("Write a predicted step, in the format of dist-run's --trace"));
+  static const cl::opt<std::string> trace(
+      "trace", cl::value_desc("FILE.json"), cl::cat(options),
+      cl::desc("Show this file from dist-run's --trace beside the HTML report's prediction"));
   static const cl::opt<bool> showCluster(
       "show-cluster", cl::cat(options),
       cl::desc("Print the cluster, as a file that can be edited"));
@@ -82,8 +89,9 @@ Request parseRequest(int argc, char** argv) {
   parseCommandLine(
       argc, argv, "dist-compile", options,
       "dist-compile compiles an ONNX, Paddle or MLIR model into a program for dist-run.\n");
-  return {model,      plan,    output,   target,      report,    kernels, explain, listPasses,
-          timePasses, cluster, timeline, showCluster, calibrate, cpu,     dumps};
+  return {model,      plan,       output,   target,   report,      kernels,   explain,
+          listPasses, timePasses, cluster,  timeline, showCluster, calibrate, cpu,
+          dumps,      trace};
 }
 
 bool isOnlyAboutCluster(const Request& request) {
@@ -91,7 +99,7 @@ bool isOnlyAboutCluster(const Request& request) {
 }
 
 absl::Status checkDestination(const std::string& path, const Request& request) {
-  for (const std::string& source : {request.model, request.plan, request.cluster}) {
+  for (const std::string& source : {request.model, request.plan, request.cluster, request.trace}) {
     if (llvm::sys::fs::equivalent(path, source) && !isStream(path)) {
       return invalidInput("writing '", path, "' would destroy an input; choose another name");
     }
@@ -107,6 +115,20 @@ absl::Status checkCpu(const Request& request) {
   }
   const std::string fault = cpuFault(request.cpu);
   return fault.empty() ? absl::OkStatus() : invalidInput(fault);
+}
+
+bool wantsPage(const Request& request) {
+  const StringRef name = request.report;
+  return name.ends_with_insensitive(".html") || name.ends_with_insensitive(".htm");
+}
+
+absl::Status checkTrace(const Request& request) {
+  if (request.trace.empty()) return absl::OkStatus();
+  if (!wantsPage(request)) {
+    return invalidInput("--trace shows '", request.trace,
+                        "' in an HTML report; add --report FILE.html");
+  }
+  return isStream(request.trace) ? absl::OkStatus() : MappedFile::open(request.trace).status();
 }
 
 absl::Status checkRequest(const Request& request) {
@@ -128,9 +150,11 @@ absl::Status checkRequest(const Request& request) {
     }
     MW_RETURN_IF_ERROR(checkDestination(request.timeline, request));
   }
+  MW_RETURN_IF_ERROR(checkTrace(request));
   if (request.report.empty()) return absl::OkStatus();
-  if (StringRef(request.report).ends_with(".html") || request.report == request.output) {
-    return invalidInput("cannot write the report to '", request.report, "'; name a .json file");
+  if (request.report == request.output) {
+    return invalidInput("cannot write the report to '", request.report,
+                        "'; name a .json or .html file");
   }
   return checkDestination(request.report, request);
 }
@@ -162,6 +186,15 @@ LogicalResult applyCpu(ModuleOp module, const Request& request) {
   return emitError(module.getLoc(), "this module has its kernels already; leave --cpu out");
 }
 
+absl::StatusOr<std::string> reportText(const Request& request, ModuleOp lowered,
+                                       const CompiledModel& compiled, const PlanFile& plan,
+                                       const SearchResult* search) {
+  if (request.report.empty()) return "";
+  if (!wantsPage(request)) return jsonReport(lowered, compiled.program, plan, search);
+  return htmlReport(lowered, compiled, plan, search,
+                    {llvm::sys::path::filename(request.model).str(), request.trace});
+}
+
 LogicalResult run(const Request& request) {
   const std::unique_ptr<MLIRContext> context = makeToolContext("dist-compile");
   if (failed(check(*context, checkRequest(request)))) return failure();
@@ -182,9 +215,10 @@ LogicalResult run(const Request& request) {
     const bool isTaken = isStream(request.output) || isStream(request.report);
     (isTaken ? llvm::errs() : llvm::outs()) << search->text();
   }
-  const FailureOr<CompiledModel> compiled = compileModel(
-      *model, *plan,
-      {request.target == "cuda", request.timePasses, !request.explain.empty(), request.dumps});
+  const FailureOr<CompiledModel> compiled =
+      compileModel(*model, *plan,
+                   {request.target == "cuda", request.timePasses, !request.explain.empty(),
+                    request.dumps, wantsPage(request)});
   if (failed(compiled)) return failure();
   if (!request.explain.empty()) {
     const std::string text = compiled->explanation.about(request.explain);
@@ -194,10 +228,12 @@ LogicalResult run(const Request& request) {
     }
     llvm::outs() << text;
   }
+  const absl::StatusOr<std::string> report =
+      reportText(request, *model->module, *compiled, *plan, search ? &*search : nullptr);
+  if (!report.ok()) return check(*context, report.status());
   absl::Status written = writeProgramFile(request.output, compiled->program, compiled->weights);
   if (written.ok() && !request.report.empty()) {
-    written = writeFileAtomically(request.report, jsonReport(*model->module, compiled->program,
-                                                             *plan, search ? &*search : nullptr));
+    written = writeFileAtomically(request.report, *report);
   }
   if (written.ok() && !request.timeline.empty()) {
     const FailureOr<std::string> timeline =

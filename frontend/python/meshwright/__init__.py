@@ -172,6 +172,7 @@ from meshwright._reductions import (
     trace,
     var,
 )
+from meshwright._schedule_picture import draw_schedule
 from meshwright._shapes import (
     broadcast_tensors,
     cat,
@@ -200,6 +201,7 @@ from meshwright._shapes import (
 )
 from meshwright._sharded_state import ShardedWeight
 from meshwright._sharding import reshard, shard_tensor
+from meshwright._sharding_picture import draw_sharding
 from meshwright._starts import manual_seed
 from meshwright._state import Buffer, Parameter
 from meshwright._tensor import Tensor
@@ -238,7 +240,8 @@ __all__ = [  # noqa: RUF022
     "arange", "argmax", "argmin", "argsort", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh",
     "axis_index", "axis_size", "bfloat16", "bmm", "bool", "broadcast_tensors", "broadcast_to",
     "cast", "cat", "cdist", "ceil", "chunk", "clamp", "clip", "concat", "concatenate", "cos",
-    "cosh", "cross", "cumprod", "cumsum", "detach", "diagonal", "div", "divide", "dot", "einsum",
+    "cosh", "cross", "cumprod", "cumsum", "detach", "diagonal", "div", "divide", "dot",
+    "draw_schedule", "draw_sharding", "einsum",
     "enable_grad", "eq", "equal", "erf", "erfc", "exp", "expand", "expand_dims", "expm1", "eye",
     "flatten", "flip", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac",
     "from_torch", "full", "full_like", "function", "gather", "ge", "get_default_dtype", "get_mesh",

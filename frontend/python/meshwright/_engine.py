@@ -451,6 +451,20 @@ class Engine:
         step.trace.graph.take_warnings()
         return dict(json.loads(text))
 
+    def save_report(self, step: Step, path: Path) -> None:
+        if not (name := os.fspath(path)).lower().endswith((".html", ".htm")):
+            raise error(f"'{name}' would be a web page; name an .html file, or use report()")
+        named = self.options.model if isinstance(self.options.model, Layer) else self.function
+        title = getattr(named, "__name__", type(named).__name__)
+        with located():
+            page = self._planned(step).report_page(
+                step.trains, self.options.target == "cuda", title
+            )
+        step.trace.graph.take_warnings()
+        if _native.process_rank() == 0:
+            with open(name, "w", encoding="utf-8") as file:
+                file.write(page)
+
 
 def _lacking(step: Step) -> list[str]:
     return [repr(name) for name, variable in step.trace.labels.items() if not variable._has_value()]

@@ -41,6 +41,12 @@ class Function:
             raise error("there is nothing to report before the first call")
         return self._engine.report(self._last)
 
+    def save_report(self, path: Path) -> None:
+        """Writes the last call's HTML report."""
+        if self._last is None:
+            raise error("there is nothing to report before the first call")
+        self._engine.save_report(self._last, path)
+
 
 @overload
 def function(traced: Callable[..., Any], /, **options: Any) -> Function: ...

@@ -11,6 +11,7 @@ import numpy as np
 from meshwright import _native
 from meshwright._arrays import Array
 from meshwright._errors import error
+from meshwright._mesh_picture import mesh_picture
 
 _AXIS_NAME = re.compile(r"(?!_$|ranks$)[A-Za-z_]\w*", re.ASCII)
 
@@ -109,6 +110,9 @@ class ProcessMesh:
 
     def __repr__(self) -> str:
         return f"ProcessMesh({self._ranks.tolist()}, dim_names={self.dim_names})"
+
+    def _repr_svg_(self) -> str:
+        return mesh_picture(self).svg
 
     def _text(self) -> str:
         whole = self._whole

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from meshwright._errors import Line, error, user_line, warn
+from meshwright._schedule_picture import schedule_svg
 from meshwright._state import Variable
 from meshwright._tensor import Tensor
 from meshwright._tracing import cursor, located, moved_to
@@ -40,6 +41,9 @@ class Pipeline:
         if self.loss not in ("exact", "mean", "sum"):
             message = f"the pipeline's loss is {self.loss!r}; choose from exact, mean, sum"
             raise error(message, self._line)
+
+    def _repr_svg_(self) -> str | None:
+        return schedule_svg(self)
 
     def _text(self) -> str:
         """Has no `loss`: a micro-batch's own loss is part of the traced function."""

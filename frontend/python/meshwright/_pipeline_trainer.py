@@ -13,6 +13,7 @@ from meshwright._errors import error
 from meshwright._mesh import ProcessMesh, get_mesh
 from meshwright._micro_batches import whole_batch
 from meshwright._pipeline import BatchesOnly
+from meshwright._schedule_picture import schedule_svg
 from meshwright._state import Parameter
 from meshwright._trainer import Trainer
 from meshwright._trees import map_with_paths
@@ -76,6 +77,9 @@ class PipelineTrainer:
             pipeline=self._pipeline,
             **options,
         )
+
+    def _repr_svg_(self) -> str | None:
+        return schedule_svg(self._pipeline, self.model.num_stages)
 
     def _results(self, inputs: Any, labels: Any, loss_index: int | None) -> Any:
         outputs = self.model(inputs)

@@ -40,6 +40,11 @@ class ShardedArray:
     def shape(self) -> tuple[int, ...]:
         return self.array.shape
 
+    def _repr_svg_(self) -> str:
+        from meshwright._sharding_picture import marked_picture
+
+        return marked_picture(self.mark, self.shape).svg
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self.rows is not None:
             raise error("this process read only its own rows; return the batch from the step")

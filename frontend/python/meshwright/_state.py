@@ -140,6 +140,12 @@ class Variable(Tensor):
         with located():
             return self._read()
 
+    def _repr_svg_(self) -> str | None:
+        from meshwright._sharding_picture import variable_picture
+
+        picture = variable_picture(self)
+        return None if picture is None else picture.svg
+
     def __float__(self) -> float:
         return float(self.item())
 

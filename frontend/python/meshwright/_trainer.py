@@ -275,3 +275,7 @@ class Trainer:
     def report(self) -> dict[str, Any]:
         """What `dist-compile --report` says of the training step: its memory and traffic."""
         return self._engine.report(self._latest_step("report"))
+
+    def save_report(self, path: Path) -> None:
+        """Writes the training step's HTML report."""
+        self._engine.save_report(self._latest_step("save_report"), path)

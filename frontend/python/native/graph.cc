@@ -4,6 +4,7 @@
 #include "dialects/nn/random.h"
 #include "frontend/compile.h"
 #include "frontend/functions/checks.h"
+#include "frontend/html_report/html_report.h"
 #include "frontend/plan/apply.h"
 #include "frontend/report.h"
 #include "frontend/search/search.h"
@@ -159,6 +160,15 @@ std::string report(Graph& graph, bool trains, bool forCuda) {
   const PlanFile plan = planFor(graph, trains);
   const CompiledModel compiled = graph.require(compileModel(model, plan, {.forCuda = forCuda}));
   return jsonReport(*model.module, compiled.program, plan, graph.searched());
+}
+
+std::string reportPage(Graph& graph, bool trains, bool forCuda, const std::string& title) {
+  const nb::gil_scoped_release release;
+  ImportedModel model = graph.finished();
+  const PlanFile plan = planFor(graph, trains);
+  const CompiledModel compiled =
+      graph.require(compileModel(model, plan, {.forCuda = forCuda, .listActivations = true}));
+  return require(htmlReport(*model.module, compiled, plan, graph.searched(), {title}));
 }
 
 /// `start` is as for `Program.set_starts`.
@@ -366,6 +376,7 @@ void bindGraph(nb::module_& module) {
       .def("compile", compile)
       .def("explain", explain)
       .def("report", report)
+      .def("report_page", reportPage)
       .def("save", save);
   bindPipeline(module, graph);
   bindShardings(module, graph);

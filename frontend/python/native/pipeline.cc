@@ -3,6 +3,7 @@
 #include "dialects/nn/random.h"
 #include "frontend/python/native/graph.h"
 #include "passes/pipeline/options.h"
+#include "passes/pipeline/scheduler.h"
 #include "passes/pipeline/segments.h"
 
 namespace meshwright::python {
@@ -27,6 +28,38 @@ pipeline::Cuts cutLayers(const std::vector<std::string>& classes, const std::str
   for (auto [index, name] : llvm::enumerate(classes))
     layers.push_back({std::to_string(index), name});
   return require(pipeline::cutLayers(layers, segment, chunks));
+}
+
+/// The calls of a chain of equal chunks, as `_Call` in _native.pyi. F, B and W take a unit of time
+/// each, and transfers none.
+nb::list playSchedule(const std::string& name, const std::vector<std::string>& table, int stages,
+                      int chunks, int microBatches) {
+  using Kind = pipeline::Task::Kind;
+  const pipeline::Policy policy{name, table};
+  const bool splits = policy.splitsWeights();
+  std::vector<pipeline::Task> tasks;
+  std::vector<int> chunkOfTask;
+  const auto add = [&](int chunk, Kind kind, double time, int64_t bytes, ArrayRef<int> needs) {
+    const auto stage = static_cast<int>(pipeline::stageOfChunk(chunk, stages, name == "zb-v"));
+    tasks.push_back({stage, kind, time, bytes});
+    for (const int need : needs) tasks.back().needs.push_back({need});
+    chunkOfTask.push_back(chunk);
+    return static_cast<int>(tasks.size()) - 1;
+  };
+  int last = add(0, Kind::Forward, 1, 1, {});
+  for (const int chunk : llvm::seq(1, chunks)) last = add(chunk, Kind::Forward, 1, 1, {last});
+  for (const int chunk : llvm::reverse(llvm::seq(chunks))) {
+    last = add(chunk, Kind::Backward, splits ? 1 : 2, splits ? 0 : -1, {last});
+    if (splits) add(chunk, Kind::Weight, 1, -1, {last});
+  }
+  const pipeline::Timeline timeline = require(pipeline::schedule(tasks, microBatches, policy));
+  nb::list calls;
+  for (const pipeline::Call& call : timeline.calls) {
+    const pipeline::Task& task = tasks[call.task];
+    calls.append(nb::make_tuple(task.device, std::string(1, "FBW"[static_cast<int>(task.kind)]),
+                                chunkOfTask[call.task], call.microBatch, call.begin, call.end));
+  }
+  return calls;
 }
 
 /// Ops on one micro-batch. They lie outside the module, and only copies of them enter it.
@@ -118,6 +151,7 @@ std::vector<Value> closeMicroBatch(Graph& graph, const Place& place, const Micro
 
 void bindPipeline(nb::module_& module, nb::class_<Graph>& graph) {
   module.def("cut_layers", cutLayers);
+  module.def("play_schedule", playSchedule);
   module.def("stage_of_chunk", pipeline::stageOfChunk);
   nb::class_<MicroBatch>(module, "MicroBatch")
       .def("body", [](const MicroBatch& self) { return Body{self.block}; })
