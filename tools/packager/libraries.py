@@ -26,7 +26,7 @@ def _patchelf(*arguments: str | Path) -> str:
 def weaken_unique_symbols(path: Path) -> None:
     """The loader shares a GNU unique symbol even among libraries that were loaded privately.
 
-    Our C++ library would then number its locale's facets partly as the system's does, and crash.
+    Our C++ library would then share some of its state with the system's, and keep the rest apart.
     """
     dynamic_symbols, unique, weak, symbol_bytes, info_offset = 11, 10, 2, 24, 4
     image = bytearray(path.read_bytes())
