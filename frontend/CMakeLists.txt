@@ -11,6 +11,10 @@ meshwright_mlir_library(meshwright_frontend
   activations.cc
   cluster_file.cc
   compile.cc
+  debug/exposure.cc
+  debug/one_rank.cc
+  debug/source.cc
+  debug/variants.cc
   html_report/collectives.cc
   html_report/html_report.cc
   html_report/measured.cc

@@ -118,7 +118,7 @@ absl::Status Checker::step(StepKind kind, const Dataset& data, StepObserver obse
   progress_ = session_.progress();
   MW_ASSIGN_OR_RETURN(const StepResults found, runOneStep(session_, kind, data, observer));
   MW_ASSIGN_OR_RETURN(TensorSet after, readAllState(session_));
-  const absl::Status verdict = processes.agree(
+  absl::Status verdict = processes.agree(
       processes.isFirst() ? compareWithReference(kind, found, after) : absl::OkStatus(), kPurpose);
   if (absl::IsAborted(verdict)) {
     reference_.reset();

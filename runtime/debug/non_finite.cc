@@ -110,9 +110,8 @@ std::string explain(const ProbeList& list, const StepResults& results,
   if (present.isFinite(list.loss)) {
     return absl::StrCat("the loss of step ", step, " is finite in this run\n");
   }
-  const std::string text =
-      absl::StrCat("the loss of step ", step, " is ", present.symptom(list.loss), ":\n",
-                   present.explain(list.loss));
+  std::string text = absl::StrCat("the loss of step ", step, " is ", present.symptom(list.loss),
+                                  ":\n", present.explain(list.loss));
   const int origin = present.originOf(list.loss);
   if (list.probes[origin].kind != Kind::kState) return text;
   if (!before) return text + "  it did so when the run began\n";

@@ -51,7 +51,7 @@ std::string encodeProbes(const ProbeList& list) {
 }
 
 absl::StatusOr<ProbeList> parseProbes(std::string_view text) {
-  const absl::Status unreadable = invalidInput(
+  absl::Status unreadable = invalidInput(
       "cannot read dist-compile's list of probes; use dist-compile and dist-run of one release");
   try {
     auto list = nlohmann::json::parse(text).get<ProbeList>();

@@ -49,7 +49,7 @@ absl::StatusOr<std::string> readAttachment(const ProgramFile& file, std::string_
   }
   const std::span<const std::byte> bytes = file.weights.at(std::string(name)).data;
   if (file.checksums) MW_RETURN_IF_ERROR(file.checksums->verify(bytes));
-  const absl::Status damage = absl::DataLossError(
+  absl::Status damage = absl::DataLossError(
       absl::StrCat("the program's '", name, "' is corrupt; compile or copy it again"));
   if (bytes.size() < kHeaderBytes) return damage;
   uint64_t length = 0;

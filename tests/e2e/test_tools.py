@@ -59,7 +59,8 @@ def test_passes_one_by_one_give_the_same_program(workspace, exported, name, mesh
     model = workspace.folder / "model.mlir"
     workspace.tool("dist-import", case.onnx, "-o", model)
     plan = workspace.write_plan(case.plan(mesh, OPTIMIZERS["cosine"]) + more)
-    workspace.tool("dist-compile", model, "--plan", plan, "-o", "direct")
+    # What the passes print no longer has the model's source.
+    workspace.tool("dist-compile", model, "--plan", plan, "--no-source", "-o", "direct")
 
     flags = workspace.tool("dist-compile", model, "--plan", plan, "--list-passes").splitlines()
     assert len(flags) > 1

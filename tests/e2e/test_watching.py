@@ -120,6 +120,7 @@ def test_evaluation_leaves_training_as_it_is(workspace, program):
     check_training_is_undisturbed(workspace, program)
 
 
+@pytest.mark.full
 def test_evaluation_under_mpirun(workspace):
     program = compiled(workspace, "pp=2")
     launched = Launched(workspace, *mpirun(2))

@@ -1,6 +1,8 @@
 // dist-compile: compiles a model and a plan into a program for dist-run.
 #include "frontend/cluster_file.h"
 #include "frontend/compile.h"
+#include "frontend/debug/source.h"
+#include "frontend/debug/variants.h"
 #include "frontend/html_report/html_report.h"
 #include "frontend/ir_dumps.h"
 #include "frontend/model_kind.h"
@@ -40,6 +42,9 @@ struct Request {
   std::string cpu;
   std::string dumps;
   std::string trace;
+  bool noSource = false;
+  bool oneRank = false;
+  std::string expose;
 };
 
 /// The values are copied out, because linking the kernels resets LLVM's options.
@@ -86,12 +91,22 @@ Request parseRequest(int argc, char** argv) {
   static const cl::opt<std::string> dumps(
       "dump-ir", cl::value_desc("DIR"), cl::cat(options),
       cl::desc("Write the IR after each pass into a new folder"));
+  static const cl::opt<bool> noSource(
+      "no-source", cl::cat(options),
+      cl::desc(
+          "Leave out the model's text, which dist-run needs for --check and to explain a NaN"));
+  static const cl::opt<bool> oneRank(
+      "one-rank", cl::cat(options),
+      cl::desc("MODEL is a program: compile it again for one rank, as dist-run --check does"));
+  static const cl::opt<std::string> expose(
+      "expose", cl::value_desc("values|gradients|health"), cl::cat(options),
+      cl::desc("MODEL is a program: compile it again, with those as further outputs"));
   parseCommandLine(
       argc, argv, "dist-compile", options,
       "dist-compile compiles an ONNX, Paddle or MLIR model into a program for dist-run.\n");
   return {model,      plan,       output,   target,   report,      kernels,   explain,
           listPasses, timePasses, cluster,  timeline, showCluster, calibrate, cpu,
-          dumps,      trace};
+          dumps,      trace,      noSource, oneRank,  expose};
 }
 
 bool isOnlyAboutCluster(const Request& request) {
@@ -186,6 +201,19 @@ LogicalResult applyCpu(ModuleOp module, const Request& request) {
   return emitError(module.getLoc(), "this module has its kernels already; leave --cpu out");
 }
 
+LogicalResult writeVariant(MLIRContext& context, const Request& request) {
+  if (!request.plan.empty() || !request.report.empty()) {
+    return check(context, invalidInput("--one-rank and --expose take only a program and -o"));
+  }
+  const absl::StatusOr<Exposure> exposure =
+      request.expose.empty() ? Exposure::kNothing : exposureNamed(request.expose);
+  if (failed(check(context, exposure.status()))) return failure();
+  const FailureOr<CompiledModel> variant =
+      compileVariant(context, request.model, {request.oneRank, *exposure});
+  if (failed(variant)) return failure();
+  return check(context, writeProgramFile(request.output, variant->program, variant->weights));
+}
+
 absl::StatusOr<std::string> reportText(const Request& request, ModuleOp lowered,
                                        const CompiledModel& compiled, const PlanFile& plan,
                                        const SearchResult* search) {
@@ -202,11 +230,14 @@ LogicalResult run(const Request& request) {
     listPasses(request);
     return success();
   }
+  if (request.oneRank || !request.expose.empty()) return writeVariant(*context, request);
   FailureOr<PlanFile> plan = PlanFile::read(*context, request.plan);
   if (failed(plan) || failed(prepareCluster(*context, request, *plan))) return failure();
   if (isOnlyAboutCluster(request)) return success();
   FailureOr<ImportedModel> model = readModel(*context, request.model, *plan);
   if (failed(model) || failed(applyCpu(*model->module, request))) return failure();
+  std::optional<ModelSnapshot> source;
+  if (!request.noSource && !isLowered(*model->module)) source.emplace(*model->module);
   std::optional<SearchResult> search;
   if (plan->message().has_auto_()) {
     search = searchPlan(*model->module, *plan, request.target == "cuda");
@@ -215,7 +246,7 @@ LogicalResult run(const Request& request) {
     const bool isTaken = isStream(request.output) || isStream(request.report);
     (isTaken ? llvm::errs() : llvm::outs()) << search->text();
   }
-  const FailureOr<CompiledModel> compiled =
+  FailureOr<CompiledModel> compiled =
       compileModel(*model, *plan,
                    {request.target == "cuda", request.timePasses, !request.explain.empty(),
                     request.dumps, wantsPage(request)});
@@ -231,7 +262,11 @@ LogicalResult run(const Request& request) {
   const absl::StatusOr<std::string> report =
       reportText(request, *model->module, *compiled, *plan, search ? &*search : nullptr);
   if (!report.ok()) return check(*context, report.status());
-  absl::Status written = writeProgramFile(request.output, compiled->program, compiled->weights);
+  absl::Status written;
+  if (source) written = source->attachTo(compiled->weights, *model->module, plan->message());
+  if (written.ok()) {
+    written = writeProgramFile(request.output, compiled->program, compiled->weights);
+  }
   if (written.ok() && !request.report.empty()) {
     written = writeFileAtomically(request.report, *report);
   }

@@ -58,7 +58,9 @@ StepWork StepWork::of(const program::Program& program) {
 std::string formatMetrics(std::span<const Metric> metrics) {
   std::string text;
   for (const Metric& metric : metrics) {
-    absl::StrAppendFormat(&text, "  %s %.6g", metric.name, metric.value);
+    // The sign of a NaN means nothing.
+    const double value = std::isnan(metric.value) ? std::abs(metric.value) : metric.value;
+    absl::StrAppendFormat(&text, "  %s %.6g", metric.name, value);
   }
   return text;
 }

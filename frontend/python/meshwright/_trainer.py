@@ -15,6 +15,7 @@ from meshwright._arrays import Array
 from meshwright._batches import Batch
 from meshwright._engine import LOSS, Engine, Mode, Options, Path, Step
 from meshwright._errors import error
+from meshwright._events import EventLog
 from meshwright._programs import finish_saving, save
 from meshwright._saved import Saved, WeightFiles
 from meshwright._sharded_state import ShardedState, ShardedWeight, model_state, optimizer_state
@@ -42,6 +43,7 @@ class Trainer:
         optimizer: Optimizer | None = None,
         *,
         scaler: GradScaler | None = None,
+        tensorboard: Path | None = None,
         **options: Any,
     ) -> None:
         if optimizer is not None and not isinstance(optimizer, Optimizer):
@@ -50,6 +52,7 @@ class Trainer:
         if optimizer is not None and self._engine.plan_trains:
             raise error("the plan has an optimizer too; give the trainer one of the two")
         self._engine.before_loading = self._check_checkpoint
+        self._events = None if tensorboard is None else EventLog(os.fspath(tensorboard))
         self._progress = [0, 0]
         self._batch: Batch | None = None
         self._unchecked: Saved | None = None
@@ -119,6 +122,8 @@ class Trainer:
         finally:
             self._progress = runner.progress()
         self.metrics = dict(zip(names, values[-len(names) :], strict=True))
+        if self._events is not None:
+            self._events.write(self.steps - count + 1, names, values)
         return names, values, seconds
 
     def compile(self, *arguments: Any, **keywords: Any) -> None:

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "frontend/python/native/binding.h"
+#include "runtime/metrics/event_file.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/initial_values.h"
 #include "runtime/program/layout.h"
@@ -85,6 +86,19 @@ std::vector<Sizes> heldRows(const ProgramFile& file, const std::string& name, in
   return rows;
 }
 
+/// `values` has a row for each of the steps from `first` on, with an entry for each name.
+void writeEvents(EventFile& file, int64_t first, const std::vector<std::string>& names,
+                 const std::vector<double>& values) {
+  std::vector<Metric> row;
+  for (const double value : values) {
+    row.push_back({names.at(row.size()), value});
+    if (row.size() < names.size()) continue;
+    file.add(first++, row);
+    row.clear();
+  }
+  require(file.flush());
+}
+
 }  // namespace
 
 program::DataType dataTypeNamed(const std::string& name) {
@@ -137,6 +151,12 @@ NB_MODULE(_native, module) {  // NOLINT
       .def("held_rows", heldRows)
       .def("arena_bytes", arenaBytes)
       .def_prop_ro("world_size", [](const ProgramFile& file) { return file.program.world_size(); });
+  nb::class_<EventFile>(module, "EventFile").def("write", writeEvents);
+  module.def("create_event_file", [](const std::string& folder, int64_t firstStep) {
+    return require(EventFile::create(folder, firstStep));
+  });
+  module.def("check_event_folder",
+             [](const std::string& folder) { require(EventFile::checkDestination(folder)); });
   bindGraph(module);
   bindRunner(module);
 }
