@@ -3,17 +3,18 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
 
+import manual
 import oracle
+import readme
 from cases import GPU_STEPS, OPTIMIZERS, STEPS
 from devtool.package import packing_environment
 from harness import ROOT, TIMEOUT_SECONDS, TOOLS, Workspace
@@ -111,41 +112,23 @@ def assert_trains_from_the_command_line(installed, case, steps=STEPS):
     oracle.assert_matches(run, case.reference(ADAMW, steps))
 
 
-class Poisson(torch.nn.Sequential):
-    """The README's model and loss."""
-
-    def __init__(self):
-        super().__init__(torch.nn.Linear(2, 64), torch.nn.Tanh(), torch.nn.Linear(64, 1))
-
-    def forward(self, x, f):
-        x = x.requires_grad_()
-        (slope,) = torch.autograd.grad(super().forward(x).sum(), x, create_graph=True)
-        rows = [torch.autograd.grad(slope[:, i].sum(), x, create_graph=True)[0] for i in range(2)]
-        # The last bias is lost in the derivative, and PyTorch would give it no gradient at all.
-        return (rows[0][:, :1] + rows[1][:, 1:] + 0 * self[2].bias - f).square().mean()
-
-
 def assert_trains_from_python(installed):
-    torch.manual_seed(0)
-    module = Poisson()
-    x, f = (np.random.default_rng(n).standard_normal((4, 16, n), np.float32) for n in (2, 1))
-    np.savez(installed.folder / "data.npz", x=x, f=f)
-    np.savez(installed.folder / "start.npz", **module.state_dict())
-    example = re.search(
-        r"## In Python.*?```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S
-    )
-    setting_up, loop = example[1].split("\ntrainer = ")
-    between = """
-import numpy
-net.load_state_dict(dict(numpy.load("start.npz")))
-batches = zip(*numpy.load("data.npz").values())
-trainer = """
-    script = installed.write("example", ".py", setting_up + between + loop)
+    script = installed.write("example", ".py", readme.python_example())
     losses = [float(word) for word in installed.tool("python", script).split()]
-    batches = [{"x": points, "f": values} for points, values in zip(x, f, strict=True)]
-    expected = oracle.train(module, batches, oracle.Optimizer("adamw", lr=1e-3)).losses
     processes = 2 if installed.launcher else 1
+    expected = readme.losses_in_pytorch(Workspace(installed.folder))
     oracle.assert_losses_match(sorted(losses), sorted(expected * processes))
+
+
+def run_installed(installed, commands):
+    """The environment has no PyTorch, so the export takes the tests' own."""
+    printed = ""
+    for line in commands.splitlines():
+        if line.startswith("python "):
+            printed += manual.shell(Workspace(installed.folder), line)
+        else:
+            printed += installed.tool(*shlex.split(line))
+    return printed
 
 
 def test_the_wheel_is_small_and_has_the_licences(wheel):
@@ -184,6 +167,11 @@ def test_each_tool_starts_and_keeps_its_status(installed):
 
 def test_training_from_the_command_line(installed, exported):
     assert_trains_from_the_command_line(installed, exported("gpt-uneven"))
+
+
+def test_the_readmes_commands(installed):
+    manual.follow("README.md", installed, run_installed)
+    readme.assert_commands_trained(installed)
 
 
 def test_convolutions_and_predictions(installed, exported):

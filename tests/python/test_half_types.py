@@ -1,13 +1,11 @@
 """Tensors and layers of 16-bit types, and the loss scale."""
 
-import re
-
 import numpy as np
 import pytest
 import torch
 
 import meshwright as mw
-from harness import ROOT
+from manual import examples
 from meshwright import nn
 from meshwright.nn import functional
 from precision_support import EPSILONS, TORCH_TYPES, distance, updates
@@ -267,8 +265,7 @@ def test_processes_exchange_halves(workspace):
 
 
 def test_the_guides_example():
-    guide = (ROOT / "docs" / "precision.md").read_text()
-    (example,) = re.findall(r"^```python\n(.*?)^```", guide, re.MULTILINE | re.DOTALL)
+    (example,) = examples("docs/precision.md")
     exec(example, {})
 
 

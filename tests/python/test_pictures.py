@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import meshwright as mw
-from harness import ROOT
+from manual import script_of
 from meshwright import nn
 from report_support import HOSTILE, Markup
 
@@ -167,6 +167,5 @@ def test_a_schedule_that_cannot_be_drawn_says_why(pipeline, stages, message):
 
 def test_the_guides_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    guide = (ROOT / "docs" / "report.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), {})
+    exec(script_of("docs/report.md"), {})
     assert ElementTree.parse("schedule.svg").getroot().tag == f"{SVG}svg"

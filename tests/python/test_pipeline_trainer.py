@@ -1,7 +1,6 @@
 """A pipeline from a list of layers: its cuts, its data, and its training against two peers."""
 
 import math
-import re
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ import torch
 
 import meshwright as mw
 import oracle
-from harness import ROOT
+from manual import script_of
 from meshwright import nn
 from meshwright.nn import LayerDesc
 from support import assert_all_close, full, normal, paddles, run_script
@@ -328,7 +327,6 @@ def test_each_process_knows_its_stage(workspace):
 
 
 def test_the_guides_examples_run():
-    guide = (ROOT / "docs" / "pipelines.md").read_text()
-    script = "\n".join(re.findall(r"^```python\n(.*?)^```", guide, re.MULTILINE | re.DOTALL))
+    script = script_of("docs/pipelines.md")
     assert script.count("assert") >= 4
     exec(script, {"__name__": "guide"})

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from harness import ROOT, TIMEOUT_SECONDS
+from manual import examples, script_of
 from support import environment, full, python_command, run_script
 
 TRAINING = """
@@ -133,8 +134,7 @@ def test_the_poisson_example_is_within_one_percent(processes):
 
 
 def test_the_sharding_guides_examples_run(workspace):
-    guide = (ROOT / "docs" / "sharding.md").read_text()
-    script = "\n".join(re.findall(r"^```python\n(.*?)^```", guide, re.MULTILINE | re.DOTALL))
+    script = script_of("docs/sharding.md")
     assert script.count("assert") >= 5
     result = run_script(workspace, script)
     assert result.returncode == 0, result.stderr
@@ -144,8 +144,7 @@ def test_the_sharding_guides_examples_run(workspace):
 @pytest.mark.parametrize("needs_torch", [False, full(True)])
 def test_the_guides_examples_run(workspace, needs_torch):
     """They make one script, and check themselves."""
-    guide = (ROOT / "docs" / "python.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", guide, re.MULTILINE | re.DOTALL)
+    blocks = examples("docs/python.md")
     script = "\n".join(block for block in blocks if needs_torch or "torch" not in block)
     assert script.count("assert") >= 5
     result = run_script(workspace, script)
