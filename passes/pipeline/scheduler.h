@@ -57,6 +57,9 @@ struct Timeline {
   double bubbleRate = 0;
   std::vector<int64_t> peakBytes;  // By device.
   std::string name;                // The policy, or the one that `auto` chose.
+  /// If not empty: the same calls, at times that count rounds in which all devices are in step.
+  /// Transfers that follow these find both ends between two calls, so neither end's queue is held.
+  std::vector<Call> inRounds;
 };
 
 /// Any acyclic list of tasks has a schedule under every policy but `table`. The error for a table

@@ -205,7 +205,11 @@ class Planner {
       return error;
     }
     countIdleTime(*timeline);
-    order(onlyForward ? inLockStep(tasks) : *timeline, works);
+    if (onlyForward) {
+      order(inLockStep(tasks).calls, works);
+    } else {
+      order(timeline->inRounds.empty() ? timeline->calls : timeline->inRounds, works);
+    }
     return success();
   }
 
@@ -247,7 +251,7 @@ class Planner {
 
   // A transfer starts, on both sides, when its task is expected to end. The receiver waits for it
   // just before it needs it, and the sender only after that, so neither holds the other up.
-  void order(const pipeline::Timeline& timeline, ArrayRef<const Work*> works) {
+  void order(ArrayRef<pipeline::Call> calls, ArrayRef<const Work*> works) {
     std::multimap<double, Call> due;
     const auto flushUntil = [&](double time) {
       for (; !due.empty() && due.begin()->first <= time; due.erase(due.begin())) {
@@ -255,7 +259,7 @@ class Planner {
       }
     };
     const double never = std::numeric_limits<double>::infinity();
-    for (const pipeline::Call& call : timeline.calls) {
+    for (const pipeline::Call& call : calls) {
       const Work& work = *works[call.task];
       const Work::Run* run = work.runOf(call.microBatch);
       if (!run) continue;

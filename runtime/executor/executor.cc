@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "runtime/program/data_type.h"
+#include "runtime/program/direct_input.h"
 #include "runtime/program/initial_values.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/errors.h"
@@ -17,8 +18,6 @@ namespace {
 
 // State moves in parts of this size, which bounds the memory that a GPU pins for it.
 constexpr int64_t kTransferBytes = 16 << 20;
-// A smaller input is copied, which also aligns it.
-constexpr size_t kLeastDirectBytes = 256 << 10;
 
 }  // namespace
 
@@ -65,27 +64,41 @@ void Executor::placeTensors() {
     if (tensor.role() == program::Tensor::METRIC && mesh.ranks(0) == rank()) {
       metricTensors_.push_back(placement.tensor());
     } else if (tensor.role() == program::Tensor::INPUT) {
-      const TensorPart part = heldPart(program, tensor, rank());
-      Input& input = inputs_.emplace_back();
-      input.tensor = placement.tensor();
-      input.bytes = partElements(part) * byteWidth(tensor.type());
-      forEachSharedRun(wholePart(tensor.shape()), part,
-                       [&](const ElementRun& run) { input.runs.push_back(run); });
+      addInput(placement.tensor());
     }
+  }
+}
+
+void Executor::addInput(int index) {
+  const program::Tensor& tensor = context_.program.tensors(index);
+  const TensorPart part = heldPart(context_.program, tensor, rank());
+  const size_t width = byteWidth(tensor.type());
+  Input whole{index, addresses_[index], partElements(part) * width};
+  forEachSharedRun(wholePart(tensor.shape()), part,
+                   [&](const ElementRun& run) { whole.runs.push_back(run); });
+  const auto isShort = [&](const ElementRun& run) { return run.count * width < kLeastDirectBytes; };
+  if (!context_.device.readsHostMemory() || whole.runs.empty() ||
+      whole.runs.size() > kMostDirectRuns || std::ranges::any_of(whole.runs, isShort)) {
+    inputs_.push_back(std::move(whole));
+    return;
+  }
+  // A rank's rows of each micro-batch lie apart, and each run may be read where it is.
+  for (const auto [source, destination, count] : whole.runs) {
+    inputs_.push_back(
+        {index, whole.address + (destination * width), count * width, {{source, 0, count}}});
   }
 }
 
 void Executor::findDirectReaders() {
   if (!context_.device.readsHostMemory()) return;
   for (Input& input : inputs_) {
-    const std::span memory(addresses_[input.tensor], input.bytes);
+    if (input.bytes < kLeastDirectBytes || input.runs.size() != 1) continue;
+    const DeviceAddress own = addresses_[input.tensor];
+    const std::span memory(input.address, input.bytes);
     const auto isAlias = [&](DeviceAddress other) {
-      return other >= memory.data() && other < memory.data() + memory.size();
+      return other >= own && other < memory.data() + memory.size();
     };
-    if (input.bytes < kLeastDirectBytes || input.runs.size() != 1 ||
-        std::ranges::count_if(addresses_, isAlias) > 1) {
-      continue;
-    }
+    if (std::ranges::count_if(addresses_, isAlias) > 1) continue;
     input.readers = {train_.readersOf(memory), eval_.readersOf(memory)};
   }
 }
@@ -190,12 +203,12 @@ absl::Status Executor::provideInputs(bool trains, const Dataset& data, int64_t p
   for (const Input& input : inputs_) {
     if (const auto& readers = input.readers[trains ? 0 : 1]) {
       const std::byte* stored = data.find(input.tensor, position, input.runs.front());
-      (trains ? train_ : eval_).redirect(*readers, stored ? stored : addresses_[input.tensor]);
+      (trains ? train_ : eval_).redirect(*readers, stored ? stored : input.address);
       if (stored != nullptr) continue;
     }
     absl::Status read;
-    MW_RETURN_IF_ERROR(context_.device.upload(
-        addresses_[input.tensor], input.bytes, [&](std::span<std::byte> bytes) {
+    MW_RETURN_IF_ERROR(
+        context_.device.upload(input.address, input.bytes, [&](std::span<std::byte> bytes) {
           read = data.read(input.tensor, position, input.runs, bytes.data());
         }));
     MW_RETURN_IF_ERROR(read);

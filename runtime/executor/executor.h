@@ -63,8 +63,10 @@ class Executor {
   const StepTimes& stepTimes() const { return stepTimes_; }
 
  private:
+  // A rank's part of an input, or one run of it.
   struct Input {
     int tensor;
+    DeviceAddress address;
     size_t bytes;
     std::vector<ElementRun> runs;  // From a whole batch to the rank's part.
     // In the train and the eval schedule, if operations may read the input straight from the data.
@@ -85,6 +87,7 @@ class Executor {
   void placeTensors();
   absl::Status fill(int tensor,
                     absl::FunctionRef<void(const Portion&, std::span<std::byte>)> produce);
+  void addInput(int index);
   void findDirectReaders();
   absl::Status provideInputs(bool trains, const Dataset& data, int64_t position);
   absl::Status runTimed(bool trains, const Dataset& data, int64_t position);

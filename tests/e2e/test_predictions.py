@@ -96,6 +96,17 @@ def test_a_pipeline_has_the_textbook_bubble_and_a_timeline(workspace, chain):
     assert last[0]["ts"] == pytest.approx(2e3 * (stages - 1) * product_ms, rel=1e-3)
 
 
+def test_interleaved_sends_do_not_hold_up_a_stages_collectives(gpu, chain):
+    stages, count = 4, 16
+    plan = SGD + f'mesh: "pp={stages}, tp=2"\n' + on(gpu, ARITHMETIC_ONLY)
+    plan += f"""shard {{ match: "*.w" spec: "tp, _" }}
+      pipeline {{ axis: "pp" micro_batches: {count} schedule: "vpp" virtual_stages: 2
+                  segment: "uniform" }}"""
+    chunk_ms = 1e3 * 3 * (ROWS / count) * WIDTH**2 / 1e12
+    step = gpu.report(chain, plan)["predicted_step_ms"]
+    assert step == pytest.approx((2 * count + stages - 1) * chunk_ms, rel=0.02)
+
+
 def test_a_description_can_be_shown_changed_and_named_again(workspace):
     def shown(*flags):
         return workspace.tool("dist-compile", "--show-cluster", *flags)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +16,8 @@ from meshwright import nn
 from meshwright.nn import functional
 
 NAME = "published"
-# Megatron's sends have communicators of their own, and its H100 runs overlap all communication.
-EXECUTORS = {
-    "a100": "buffered_sends: true",
-    "h100": "buffered_sends: true hidden_collectives: true",
-}
+# Megatron's H100 runs are said to overlap all communication.
+WHAT_IF = {"a100": "", "h100": "what_if { hidden_collectives: true }"}
 
 
 class UnfusedBlock(large_models.GptBlock):
@@ -125,34 +123,45 @@ RUNS = (
 )
 
 
-def predicted_ms(run: Run, folder: Path) -> float:
-    model, plan, report = folder / "model.mlir", folder / "plan.txtpb", folder / "report.json"
+def predicted_ms(run: Run, folder: Path) -> list[float]:
+    """With Megatron's way to communicate, and with ours."""
+    model, plan, cluster = folder / "model.mlir", folder / "plan.txtpb", folder / "cluster.txtpb"
     kind = UnfusedGpt if run.cluster == "a100" else large_models.Gpt
     large_models.write_model(kind, run.sizes, model)
     plan.write_text(large_models.expert_plan(kind, run.layout) + getattr(kind, "RULE", ""))
-    cluster = folder / "cluster.txtpb"
-    cluster.write_text(f'base: "{run.cluster}"  what_if {{ {EXECUTORS[run.cluster]} }}')
-    flags = ("--target", "cuda", "--cluster", cluster)
-    tool(
-        "dist-compile", model, "--plan", plan, *flags, "-o", folder / "program", "--report", report
-    )
-    return float(json.loads(report.read_text())["predicted_step_ms"])
+    cluster.write_text(f'base: "{run.cluster}"  {WHAT_IF[run.cluster]}')
+
+    def on(description: Path | str, stem: str) -> float:
+        report = folder / f"{stem}.json"
+        flags = ("--target", "cuda", "--cluster", description, "--report", report)
+        tool("dist-compile", model, "--plan", plan, *flags, "-o", folder / stem)
+        return float(json.loads(report.read_text())["predicted_step_ms"])
+
+    if not WHAT_IF[run.cluster]:
+        return [on(run.cluster, "ours")] * 2
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(on, (cluster, run.cluster), ("theirs", "ours")))
 
 
 def measure(folder: Path, rounds: int) -> str:
     folder.mkdir()
-    lines = [f"{'run':12}{'GPUs':>6}{'published ms':>14}{'predicted ms':>14}{'error':>8}"]
-    errors: dict[Run, float] = {}
+    lines = [
+        f"{'run':12}{'GPUs':>6}{'published ms':>14}{'predicted ms':>14}{'error':>8}"
+        f"{'without what_if':>17}"
+    ]
+    errors: dict[Run, list[float]] = {}
     for run in RUNS:
         predicted = predicted_ms(run, folder)
-        errors[run] = predicted / run.step_ms - 1
+        theirs, ours = errors[run] = [each / run.step_ms - 1 for each in predicted]
         lines.append(
-            f"{run.cluster} {run.name:7}{run.gpus:6}{run.step_ms:14.0f}{predicted:14.0f}"
-            f"{errors[run]:+8.1%}{'  sets the preset' if run.sets_preset else ''}"
+            f"{run.cluster} {run.name:7}{run.gpus:6}{run.step_ms:14.0f}{predicted[0]:14.0f}"
+            f"{theirs:+8.1%}{ours:+17.1%}{'  sets the preset' if run.sets_preset else ''}"
         )
-    others = [abs(error) for run, error in errors.items() if not run.sets_preset]
-    lines.append(
-        f"The median error is {statistics.median(map(abs, errors.values())):.1%}, and "
-        f"{statistics.median(others):.1%} without the runs that set a preset."
-    )
+    for column, label in enumerate(("With", "Without")):
+        every = {run: abs(each[column]) for run, each in errors.items()}
+        others = [error for run, error in every.items() if not run.sets_preset]
+        lines.append(
+            f"{label} what_if the median error is {statistics.median(every.values()):.1%}, and "
+            f"{statistics.median(others):.1%} over the runs that set no preset."
+        )
     return "\n".join(lines)

@@ -118,4 +118,22 @@ Pattern interleaved(const Sweep& sweep) {
   return pattern;
 }
 
+std::vector<Call> callsInRounds(const Sweep& sweep, const Pattern& pattern) {
+  constexpr double kHalf = 0.5;
+  std::vector<Call> calls;
+  for (const Row& row : orderOf(sweep, pattern)) {
+    double begin = 0;
+    for (const auto [task, microBatch] : row) {
+      const auto round = static_cast<double>(pattern.entries[microBatch] + pattern.lags[task]);
+      begin = std::max(begin, round + (isForward(sweep.tasks[task]) ? 0 : kHalf));
+      calls.push_back({task, microBatch, begin, begin + kHalf});
+    }
+  }
+  // Even devices send first. In the order of the ring, each transfer would wait for the one before.
+  std::ranges::stable_sort(calls, {}, [&](const Call& call) {
+    return std::pair(call.begin, sweep.tasks[call.task].device % 2);
+  });
+  return calls;
+}
+
 }  // namespace meshwright::pipeline

@@ -34,4 +34,8 @@ Pattern forwardThenBackward(const Sweep& sweep);
 /// Micro-batches go round a ring of virtual stages in groups.
 Pattern interleaved(const Sweep& sweep);
 
+/// The calls by round, with the forward ones in its first half. Results must take a round or more
+/// from one device to another.
+std::vector<Call> callsInRounds(const Sweep& sweep, const Pattern& pattern);
+
 }  // namespace meshwright::pipeline

@@ -53,6 +53,7 @@ Timeline timelineOf(const Sweep& sweep, const Order& order, std::string_view nam
   Playback playback = play(sweep, order);
   Timeline timeline{std::move(playback.calls), 0, peakBytes(sweep, order), std::string(name)};
   std::ranges::stable_sort(timeline.calls, {}, &Call::begin);
+  if (name == "vpp") timeline.inRounds = callsInRounds(sweep, interleaved(sweep));
   double busy = 0;
   for (const Task& task : sweep.tasks) busy += task.time * sweep.microBatches;
   if (playback.longestSpan > 0) {

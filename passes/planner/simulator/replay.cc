@@ -23,8 +23,7 @@ struct Event {
   double seconds = 0;
   int transfer = 0;
   const Routes::Route* route = nullptr;
-  bool isBuffered = false;  // It goes past the queue.
-  bool receives = true;
+  bool isCollective = false;
 };
 
 struct Exchange {
@@ -94,15 +93,14 @@ class ClassReplay {
       if (!awaitQueue(queued->second)) return false;
       queued_.erase(queued);
     } else {
-      Exchange& transfer = unqueued_.at(key);
-      if (!(overlaps_ ? awaitBuffered(transfer) : doTransfer(transfer))) return false;
+      if (!doTransfer(unqueued_.at(key))) return false;
       unqueued_.erase(key);
     }
     return true;
   }
 
   void start(uint64_t key, Exchange transfer) {
-    if (overlaps_ && !transfer.start->isBuffered) {
+    if (overlaps_) {
       queued_[key] = transfers_.size();
       transfers_.push_back(transfer);
       runQueue();
@@ -161,17 +159,10 @@ class ClassReplay {
     return true;
   }
 
-  bool awaitBuffered(Exchange& transfer) {
-    if (!transfer.start->receives) return true;
-    if (!meet(transfer, 0)) return false;
-    waitFor(transfer, endOf(transfer) - std::max(now_, transfer.begin));
-    return true;
-  }
-
-  /// A core does its share of a transfer when it waits for it. Members of one class are not quite
-  /// in step, so it first waits for the slowest.
+  /// A core does its share of a transfer when it waits for it. The members of a collective, or of
+  /// one class, are not quite in step, so it first waits for the slowest.
   bool doTransfer(Exchange& transfer) {
-    const bool isAmongEquals = transfer.start->route->hasEquals;
+    const bool isAmongEquals = transfer.start->isCollective || transfer.start->route->hasEquals;
     const double lag = isAmongEquals ? lag_ * (result_.shares.compute - computedAtMeeting_) : 0;
     if (!meet(transfer, now_ + lag)) return false;
     if (isAmongEquals) computedAtMeeting_ = result_.shares.compute;
@@ -219,8 +210,7 @@ std::vector<Event> eventsOf(const program::Task& task, std::span<const double> s
       const bool isHidden = !isSend && whatIf.hidden_collectives();
       events.push_back({Event::Kind::Start, index,
                         isHidden ? 0 : routes.seconds(rankClass, start) + seconds[index],
-                        start.transfer(), &routes.of(rankClass, start.group_set()),
-                        isSend && whatIf.buffered_sends(), start.destination().bytes() > 0});
+                        start.transfer(), &routes.of(rankClass, start.group_set()), !isSend});
     } else if (instruction.has_wait()) {
       events.push_back({Event::Kind::Wait, index, 0, instruction.wait().transfer()});
     } else if (detail != Detail::Instructions && !events.empty() &&

@@ -8,6 +8,7 @@
 #include "passes/planner/simulator/routes.h"
 #include "runtime/program/attention.h"
 #include "runtime/program/data_type.h"
+#include "runtime/program/direct_input.h"
 #include "runtime/program/instruction.h"
 #include "runtime/program/layout.h"
 
@@ -194,18 +195,28 @@ class TaskTimer {
   CacheModel cache_;
 };
 
-/// Larger inputs are read where they lie.
+/// How many of the part's first elements are consecutive in the whole tensor.
+int64_t firstRunOf(const TensorPart& part, const program::Tensor& tensor) {
+  int64_t run = 1;
+  for (int dim = tensor.shape_size() - 1; dim >= 0; --dim) {
+    const int64_t length = part[dim].empty() ? 0 : part[dim].front().length();
+    run *= length;
+    if (length < tensor.shape(dim)) break;
+  }
+  return run;
+}
+
 double copiedBytesOf(const program::Program& program, const program::RankClass& ranks) {
-  constexpr int64_t kLeastDirectBytes = 256 << 10;
   double bytes = 0;
   for (const program::RankClass::Placement& placement : ranks.placements()) {
     const program::Tensor& tensor = program.tensors(placement.tensor());
     if (tensor.role() != program::Tensor::INPUT) continue;
     const auto coordinates = meshCoordinates(program.meshes(tensor.mesh()), ranks.ranks(0));
     if (!coordinates) continue;
-    const int64_t own =
-        partElements(heldPart(program, tensor, ranks.ranks(0))) * byteWidth(tensor.type());
-    if (own < kLeastDirectBytes) bytes += static_cast<double>(own);
+    const TensorPart part = heldPart(program, tensor, ranks.ranks(0));
+    const size_t own = partElements(part) * byteWidth(tensor.type());
+    const size_t run = firstRunOf(part, tensor) * byteWidth(tensor.type());
+    if (run < kLeastDirectBytes || own > kMostDirectRuns * run) bytes += static_cast<double>(own);
   }
   return bytes;
 }

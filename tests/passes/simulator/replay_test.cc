@@ -123,17 +123,15 @@ TEST(Replay, ATransferQueuesBehindOneOfAnotherGroup) {
   EXPECT_DOUBLE_EQ(script.on(plainCluster()).step, 5 + 1 + 1 + 10);
 }
 
-TEST(Replay, OtherExecutorsMayBufferSendsAndHideCollectives) {
+TEST(Replay, OtherExecutorsMayHideCollectives) {
   Script script;
   script.ranks({0}).send(0, 1, 0, 1).allReduce(1, 2, {{0, 2}}).wait(1).wait(0).compute(10);
   script.ranks({1}).compute(5).send(0, 1, 0, 1).wait(0);
   script.ranks({2}).allReduce(0, 2, {{0, 2}}).wait(0);
   plan::Cluster cluster = plainCluster();
   EXPECT_DOUBLE_EQ(script.on(cluster).step, 5 + 1 + 2 + 10);
-  cluster.mutable_what_if()->set_buffered_sends(true);
-  EXPECT_DOUBLE_EQ(script.on(cluster).step, 2 + 10);
   cluster.mutable_what_if()->set_hidden_collectives(true);
-  EXPECT_DOUBLE_EQ(script.on(cluster).step, 10);
+  EXPECT_DOUBLE_EQ(script.on(cluster).step, 5 + 1 + 10);
 }
 
 TEST(Replay, AClassGoesAtThePaceOfItsSlowestLink) {
