@@ -59,6 +59,12 @@ FailureOr<plan::Cluster> readCluster(const std::string& path, Location namedAt) 
   if (const auto fault = planner::findFault(cluster)) {
     return emitError(placeOf(fault->field), fault->message);
   }
+  constexpr double kMostPlausibleGib = 1 << 14;
+  if (given.device().memory_gib() > kMostPlausibleGib) {
+    emitWarning(placeOf("device"))
+        << "memory_gib is " << llvm::formatv("{0:F0}", given.device().memory_gib())
+        << ", which no device has; give it in GiB, such as 80";
+  }
   return cluster;
 }
 

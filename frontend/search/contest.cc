@@ -90,6 +90,8 @@ std::optional<double> Contest::recomputedShare(const Candidate& candidate) const
 
 /// Tries the candidate that is expected to be fastest, again and again.
 void Contest::explore(int64_t budget) {
+  // A large model has few tries, and under a tight limit plans that do not fit would take them all.
+  int64_t freeMisfits = budget;
   while (spent_ < budget) {
     const Finalist* best = winner();
     double lowest = best ? kHopeless * best->seconds() : std::numeric_limits<double>::infinity();
@@ -115,8 +117,10 @@ void Contest::explore(int64_t budget) {
     if (!next) return;
     const auto [index, share] = *next;
     const bool isFitted = fitsExactly_ && share > 0;
+    const int64_t spentBefore = spent_;
     const Finalist& entered =
         finalists_[enter({candidates_[index], isFitted ? 0 : share, isFitted})];
+    if (!entered.fits && !fitsExactly_ && freeMisfits-- > 0) spent_ = spentBefore;
     auto& [tooLittle, enough] = openShares_.try_emplace(index, -1, 2).first->second;
     (entered.fits ? enough : tooLittle) = share;
     if (isFitted || !entered.outcome.prediction) tooLittle = 1;

@@ -137,6 +137,7 @@ std::string SearchProblem::summaryOf(const Proposal& proposal) const {
     parts.push_back(axisText(axis));
     const double share = space.mayMark ? splitShareOfWeights(axis, graph) : 0;
     if (share > 0) parts.back() += llvm::formatv(" ({0:P0} of the weights)", share);
+    if (axis.use == Use::Stages && axis.name != "pp") parts.back() += " (stages)";
   }
   if (parts.empty()) parts.emplace_back(space.ranks == 1 ? "one rank" : "the model's meshes");
   if (space.mayMark && proposal.marksInnerValues &&

@@ -48,8 +48,11 @@ std::string verdictOn(const Finalist& loser, const Finalist& winner, double limi
   constexpr double kNoticeable = 5e-4;
   const double slower = (loser.seconds() / winner.seconds()) - 1;
   if (!(slower >= kNoticeable)) return "is no faster";
-  return absl::StrFormat("is %.1f%% slower: %s more %s", 100 * slower,
-                         millisecondsText(extra * kMillisecondsPerSecond), what);
+  const std::string verdict =
+      absl::StrFormat("is %.1f%% slower: %s more %s", 100 * slower,
+                      millisecondsText(extra * kMillisecondsPerSecond), what);
+  const bool isOffset = extra > 2 * (loser.seconds() - winner.seconds());
+  return isOffset ? verdict + ", which it partly makes up elsewhere" : verdict;
 }
 
 /// Upwards, to four digits.

@@ -72,10 +72,15 @@ class Variations {
   std::vector<Proposal> found;
 
  private:
-  Proposal& add(const std::string& variation) {
+  /// The words take the place of any earlier ones that begin with `replaced`.
+  Proposal& add(const std::string& variation, StringRef replaced = {}) {
     Proposal& added = found.emplace_back(base_);
-    if (!variation.empty() && !added.variation.empty()) added.variation += ", ";
-    added.variation += variation;
+    SmallVector<StringRef> parts;
+    StringRef(base_.variation).split(parts, ", ", -1, /*KeepEmpty=*/false);
+    if (!replaced.empty())
+      llvm::erase_if(parts, [&](StringRef part) { return part.starts_with(replaced); });
+    if (!variation.empty()) parts.push_back(variation);
+    added.variation = llvm::join(parts, ", ");
     if (!added.original) added.original = base_.candidate.layout;
     return added;
   }
@@ -93,7 +98,7 @@ class Variations {
         changed->axes[position].splits[index] = static_cast<int>(choice);
         const std::string how =
             cut.isWhole() ? " left open" : " split along " + std::to_string(cut.dim);
-        Proposal& added = add(name + how);
+        Proposal& added = add(name + how, name + " ");
         added.candidate.layout = std::move(changed);
         added.oddities += cut.isWhole() ? 0 : 1;
       }

@@ -1,6 +1,8 @@
 // Appends clipping, the learning rate's schedule and the update to the step, as ordinary ops.
 #include <map>
 
+#include "dialects/dist/bucket.h"
+#include "dialects/nn/precision.h"
 #include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/passes.h"
@@ -85,6 +87,22 @@ void narrowParameters(Block& body, MutableArrayRef<Trained> trained) {
   for (auto parameter : llvm::to_vector(body.getOps<nn::ParameterOp>())) narrowParameter(parameter);
 }
 
+/// Another step on the same state may train a parameter that this loss does not reach.
+void keepOtherMasters(nn::Builder& builder, Block& body, ArrayRef<Trained> trained) {
+  DenseSet<Operation*> updated;
+  for (const Trained& each : trained) updated.insert(each.parameter);
+  for (auto parameter : llvm::to_vector(body.getOps<nn::ParameterOp>())) {
+    // A bucket is frozen if it has no gradient.
+    const bool isTrainable =
+        !parameter.getFrozen() ||
+        llvm::any_of(dist::membersOf(parameter), [&](const dist::Member& member) {
+          return !member.attributes.get(parameter.getFrozenAttrName());
+        });
+    if (!isTrainable || updated.contains(parameter)) continue;
+    if (nn::isHalf(parameter.getResult())) declareMasterOf(builder, parameter);
+  }
+}
+
 /// What all gradients are multiplied by, and whether the step is made. Either may be null.
 struct Correction {
   Tensor factor;
@@ -132,6 +150,7 @@ LogicalResult attachOptimizer(ModuleOp module) {
   minimize.erase();
   const std::optional<plan::Optimizer::LossScale> scaling = lossScaleOf(*body, *options);
   narrowParameters(*body, *trained);
+  if (options->master_weights()) keepOtherMasters(builder, *body, *trained);
   if (scaling) keepBuffersFinite(*body);
 
   const auto [factor, proceeds] = correctionFor(builder, *options, scaling, *trained);

@@ -24,15 +24,19 @@ within_node { gb_per_s: 1e9 }
 
 @pytest.fixture
 def chain(workspace):
+    return write_chain(workspace, LAYERS)
+
+
+def write_chain(workspace, layers):
     rows, matrix = f"tensor<{ROWS}x{WIDTH}xf32>", f"tensor<{WIDTH}x{WIDTH}xf32>"
     lines = [f'%h0 = nn.input "x" : {rows}']
-    for n in range(LAYERS):
+    for n in range(layers):
         lines += [
             f'%w{n} = nn.parameter "layers.{n}.w" : {matrix}',
             f'%h{n + 1} = nn.dot "bi,io->bo" %h{n}, %w{n} : {rows}, {matrix} -> {rows}',
         ]
     lines += [
-        f"%squares = nn.mul %h{LAYERS}, %h{LAYERS} : {rows}",
+        f"%squares = nn.mul %h{layers}, %h{layers} : {rows}",
         f"%loss = nn.reduce sum %squares over [0, 1] : {rows} -> tensor<f32>",
         'nn.output "loss" %loss : tensor<f32>',
     ]
@@ -96,14 +100,14 @@ def test_a_pipeline_has_the_textbook_bubble_and_a_timeline(workspace, chain):
     assert last[0]["ts"] == pytest.approx(2e3 * (stages - 1) * product_ms, rel=1e-3)
 
 
-def test_interleaved_sends_do_not_hold_up_a_stages_collectives(gpu, chain):
+def test_interleaved_sends_do_not_hold_up_a_stages_collectives(gpu):
     stages, count = 4, 16
     plan = SGD + f'mesh: "pp={stages}, tp=2"\n' + on(gpu, ARITHMETIC_ONLY)
     plan += f"""shard {{ match: "*.w" spec: "tp, _" }}
       pipeline {{ axis: "pp" micro_batches: {count} schedule: "vpp" virtual_stages: 2
                   segment: "uniform" }}"""
-    chunk_ms = 1e3 * 3 * (ROWS / count) * WIDTH**2 / 1e12
-    step = gpu.report(chain, plan)["predicted_step_ms"]
+    chunk_ms = 1e3 * 6 * (ROWS / count) * WIDTH**2 / 1e12
+    step = gpu.report(write_chain(gpu, 16), plan)["predicted_step_ms"]
     assert step == pytest.approx((2 * count + stages - 1) * chunk_ms, rel=0.02)
 
 

@@ -83,15 +83,17 @@ LINEAR = f"""func.func @main() {{
 }}"""  # noqa: E501
 
 
-def check_inputs_in_place(workspace, files):
+def check_inputs_in_place(workspace, files, features=FEATURES, layout=""):
     """Forty rows make two batches that lie in a piece, and a third that wraps around."""
-    rows = np.random.default_rng(1).standard_normal((40, FEATURES), np.float32)
-    expected = np.zeros((FEATURES, 2))
+    rows = np.random.default_rng(1).standard_normal((40, features), np.float32)
+    rows *= (FEATURES / features) ** 0.5
+    expected = np.zeros((features, 2))
     for step in range(4):
         batch = rows.take(range(step * BATCH, (step + 1) * BATCH), 0, mode="wrap")
         expected -= 1e-4 * batch.T @ np.exp(batch @ expected)
     plan = f"pipeline {{ micro_batches: {MICRO_BATCHES} }}"
-    program = workspace.compile(workspace.write("model", ".mlir", LINEAR), plan)
+    model = workspace.write("model", ".mlir", LINEAR.replace(str(FEATURES), str(features)))
+    program = workspace.compile(model, plan + layout)
     for split, kind in files:
         first, *rest = (
             workspace.write_tensors({"x": p.astype(kind)}) for p in np.split(rows, split)
@@ -106,6 +108,11 @@ def check_inputs_in_place(workspace, files):
 
 def test_micro_batches_are_read_in_the_data_or_in_its_copy(workspace):
     check_inputs_in_place(workspace, [(1, np.float32), ([21], np.float32), (1, np.float64)])
+
+
+def test_a_ranks_rows_of_each_micro_batch_are_read_apart(workspace):
+    files = [(1, np.float32), ([21], np.float32), (1, np.float64)]
+    check_inputs_in_place(workspace, files, 8 * FEATURES, PLAN)
 
 
 def test_micro_batches_are_read_in_the_input_on_the_gpu(gpu):

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -90,3 +91,14 @@ def test_jacobians_do_many_convolutions_at_once():
     by_x, by_weight = torch.func.jacrev(function, (0, 1))(*point)
     twice = torch.func.jacrev(torch.func.jacrev(function, 1), 1)(*point)[0, 0]
     assert_all_close(mw.run(jacobians, x, w), {"x": by_x, "w": by_weight, "ww": twice})
+
+
+def test_a_weights_gradient_keeps_its_exact_zeros():
+    layer = mw.nn.Conv2d(64, 64, 3, padding=1, bias=False)
+    x, seed = np.zeros((2, 64, 8, 8), np.float32), normal(2, 64, 8, 8, dtype=np.float32)
+    x[:, :, 3, 4] = normal(2, 64, dtype=np.float32)
+    seed[:, :, 4, 5] = 0
+    trainer = mw.Trainer(lambda x, seed: (layer(x) * seed).sum(), mw.optim.SGD())
+    (gradient,) = trainer.gradients(x, seed).values()
+    assert not gradient[:, :, 0, 0].any()
+    assert gradient[:, :, 1:].all()

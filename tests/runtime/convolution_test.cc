@@ -136,6 +136,7 @@ void expectDefinition(Prepare prepare, Convolution convolution) {
   for (const auto kind :
        {Convolution::FORWARD, Convolution::INPUT_GRADIENT, Convolution::WEIGHT_GRADIENT}) {
     convolution.set_kind(kind);
+    if (prepare == prepareWinograd && !fitsWinograd(ConvolutionShape(convolution))) continue;
     for (size_t table = 0; table < tables.size(); ++table) {
       ASSERT_TRUE(run(prepare, convolution, given, *tables[table], *pools[table % 2]) ==
                   expected[writtenBy(convolution)])

@@ -5,6 +5,11 @@
 
 int main(int argc, char** argv) {
   meshwright::setVersionText("dist-lsp");
+  // So far these are LLVM's, and the server adds its own.
+  for (const auto& option : llvm::cl::getRegisteredOptions()) {
+    if (option.first() != "help" && option.first() != "version")
+      option.second->setHiddenFlag(llvm::cl::Hidden);
+  }
   mlir::DialectRegistry dialects = meshwright::compilerDialects();
   return mlir::succeeded(mlir::MlirLspServerMain(argc, argv, dialects)) ? 0 : 1;
 }

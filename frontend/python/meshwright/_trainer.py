@@ -16,6 +16,7 @@ from meshwright._batches import Batch
 from meshwright._engine import LOSS, Engine, Mode, Options, Path, Step
 from meshwright._errors import error
 from meshwright._events import EventLog
+from meshwright._missed_steps import MissedSteps
 from meshwright._programs import finish_saving, save
 from meshwright._saved import Saved, WeightFiles
 from meshwright._sharded_state import ShardedState, ShardedWeight, model_state, optimizer_state
@@ -54,6 +55,7 @@ class Trainer:
         self._engine.before_loading = self._check_checkpoint
         self._events = None if tensorboard is None else EventLog(os.fspath(tensorboard))
         self._progress = [0, 0]
+        self._missed = MissedSteps()
         self._batch: Batch | None = None
         self._unchecked: Saved | None = None
         #: The last training step's `loss` and `lr`, and any `grad_norm` and `loss_scale`.
@@ -116,6 +118,7 @@ class Trainer:
 
     def _train(self, step: Step, batch: Batch, count: int) -> tuple[list[str], list[float], float]:
         runner = self._engine.program(step).store.runner
+        self._missed.before_step(step.own_state)
         runner.set_progress(*self._progress)
         try:
             names, values, seconds = self._engine.run(step, batch.arrays, count, changes=True)

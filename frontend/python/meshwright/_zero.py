@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -50,6 +51,8 @@ def with_settings(
     if auto is not None:
         if isinstance(auto, bool) or not isinstance(auto, numbers.Integral):
             raise error(f"auto= takes the number of ranks to plan for, and not {auto!r}")
+        if re.search(r'(?m)^[^#\n]*\bauto"?\s*:?\s*\{', plan):
+            raise error("the plan has `auto` too; give the trainer one of the two")
         settings["auto"] = {"ranks": int(auto)}
     if not settings:
         return plan

@@ -68,6 +68,10 @@ std::optional<std::string> faultOfNumber(std::string_view name, double value) {
       name.ends_with("_us") || name.ends_with("_ns") || name.ends_with("_percent");
   const bool isShare = name.ends_with("efficiency");
   if (value >= (mayBeZero ? 0 : kLeastRate) && value <= (isShare ? 1 : kMostValue)) return {};
+  if (!isShare && value > kMostValue && std::isfinite(value)) {
+    return absl::StrCat(name, " is ", value,
+                        ", which is too large; give it in the unit that ends its name");
+  }
   const std::string_view wanted = isShare     ? "a share above 0 and at most 1, such as 0.8"
                                   : mayBeZero ? "a finite number that is not negative"
                                               : "a finite number above 0";

@@ -68,7 +68,6 @@ class Winograd final : public Operation {
 
  private:
   bool writesX() const { return shape_.kind == Convolution::INPUT_GRADIENT; }
-  bool writesWeights() const { return shape_.kind == Convolution::WEIGHT_GRADIENT; }
   // Rows of tiles, of one sample after another.
   int64_t allRows() const { return shape_.batch * imageRows_; }
 
@@ -102,15 +101,6 @@ class Winograd final : public Operation {
                         .columnStride = isTransposed ? points.rowStride : 1};
     };
     const int64_t tiles = rows * target_.pitch;
-    if (writesWeights()) {
-      return {channels,
-              sourceChannels_,
-              tiles,
-              view(targetPoints_, false),
-              view(sourcePoints_, true),
-              nullptr,
-              weightPoints_.rowStride};
-    }
     return {channels,
             tiles,
             sourceChannels_,
@@ -155,49 +145,33 @@ class Winograd final : public Operation {
     });
     for (int64_t first = 0; first < targetChannels_; first += chunk_) {
       const Range chunk{first, std::min(chunk_, targetChannels_ - first)};
-      writesWeights() ? moveTarget(group, block, chunk, operands)
-                      : moveWeights(group, block, chunk, operands);
+      transformWeights(group, chunk, operands);
       multiply(block, chunk);
-      writesWeights() ? moveWeights(group, block, chunk, operands)
-                      : moveTarget(group, block, chunk, operands);
+      writeTarget(group, block, chunk, operands);
     }
   }
 
-  // Out of its points if it is written, and otherwise into them.
-  void moveTarget(int64_t group, Range block, Range chunk, void* const* operands) const {
+  void writeTarget(int64_t group, Range block, Range chunk, void* const* operands) const {
     inParallel(chunk.count, [&](int64_t channel, float* planes) {
       const auto transform = [&](float* image, Range rows, int64_t tile) {
-        float* points = rowOf(targetPoints_, channel) + tile;
-        const int64_t tiles = rows.count * target_.pitch;
-        const int64_t stride = targetPoints_.pointStride;
-        if (writesWeights()) {
-          kernels_.splitPhases(image, target_, rows.first, rows.count, planes);
-          kernels_.resultToPoints(planes, target_.planeStride, tiles, points, stride);
-        } else {
-          kernels_.pointsToResult(points, stride, tiles, planes, target_.planeStride);
-          kernels_.mergePhases(planes, target_, rows.first, rows.count, image);
-        }
+        kernels_.pointsToResult(rowOf(targetPoints_, channel) + tile, targetPoints_.pointStride,
+                                rows.count * target_.pitch, planes, target_.planeStride);
+        kernels_.mergePhases(planes, target_, rows.first, rows.count, image);
       };
       forImages(block, writesX(), (group * targetChannels_) + chunk.first + channel, operands,
                 transform);
     });
   }
 
-  // Likewise.
-  void moveWeights(int64_t group, Range block, Range chunk, void* const* operands) const {
+  void transformWeights(int64_t group, Range chunk, void* const* operands) const {
     const Range outputs = writesX() ? Range{0, shape_.outputs} : chunk;
     const Range inputs = writesX() ? chunk : Range{0, shape_.inputs};
     inParallel(outputs.count, [&](int64_t row, float*) {
       const int64_t output = (group * shape_.outputs) + outputs.first + row;
-      float* weights = static_cast<float*>(operands[1]) +
-                       (((output * shape_.inputs) + inputs.first) * shape_.taps());
-      float* points = rowOf(weightPoints_, row);
-      const int64_t stride = weightPoints_.pointStride;
-      if (writesWeights()) {
-        kernels_.pointsToWeights(points, stride, inputs.count, block.first > 0, weights);
-      } else {
-        kernels_.weightsToPoints(weights, inputs.count, writesX(), points, stride);
-      }
+      const float* weights = static_cast<float*>(operands[1]) +
+                             (((output * shape_.inputs) + inputs.first) * shape_.taps());
+      kernels_.weightsToPoints(weights, inputs.count, writesX(), rowOf(weightPoints_, row),
+                               weightPoints_.pointStride);
     });
   }
 
@@ -207,9 +181,9 @@ class Winograd final : public Operation {
         return at(points.offset + (point * points.pointStride));
       };
       Product product = productFor(block.count, chunk.count);
-      product.lhs.data = matrixOf(writesWeights() ? targetPoints_ : weightPoints_);
+      product.lhs.data = matrixOf(weightPoints_);
       product.rhs.data = matrixOf(sourcePoints_);
-      product.result = matrixOf(writesWeights() ? weightPoints_ : targetPoints_);
+      product.result = matrixOf(targetPoints_);
       place_.kernels.multiply(product, reinterpret_cast<std::byte*>(space));
     });
   }
@@ -236,7 +210,9 @@ bool fitsWinograd(const ConvolutionShape& shape) {
   const auto isDense = [](const ConvolutionShape::Axis& axis) {
     return axis.w == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  return shape.isFlat() && isDense(shape.height) && isDense(shape.width);
+  // In the weights' gradient an exact zero would become noise, which Adam takes for a step.
+  return shape.kind != Convolution::WEIGHT_GRADIENT && shape.isFlat() && isDense(shape.height) &&
+         isDense(shape.width);
 }
 
 std::unique_ptr<Operation> prepareWinograd(const ConvolutionShape& shape, const Workplace& place) {

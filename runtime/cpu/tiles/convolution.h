@@ -18,15 +18,11 @@ void imageToPoints(const float* planes, int64_t planeStride, int64_t rows, int64
                    float* points, int64_t pointStride);
 void pointsToResult(const float* points, int64_t pointStride, int64_t tiles, float* planes,
                     int64_t planeStride);
-void resultToPoints(const float* planes, int64_t planeStride, int64_t tiles, float* points,
-                    int64_t pointStride);
 void weightsToPoints(const float* weights, int64_t count, bool reverses, float* points,
                      int64_t pointStride);
-void pointsToWeights(const float* points, int64_t pointStride, int64_t count, bool accumulates,
-                     float* weights);
 
 inline constexpr ConvolutionKernels kConvolutionKernels{
-    splitPhases,    mergePhases,    sumTaps,         correlateTaps,  imageToPoints,
-    pointsToResult, resultToPoints, weightsToPoints, pointsToWeights};
+    splitPhases,   mergePhases,    sumTaps,        correlateTaps,
+    imageToPoints, pointsToResult, weightsToPoints};
 
 }  // namespace meshwright::cpu::MW_TILES

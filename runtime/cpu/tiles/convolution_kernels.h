@@ -62,16 +62,12 @@ struct ConvolutionKernels {
   // From the four phases of `rows` + 1 rows of `columns` + 1, to rows * columns tiles.
   void (*imageToPoints)(const float* planes, int64_t planeStride, int64_t rows, int64_t columns,
                         float* points, int64_t pointStride);
-  // From points to the four phases of the result, and its transpose.
+  // From points to the four phases of the result.
   void (*pointsToResult)(const float* points, int64_t pointStride, int64_t tiles, float* planes,
                          int64_t planeStride);
-  void (*resultToPoints)(const float* planes, int64_t planeStride, int64_t tiles, float* points,
-                         int64_t pointStride);
-  // For `count` windows of 3 x 3 weights, perhaps reversed, and its transpose.
+  // For `count` windows of 3 x 3 weights, perhaps reversed.
   void (*weightsToPoints)(const float* weights, int64_t count, bool reverses, float* points,
                           int64_t pointStride);
-  void (*pointsToWeights)(const float* points, int64_t pointStride, int64_t count, bool accumulates,
-                          float* weights);
 };
 
 }  // namespace meshwright::cpu

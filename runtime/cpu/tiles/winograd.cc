@@ -22,18 +22,9 @@ Line<2> lineToResult(const Line<4>& p) {
   return {p.at[0] + p.at[1] + p.at[2], p.at[1] - p.at[2] - p.at[3]};
 }
 
-Line<4> resultToLine(const Line<2>& y) {
-  return {y.at[0], y.at[0] + y.at[1], y.at[0] - y.at[1], -y.at[1]};
-}
-
 Line<4> weightsToLine(const Line<3>& w) {
   const Vector ends = w.at[0] + w.at[2];
   return {w.at[0], (ends + w.at[1]) * 0.5F, (ends - w.at[1]) * 0.5F, w.at[2]};
-}
-
-Line<3> lineToWeights(const Line<4>& p) {
-  const Vector middle = (p.at[1] + p.at[2]) * 0.5F;
-  return {p.at[0] + middle, (p.at[1] - p.at[2]) * 0.5F, middle + p.at[3]};
 }
 
 // `read` and `write` take a row and a column.
@@ -95,14 +86,6 @@ void pointsToResult(const float* points, int64_t pointStride, int64_t tiles, flo
   }
 }
 
-void resultToPoints(const float* planes, int64_t planeStride, int64_t tiles, float* points,
-                    int64_t pointStride) {
-  for (int64_t tile = 0; tile < tiles; tile += kLanes) {
-    transform(resultToLine, reader(planes + tile, planeStride, 2),
-              writer(points + tile, pointStride, 4));
-  }
-}
-
 void weightsToPoints(const float* weights, int64_t count, bool reverses, float* points,
                      int64_t pointStride) {
   constexpr int64_t kBlock = 128;
@@ -121,22 +104,6 @@ void weightsToPoints(const float* weights, int64_t count, bool reverses, float* 
       const float* start = taps + window + (reverses ? (kTaps - 1) * kBlock : 0);
       transform(weightsToLine, reader(start, reverses ? -kBlock : kBlock, 3),
                 writer(points + first + window, pointStride, 4));
-    }
-  }
-}
-
-void pointsToWeights(const float* points, int64_t pointStride, int64_t count, bool accumulates,
-                     float* weights) {
-  for (int64_t first = 0; first < count; first += kLanes) {
-    alignas(64) float taps[kTaps * kLanes];
-    transform(lineToWeights, reader(points + first, pointStride, 4), writer(taps, kLanes, 3));
-    for (int64_t lane = 0; lane < lesser(kLanes, count - first); ++lane) {
-      float* window = weights + (first + lane) * kTaps;
-#pragma GCC unroll 9
-      for (int tap = 0; tap < kTaps; ++tap) {
-        window[tap] =
-            accumulates ? window[tap] + taps[tap * kLanes + lane] : taps[tap * kLanes + lane];
-      }
     }
   }
 }
