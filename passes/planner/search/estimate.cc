@@ -218,13 +218,19 @@ double Estimator::pipelineSeconds(const std::vector<Stage>& stages,
   const auto batches = static_cast<double>(microBatches_);
   const auto chunks = static_cast<double>(candidate.virtualStages);
   const double passes = graph_.trains ? 2 : 1;
+  // On a GPU sends and receives are hidden, unless a stage's own collectives queue behind them.
+  const bool queues =
+      candidate.zero >= 2 || std::ranges::any_of(layout_.axes, [](const Axis& axis) {
+        return axis.size > 1 && axis.use != Use::Stages && !axis.dividesState;
+      });
+  const double exposedSends = model_.overlapsTransfers() ? (queues ? 2 * passes : 0) : passes;
   PassTimes mean;
   double slowest = 0;
   double once = 0;
   double sends = 0;
   for (const Stage& stage : stages) {
     mean.add(stage.times, 1 / count);
-    const double sending = model_.overlapsTransfers() ? 0 : passes * stage.sendSeconds;
+    const double sending = exposedSends * stage.sendSeconds;
     slowest = std::max({slowest, stage.times.total() + sending, passes * stage.sendSeconds});
     once = std::max(once, stage.onceSeconds);
     sends += passes * stage.sendSeconds;
