@@ -86,9 +86,9 @@ absl::Status ShardFile::capture(const SavePlan& plan, Executor& executor, const 
       MW_RETURN_IF_ERROR(executor.read(entry.tensor, chunk, entry.first + (done / width)));
       if (options.refusesNan && tensor.role == program::Tensor::PARAMETER &&
           holdsNan(tensor.type, chunk)) {
-        return invalidInput("training has diverged: '", name,
-                            "' holds NaN, so the earlier checkpoint ",
-                            "is kept; --load it with a lower lr or with clip_norm");
+        return invalidInput(
+            "training has diverged: '", name, "' holds NaN, so the earlier checkpoint ",
+            "is kept; mend the cause, such as the data or too high an lr, and --load it");
       }
       summers[name].add(chunk);
       if (memory_) {

@@ -93,7 +93,7 @@ void Executor::findDirectReaders() {
   if (!context_.device.readsHostMemory()) return;
   for (Input& input : inputs_) {
     if (input.bytes < kLeastDirectBytes || input.runs.size() != 1) continue;
-    const DeviceAddress own = addresses_[input.tensor];
+    DeviceAddress own = addresses_[input.tensor];
     const std::span memory(input.address, input.bytes);
     const auto isAlias = [&](DeviceAddress other) {
       return other >= own && other < memory.data() + memory.size();

@@ -317,8 +317,8 @@ absl::Status checkTasks(const program::Program& program, const program::RankClas
   std::map<int, Membership> memberships;
   for (const program::Task& task : rankClass.tasks()) {
     MW_RETURN_IF_ERROR(checkEachInstruction(program, task, [&](const Instruction& each) {
-      const absl::Status status = checkInstruction(program, rankClass, each);
-      if (!status.ok() || !each.has_start()) return status;
+      MW_RETURN_IF_ERROR(checkInstruction(program, rankClass, each));
+      if (!each.has_start()) return absl::OkStatus();
       return checkReach(program, rankClass, each.start(), memberships);
     }));
   }

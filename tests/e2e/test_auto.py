@@ -76,9 +76,7 @@ def test_the_runners_up_are_shown_with_reasons(workspace):
     assert "predictions" in found.output
     assert found.output.endswith(winner["plan"])
     last = losers[-1]
-    assert re.fullmatch(
-        r"is [\d.]+% slower: .* ms more (computing|waiting).*", last["verdict"]
-    )
+    assert re.fullmatch(r"is [\d.]+% slower: .* ms more (computing|waiting).*", last["verdict"])
     assert last["summary"] in found.output
     assert last["verdict"] in found.output
     by_hand = workspace.report(model, last["plan"])

@@ -102,6 +102,13 @@ def test_held_out_losses_are_pytorchs(workspace, exported):
     assert found == {step: expected(step, 3) for step in (2, 4, 5)}
     run = workspace.run(program, case.data, "--eval-data", held_out, "--eval-steps", 2, steps=2)
     assert [line.get("eval_loss") for line in run.metrics] == [None, expected(2, 2)]
+    saved, metrics = workspace.new_path("checkpoint"), workspace.new_path("metrics")
+    workspace.run(program, case.data, steps=2, save=saved)
+    flags = ("--load", saved, "--steps", 0, "--eval-data", held_out, "--metrics", metrics)
+    workspace.tool("dist-run", program, *flags)
+    assert json.loads(metrics.read_text()) == {"step": 2, "eval_loss": expected(2, 3)}
+    notes = workspace.warnings("dist-run", program, "--load", saved, "--eval", "--data", held_out)
+    assert "after the checkpoint's 2 batches" in notes
 
 
 def check_training_is_undisturbed(workspace, program):
@@ -161,7 +168,7 @@ def test_bad_options_are_refused_before_the_first_step(workspace, program):
     for flags, mentions in [
         (("--eval-every", 2), ["--eval-data"]),
         (("--eval-data", data, "--eval-steps", 0), ["--eval-steps", "'0'"]),
-        (("--eval-data", data, "--eval"), ["--data"]),
+        (("--eval-data", data, "--eval"), ["--steps 0"]),
         (("--eval-data", half), ["--eval-data", "'y'"]),
         (("--eval-data", half, "--outputs", half), ["--outputs", "--eval-data"]),
         (("--tensorboard", data), ["--tensorboard", "not a folder"]),

@@ -5,6 +5,7 @@
 #include <random>
 #include <vector>
 
+#include "tests/runtime/support/seeded.h"
 #include "tests/runtime/support/tile_kernels.h"
 
 namespace meshwright::cpu {
@@ -103,7 +104,7 @@ void expectAttention(AttentionHead head, bool isMasked, std::mt19937& random) {
 }
 
 TEST(Attention, IsRightInEveryInstructionSet) {
-  std::mt19937 random(3);
+  std::mt19937 random = seeded(3);
   for (int repeat = 0; repeat < 40; ++repeat) {
     const auto size = [&](int most) { return 1 + static_cast<int64_t>(random() % most); };
     const int longest = repeat < 32 ? 40 : 300;

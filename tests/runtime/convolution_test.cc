@@ -10,6 +10,7 @@
 #include "runtime/cpu/convolutions/methods.h"
 #include "runtime/cpu/instruction_set.h"
 #include "runtime/program/instruction.h"
+#include "tests/runtime/support/seeded.h"
 
 namespace meshwright::cpu {
 
@@ -124,7 +125,7 @@ std::vector<float> run(Prepare prepare, const Convolution& convolution, Tensors 
 void expectDefinition(Prepare prepare, Convolution convolution) {
   const std::array pools{ThreadPool::create(1, /*spin=*/false).value(),
                          ThreadPool::create(3, /*spin=*/false).value()};
-  std::minstd_rand random(1);
+  std::mt19937 random = seeded(1);
   Tensors given;
   for (size_t index = 0; const auto& shape : shapesOf(convolution)) {
     given[index].resize(std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
@@ -159,7 +160,7 @@ Convolution drawn(std::mt19937& random, int dims, bool isDense) {
 }
 
 TEST(Convolutions, DirectFollowsTheDefinition) {
-  std::mt19937 random(1);
+  std::mt19937 random = seeded(1);
   for (int done = 0; done < 80;) {
     const Convolution convolution = drawn(random, 1 + (done % 4 == 0 ? 0 : 1), false);
     if (!fitsDirect(ConvolutionShape(convolution))) continue;
@@ -172,7 +173,7 @@ TEST(Convolutions, DirectFollowsTheDefinition) {
 }
 
 TEST(Convolutions, WinogradFollowsTheDefinition) {
-  std::mt19937 random(2);
+  std::mt19937 random = seeded(2);
   for (int done = 0; done < 25; ++done) expectDefinition(prepareWinograd, drawn(random, 2, true));
   const auto same = [](int64_t size) { return Dim{size, 3, 1, 1, 1, 1}; };
   // In blocks that end within a sample, and then in chunks of channels.
@@ -181,7 +182,7 @@ TEST(Convolutions, WinogradFollowsTheDefinition) {
 }
 
 TEST(Convolutions, UnfoldingFollowsTheDefinition) {
-  std::mt19937 random(3);
+  std::mt19937 random = seeded(3);
   for (int done = 0; done < 45; ++done) {
     expectDefinition(prepareUnfolding, drawn(random, 1 + (done % 3), false));
   }

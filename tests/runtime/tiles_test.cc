@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/support/half.h"
+#include "tests/runtime/support/seeded.h"
 #include "tests/runtime/support/tile_kernels.h"
 
 namespace meshwright::cpu {
@@ -104,7 +105,7 @@ void expectProduct(const TileKernels& kernels, Sizes sizes, std::mt19937& random
 }
 
 TEST(Tiles, EveryShapeOfPanelIsRight) {
-  std::mt19937 random(1);
+  std::mt19937 random = seeded(1);
   for (const TileKernels* kernels : runnableKernels()) {
     for (int64_t m = 1; m <= 9; ++m) {
       for (int64_t n = 1; n <= 70; ++n) {
@@ -115,7 +116,7 @@ TEST(Tiles, EveryShapeOfPanelIsRight) {
 }
 
 TEST(Tiles, ProductsOfSeveralBlocksAreRight) {
-  std::mt19937 random(2);
+  std::mt19937 random = seeded(2);
   for (const TileKernels* kernels : runnableKernels()) {
     for (int repeat = 0; repeat < 3; ++repeat) {
       for (const Sizes sizes :

@@ -102,7 +102,8 @@ absl::Status checkCombination(const Request& request) {
   }
   if (evaluates && request.kind == StepKind::kEval) {
     return invalidInput(
-        "--eval-data is for a run that trains; with --eval, give the file as --data");
+        "--eval-data is for a run that trains; to evaluate all of it and nothing else, give "
+        "--steps 0 in place of --eval");
   }
   if (evaluates && request.session.profile) {
     return invalidInput("a profile is of one kind of step; drop --eval-data");
@@ -110,7 +111,6 @@ absl::Status checkCombination(const Request& request) {
   if (request.steps > 0) return absl::OkStatus();
   for (const auto& [subject, isAsked] : {std::pair{"--outputs", !request.outputs.empty()},
                                          {"a profile", request.session.profile},
-                                         {"--eval-data", evaluates},
                                          {"--check", request.debug.checks}}) {
     if (isAsked) return invalidInput(subject, " needs a step to run, and --steps is 0");
   }
@@ -391,6 +391,13 @@ absl::Status useSession(const Request& request, Session& session) {
     Progress progress = session.progress();
     source.carryOn(progress, data, processes.isFirst());
     session.setProgress(progress);
+  }
+  const int64_t position = session.progress().dataPosition;
+  if (request.kind == StepKind::kEval && position > 0 && request.steps > 0 && processes.isFirst()) {
+    absl::FPrintF(stderr,
+                  "dist-run: note: the data is taken up after the checkpoint's %d batches; to "
+                  "evaluate a file from its start, give --steps 0 --eval-data FILE\n",
+                  position);
   }
   if (!session.trains() && request.kind == StepKind::kTrain && request.steps > 1 &&
       processes.isFirst()) {

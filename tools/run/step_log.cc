@@ -43,6 +43,8 @@ absl::Status StepLog::record(const StepReport& report, bool isEvaluated) {
 
 absl::Status StepLog::recordEvaluation(int64_t step, std::span<const Metric> metrics) {
   progress_.say(absl::StrCat("step ", step, "/", options_.lastStep, formatMetrics(metrics), "\n"));
+  // A run of no steps has no line to join.
+  if (line_.empty() && !options_.metrics.empty()) line_ = absl::StrCat("{\"step\": ", step);
   if (!line_.empty()) appendToLine(metrics);
   endLine();
   if (events_) events_->add(step, metrics);

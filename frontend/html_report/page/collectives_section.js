@@ -30,8 +30,10 @@ function foldCollectives(collectives) {
 function sourceCell(rows) {
   const parts = rows.map((row) => partsOfLocation(row.location));
   const [{ line }] = parts;
-  const layer = commonText(parts.map((part) => part.layer)) ||
-    commonText(rows.map((row) => row.value)) || commonText(parts.map((part) => part.node));
+  // Only a name that says more than the line: a traced function's values are merely numbered.
+  const named = (texts) => commonText(texts.filter((text) => text !== line && /[a-z]/i.test(text ?? "")));
+  const layer = named(parts.map((part) => part.layer)) ||
+    named(rows.map((row) => row.value)) || named(parts.map((part) => part.node));
   return cell(
     html("span", { class: "name", title: line }, html("b", {}, withoutFolder(line)), line && " ", layer),
     !line && !layer && html("span", { class: "note" }, "not known"),

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
+import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from meshwright import _svg
 from meshwright._blocks import Block
-from meshwright._errors import user_line
+from meshwright._errors import error, user_line
 from meshwright._mesh import ProcessMesh, mesh_or_default
 from meshwright._mesh_picture import Drawn, draw_cells
 from meshwright._placements import Layout, Placements, sharding_text
@@ -191,5 +192,9 @@ def draw_sharding(
     shape: Sequence[int], mesh: ProcessMesh | None, placements: Placements
 ) -> _svg.Picture:
     """Which rank would hold what of a tensor that `shard_tensor` marks so."""
+    shape = getattr(shape, "shape", shape)
+    if not all(isinstance(size, numbers.Integral) and int(size) >= 0 for size in shape):
+        raise error(f"draw_sharding takes an array or its shape, such as [8, 4], not {shape!r}")
+    shape = [int(size) for size in shape]
     mark = Mark(sharding_text(mesh_or_default(mesh), placements, shape), user_line())
     return marked_picture(mark, tuple(shape))

@@ -6,9 +6,11 @@ import colorsys
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
+
+from meshwright._errors import error
 
 INK, FAINT, ABSENT = "#1c2430", "#5f6b7c", "#e9ecf1"
 # Of a character, on average, in pixels.
@@ -21,12 +23,17 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 class Picture:
     """A notebook displays it."""
 
-    svg: str = field(repr=False)
+    svg: str
+
+    def __repr__(self) -> str:
+        return "<a picture: a notebook displays it, and .save('NAME.svg') writes it>"
 
     def _repr_svg_(self) -> str:
         return self.svg
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if Path(path).suffix.lower() != ".svg":
+            raise error(f"a picture is an SVG file, so '{os.fspath(path)}' should end in .svg")
         Path(path).write_text(self.svg, encoding="utf-8")
 
 

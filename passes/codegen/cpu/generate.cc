@@ -112,7 +112,8 @@ class CpuKernel : KernelFrame {
     Shape nest = refine(loop, 1)[0];
     const auto rowLength = kernel()->getAttrOfType<IntegerAttr>(kRowLengthAttr);
     if (rowLength) {
-      if ((nest.back() /= rowLength.getInt()) == 1) nest.pop_back();
+      nest.back() /= rowLength.getInt();
+      if (nest.back() == 1) nest.pop_back();
       nest.push_back(rowLength.getInt());
     }
     forVectors(nest, widthFor(nest.back(), 1), rowLength ? kEpilogueColumns : kMapChunk, 1,

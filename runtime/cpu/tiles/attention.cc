@@ -12,9 +12,9 @@ namespace meshwright::cpu::MW_TILES {
 namespace {
 
 constexpr int64_t kLineFloats = 16;
-constexpr int64_t kMostBlockRows = 22 * kPanelRows;
-constexpr int64_t kLeastBlockRows = 8 * kPanelRows;
-constexpr int64_t kScoresPerBlock = 24 * 1024;
+constexpr int64_t kMostBlockRows = int64_t{22} * kPanelRows;
+constexpr int64_t kLeastBlockRows = int64_t{8} * kPanelRows;
+constexpr int64_t kScoresPerBlock = 24 << 10;
 // That many keys' features stay in the first-level cache while a block's queries pass.
 constexpr int64_t kKeysAtOnce = 128;
 
@@ -111,7 +111,7 @@ class Prefetcher {
 
  private:
   void add(const MatrixView& matrix, int64_t rows, int64_t columns) {
-    constexpr int64_t kMostElements = 16 * 1024;
+    constexpr int64_t kMostElements = 16 << 10;
     if (!matrix.data || rows * columns > kMostElements) return;
     matrices_[++count_] = Lookahead::of(matrix, rows, columns);
   }

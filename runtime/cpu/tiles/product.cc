@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMostDepth = 384;
 // Well within the smallest second-level cache that comes with these vectors.
-constexpr int64_t kRhsBlockFloats = (kLanes == 16 ? 384 : 192) * 1024 / sizeof(float);
+constexpr int64_t kRhsBlockFloats = ((kLanes == 16 ? 384 : 192) << 10) / sizeof(float);
 constexpr int64_t kMostRows = 1536;
 // A transposed left operand is packed in whole cache lines.
 constexpr int64_t kGroupRows = 48;

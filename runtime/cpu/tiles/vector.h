@@ -18,13 +18,13 @@ namespace meshwright::cpu::MW_TILES {
 
 // MW_TILES_LANES lets a test run the code for wide vectors on any processor.
 #if defined(MW_TILES_LANES)
-constexpr int kLanes = MW_TILES_LANES;
+constexpr int64_t kLanes = MW_TILES_LANES;
 #elif defined(__AVX512F__)
-constexpr int kLanes = 16;
+constexpr int64_t kLanes = 16;
 #elif defined(__AVX2__)
-constexpr int kLanes = 8;
+constexpr int64_t kLanes = 8;
 #else
-constexpr int kLanes = 4;
+constexpr int64_t kLanes = 4;
 #endif
 
 using Vector = float __attribute__((vector_size(4 * kLanes)));

@@ -55,7 +55,7 @@ constexpr StringLiteral kKernels = R"mlir(
     return
   })mlir";
 
-constexpr StringLiteral kEmptyStep = R"mlir(
+constexpr const char* kEmptyStep = R"mlir(
   func.func @main() {{
     %x = nn.input "x" {{dist.sharding = #dist.sharding<#dist.mesh<all={0}>, []>} : tensor<f32>
     nn.metric "loss" %x : tensor<f32>
@@ -113,7 +113,7 @@ absl::StatusOr<KernelProbes> compileKernelProbes() {
 
 absl::StatusOr<double> timeEmptyStep(int ranks) {
   constexpr int64_t kSteps = 500;
-  MW_ASSIGN_OR_RETURN(Compiled compiled, compile(llvm::formatv(kEmptyStep.data(), ranks).str()));
+  MW_ASSIGN_OR_RETURN(Compiled compiled, compile(llvm::formatv(kEmptyStep, ranks).str()));
   MW_ASSIGN_OR_RETURN(const auto session, Session::create({std::move(compiled.program)}));
   const float value = 0;
   const TensorSet inputs{{"x", HostTensor{program::F32, {}, std::as_bytes(std::span(&value, 1))}}};

@@ -141,6 +141,12 @@ absl::StatusOr<plan::Cluster> loadOrCalibrate(bool anew) {
   const FileDescriptor held = folder ? lock(*folder) : FileDescriptor();
   if (auto cluster = stored()) return *cluster;
   MW_ASSIGN_OR_RETURN(const Calibration calibration, calibrate());
+  if (calibration.wasDisturbed) {
+    std::fputs(
+        "note: this machine was busy while it was measured, so predictions and `auto` may "
+        "be off; run dist-compile --calibrate when it is idle\n",
+        stderr);
+  }
   if (folder) store(path, calibration);
   return calibration.cluster;
 }
