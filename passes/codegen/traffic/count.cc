@@ -99,8 +99,7 @@ LogicalResult countTraffic(ModuleOp module) {
       fields.append(
           {kernel.getSymNameAttr(),
            builder.getI64IntegerAttr(bytesMovedBy(kernel) - bytesSparedBy(launch, kernel)),
-           builder.getStringAttr(movementOf(kernel)),
-           builder.getStringAttr(placeOf(launch))});
+           builder.getStringAttr(movementOf(kernel)), builder.getStringAttr(placeOf(launch))});
     }
     task->setAttr(kKernelTrafficAttr, builder.getArrayAttr(fields));
   }
