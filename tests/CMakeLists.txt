@@ -1,4 +1,5 @@
 add_subdirectory(emulator)
+add_subdirectory(fuzz)
 if(MESHWRIGHT_BUILD_COMPILER)
   add_subdirectory(passes/reshard)
   add_subdirectory(passes/scheduler)

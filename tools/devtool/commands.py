@@ -70,6 +70,16 @@ def _conformance(options: argparse.Namespace) -> bool:
     return _run_module(["conformance", "--", options.path, *options.select], ["test"])
 
 
+def _fuzz(options: argparse.Namespace) -> bool:
+    known = sorted(source.stem for source in (ROOT / "tests/fuzz/readers").glob("*.cc"))
+    for reader in options.readers:
+        if reader not in known:
+            raise DevError(f"there is no fuzzer '{reader}'; choose from {', '.join(known)}")
+    readers = options.readers or known
+    build([f"fuzz-{reader}" for reader in readers])
+    return _run_module(["fuzz", f"--seconds={options.seconds}", *readers], ["test"])
+
+
 def _emulate(options: argparse.Namespace) -> bool:
     emulate(options.command)
 
@@ -126,6 +136,11 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("path", help="a folder or archive of ONNX cases, or sharding cases' .json")
     command.add_argument("select", nargs="*", help="part of a case's name; all by default")
     command.set_defaults(run=_conformance)
+
+    command = commands.add_parser("fuzz", help="build, then fuzz the readers of users' files")
+    command.add_argument("--seconds", type=int, default=600, help="processor time for each")
+    command.add_argument("readers", nargs="*", help="such as safetensors; all by default")
+    command.set_defaults(run=_fuzz)
 
     command = commands.add_parser("emulate", help="build, then run a command on emulated GPUs")
     command.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")

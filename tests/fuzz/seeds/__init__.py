@@ -1,0 +1,1 @@
+"""A module per reader, whose seeds() gives bytes by name. NAME.dict holds a format's words."""
