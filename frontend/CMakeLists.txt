@@ -1,3 +1,4 @@
+add_subdirectory(calibration)
 add_subdirectory(functions)
 add_subdirectory(html_report)
 add_subdirectory(onnx)

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
+#include "frontend/calibration/calibrate.h"
 #include "frontend/plan/typed_file.h"
-#include "passes/planner/cluster/calibration/calibrate.h"
 #include "passes/planner/cluster/description.h"
 #include "runtime/io/file.h"
 #include "runtime/support/errors.h"

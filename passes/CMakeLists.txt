@@ -165,6 +165,6 @@ meshwright_mlir_library(meshwright_passes
   zero/options.cc
   zero/pack_state.cc
   DEPS meshwright_dist meshwright_recognize meshwright_optimizer_schema meshwright_pipeline_schema
-       meshwright_io meshwright_replay meshwright_scheduler meshwright_schema meshwright_zero_schema lldELF lldCommon)
+       meshwright_replay meshwright_scheduler meshwright_schema meshwright_zero_schema lldELF lldCommon)
 
 add_subdirectory(planner/search)

@@ -1,8 +1,10 @@
 # What the compiler shares with the runtime: the program schema, and tensor and program files.
 meshwright_proto(meshwright_schema program/program.proto)
 target_sources(meshwright_schema PRIVATE
-  program/conversion.cc program/data_type.cc program/initial_values.cc program/layout.cc
-  program/portion.cc program/random.cc)
+  program/attention.cc program/conversion.cc program/data_type.cc program/initial_values.cc
+  program/instruction.cc program/instruction_limit.cc program/layout.cc program/portion.cc
+  program/random.cc)
+target_link_libraries(meshwright_schema PUBLIC absl::statusor absl::strings)
 
 add_library(meshwright_io STATIC
   debug/probes.cc
@@ -17,7 +19,6 @@ add_library(meshwright_io STATIC
   io/zip.cc
   program/attachments.cc
   program/program_file.cc
-  support/instruction_limit.cc
   support/errors.cc)
 target_link_libraries(meshwright_io
   PUBLIC meshwright_schema absl::status absl::statusor absl::strings
@@ -31,8 +32,6 @@ endif()
 
 # validateProgram(), apart so that the compiler can use it without oneDNN.
 add_library(meshwright_validation STATIC
-  program/attention.cc
-  program/instruction.cc
   validation/attention.cc
   validation/communication.cc
   validation/convolution.cc

@@ -5,7 +5,7 @@
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/Triple.h"
 #include "passes/passes.h"
-#include "runtime/support/instruction_limit.h"
+#include "runtime/program/instruction_limit.h"
 
 namespace meshwright {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/strings/strip.h"
+#include "runtime/program/instruction_limit.h"
 #include "runtime/support/errors.h"
-#include "runtime/support/instruction_limit.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright::cpu {

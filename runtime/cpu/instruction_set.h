@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/cpu/tiles/kernels.h"
+#include "runtime/program/instruction_limit.h"
 #include "runtime/program/program.pb.h"
-#include "runtime/support/instruction_limit.h"
 
 namespace meshwright::cpu {
 

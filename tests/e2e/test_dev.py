@@ -9,6 +9,7 @@ import pytest
 
 from devtool.backend import build_sdist, mirror_sources
 from devtool.batches import Unit, make_batches
+from devtool.folders import dependency_faults
 from devtool.host import ROOT, DevError
 from devtool.includes import IncludeGraph
 from devtool.suites import LIT_FOLDERS, PYTEST_FOLDERS, Selection, Suite, run_suite
@@ -54,6 +55,30 @@ def test_includes_are_followed_into_generated_files(tmp_path):
     graph = IncludeGraph(tmp_path, tmp_path / "build")
     assert graph.files(tmp_path / "lib/a.cc") == [tmp_path / name for name in files]
     assert graph.headers(tmp_path / "lib/a.cc") == ['"lib/a.h"', "<vector>", '"b.h"']
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed", "forbidden"),
+    [
+        ("dialects/a.td", 'include "mlir/IR/OpBase.td"', 'include "passes/b.td"'),
+        ("passes/a.cc", '#include "runtime/program/layout.h"', '#include "runtime/io/file.h"'),
+        ("passes/a.proto", 'import "passes/b.proto";', 'import "frontend/plan/plan.proto";'),
+        ("frontend/a.h", '#include "runtime/io/file.h"', '#include "tools/run/step_log.h"'),
+        ("runtime/a.cc", "#include <vector>", '#include "llvm/ADT/ArrayRef.h"'),
+        ("runtime/cpu/a.cc", '#include "runtime/a.h"', '#include "../../dialects/mlir.h"'),
+        ("passes/CMakeLists.txt", "link(a meshwright_schema)", "link(a meshwright_io)"),
+        ("runtime/cpu/CMakeLists.txt", "link(a meshwright_io)  # No MLIR.", "link(a LLVM)"),
+    ],
+)
+def test_a_forbidden_dependency_is_found(tmp_path, name, allowed, forbidden):
+    libraries = "add_library(meshwright_schema)\nadd_library(meshwright_io)\n"
+    for path, text in {
+        "runtime/CMakeLists.txt": libraries,
+        name: f"{allowed}\n{forbidden}",
+    }.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    assert [fault.split(" ")[0] for fault in dependency_faults(tmp_path)] == [f"{name}:2:"]
 
 
 def test_files_share_a_batch_unless_that_would_clash_or_hide_a_finding(tmp_path):

@@ -1,4 +1,5 @@
 // dist-compile: compiles a model and a plan into a program for dist-run.
+#include "frontend/calibration/calibrate.h"
 #include "frontend/cluster_file.h"
 #include "frontend/compile.h"
 #include "frontend/debug/source.h"
@@ -13,7 +14,6 @@
 #include "llvm/Support/Path.h"
 #include "passes/codegen/program_writer.h"
 #include "passes/codegen/target.h"
-#include "passes/planner/cluster/calibration/calibrate.h"
 #include "passes/planner/cluster/description.h"
 #include "passes/registry.h"
 #include "runtime/io/file.h"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from devtool.build import generate_headers
 from devtool.environment import activated, add_python_packages, conda_environment
+from devtool.folders import dependency_faults
 from devtool.host import ROOT, cache_dir
 from devtool.tidy import run_clang_tidy
 
@@ -49,7 +50,20 @@ def _clang_tidy(fix: bool) -> bool:
     return run_clang_tidy(generate_headers(), conda_environment("lint"))
 
 
-LINTERS = {"clang-format": _clang_format, "ruff": _ruff, "mypy": _mypy, "clang-tidy": _clang_tidy}
+def _folders(fix: bool) -> bool:
+    faults = dependency_faults(ROOT)
+    for fault in faults:
+        print(fault)
+    return not faults
+
+
+LINTERS = {
+    "folders": _folders,
+    "clang-format": _clang_format,
+    "ruff": _ruff,
+    "mypy": _mypy,
+    "clang-tidy": _clang_tidy,
+}
 
 
 def run_linters(names: list[str], fix: bool) -> bool:

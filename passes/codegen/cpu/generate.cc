@@ -8,7 +8,7 @@
 #include "passes/codegen/loops/kernel_frame.h"
 #include "passes/codegen/target.h"
 #include "passes/passes.h"
-#include "runtime/support/instruction_limit.h"
+#include "runtime/program/instruction_limit.h"
 
 namespace meshwright {
 namespace {

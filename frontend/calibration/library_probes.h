@@ -1,7 +1,7 @@
 // The products, convolutions and attention that fill a CPU's tables.
 #pragma once
 
-#include "passes/planner/cluster/calibration/workbench.h"
+#include "frontend/calibration/workbench.h"
 #include "passes/planner/cluster/tables.h"
 
 namespace meshwright::planner {

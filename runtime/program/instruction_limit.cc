@@ -1,4 +1,4 @@
-#include "runtime/support/instruction_limit.h"
+#include "runtime/program/instruction_limit.h"
 
 #include <cstdlib>
 #include <string>

@@ -1,7 +1,7 @@
 // Small models that the compiler compiles, to time its kernels and an empty step.
 #pragma once
 
-#include "passes/planner/cluster/calibration/workbench.h"
+#include "frontend/calibration/workbench.h"
 #include "passes/planner/cluster/cost_model.h"
 
 namespace meshwright::planner {

@@ -1,11 +1,11 @@
-#include "passes/planner/cluster/calibration/calibrate.h"
+#include "frontend/calibration/calibrate.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "passes/planner/cluster/calibration/kernel_probes.h"
-#include "passes/planner/cluster/calibration/library_probes.h"
-#include "passes/planner/cluster/calibration/transfer_probes.h"
+#include "frontend/calibration/kernel_probes.h"
+#include "frontend/calibration/library_probes.h"
+#include "frontend/calibration/transfer_probes.h"
 #include "passes/planner/cluster/description.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/host.h"

@@ -1,4 +1,4 @@
-#include "passes/planner/cluster/calibration/library_probes.h"
+#include "frontend/calibration/library_probes.h"
 
 #include <cmath>
 #include <functional>

@@ -1,4 +1,4 @@
-#include "passes/planner/cluster/calibration/workbench.h"
+#include "frontend/calibration/workbench.h"
 
 #include <algorithm>
 #include <cstring>

@@ -10,10 +10,10 @@
 #include <thread>
 
 #include "absl/strings/str_split.h"
+#include "frontend/calibration/calibrate.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/text_format.h"
 #include "llvm/Support/xxhash.h"
-#include "passes/planner/cluster/calibration/calibrate.h"
 #include "passes/planner/cluster/description.h"
 #include "runtime/io/file.h"
 #include "runtime/support/errors.h"

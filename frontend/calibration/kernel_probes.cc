@@ -1,4 +1,4 @@
-#include "passes/planner/cluster/calibration/kernel_probes.h"
+#include "frontend/calibration/kernel_probes.h"
 
 #include "mlir/Parser/Parser.h"
 #include "passes/codegen/program_writer.h"

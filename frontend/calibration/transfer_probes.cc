@@ -1,4 +1,4 @@
-#include "passes/planner/cluster/calibration/transfer_probes.h"
+#include "frontend/calibration/transfer_probes.h"
 
 #include <algorithm>
 #include <atomic>
@@ -6,7 +6,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "passes/planner/cluster/calibration/library_probes.h"
+#include "frontend/calibration/library_probes.h"
 #include "runtime/comm/in_process.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/support/first_error.h"
