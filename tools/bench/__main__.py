@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import auto, checkpoints, predictions, published, rows, scale, table
+from bench import auto, checkpoints, growth, predictions, published, rows, scale, table
 from bench.processes import BenchError, pin_to_one_core_per_rank
 from bench.rows import Bench
 from bench.table import Row
@@ -30,7 +30,7 @@ ROWS: dict[str, Measure] = {
 EXTRAS = [rows.MICRO_BATCHES, *(name for name, each in WORKLOADS.items() if each.goal is None)]
 # Reports with a form of their own, by the function that gives each one's text.
 REPORTS: dict[str, Callable[[Path, int], str]] = {
-    each.NAME: each.measure for each in (auto, checkpoints, predictions, published, scale)
+    each.NAME: each.measure for each in (auto, checkpoints, growth, predictions, published, scale)
 }
 OTHERS = [name for name in OTHER_SIZES if name != TOY]
 SCALES = {"other": OTHERS, "all": [USUAL, *OTHERS]} | {s: [s] for s in (USUAL, *OTHER_SIZES)}

@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,7 +35,9 @@ PAIRS = {
 _METER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True)
+run = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+if run.returncode != 0:
+    sys.exit(run.stderr)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
 """
@@ -45,12 +48,21 @@ class Cost(NamedTuple):
     cpu_seconds: float
     peak_bytes: float
 
+    @staticmethod
+    def median(costs: Sequence[Cost]) -> Cost:
+        return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
-def write_model(flags: str, folder: Path) -> None:
+
+def cost_of(command: Sequence[str | Path], **variables: str) -> Cost:
+    metered = [sys.executable, "-c", _METER, *command]
+    figures = subprocess.check_output(metered, env=os.environ | variables, text=True)
+    return Cost(*map(float, figures.split()))
+
+
+def write_model(flags: str, folder: Path) -> Cost:
     script = ROOT / "examples" / "large_models.py"
-    variables = os.environ | {"PYTHONPATH": str(build_dir() / "python")}
     command = [sys.executable, str(script), *flags.split(), "-o", str(folder)]
-    subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, check=True)
+    return cost_of(command, PYTHONPATH=str(build_dir() / "python"))
 
 
 def compile_model(folder: Path, target: str) -> Cost:
@@ -67,8 +79,7 @@ def compile_model(folder: Path, target: str) -> Cost:
         "--report",
         folder / "report.json",
     ]
-    figures = subprocess.check_output([sys.executable, "-c", _METER, *command], text=True)
-    return Cost(*map(float, figures.split()))
+    return cost_of(command)
 
 
 def measure(folder: Path, rounds: int) -> str:
@@ -79,10 +90,7 @@ def measure(folder: Path, rounds: int) -> str:
             write_model(flags, folder / str(number))
         for target in ("cpu", "cuda") if has_toolkit else ("cpu",):
             turns = [[compile_model(folder / n, target) for n in "01"] for _ in range(rounds)]
-            costs = [
-                Cost(*map(statistics.median, zip(*column, strict=True)))
-                for column in zip(*turns, strict=True)
-            ]
+            costs = [Cost.median(column) for column in zip(*turns, strict=True)]
             for case, cost in zip(cases, costs, strict=True):
                 lines.append(
                     f"{f'{model}: {case}':42}{target:>7}{cost.seconds:9.2f}{cost.cpu_seconds:9.2f}"
