@@ -8,6 +8,7 @@ function(meshwright_proto name file)
     DEPENDS ${file})
   add_library(${name} STATIC ${stem}.pb.cc)
   target_link_libraries(${name} PUBLIC protobuf::libprotobuf)
+  meshwright_reuse_headers(meshwright_headers ${name})
 endfunction()
 
 # meshwright_link_closure(OURS OTHERS TARGET...): what the targets link, directly or not. OURS gets

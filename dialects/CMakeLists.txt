@@ -74,4 +74,5 @@ foreach(pair "h;decls" "cc;defs")
   meshwright_tablegen(meshwright_dist exec/enums.td exec/enums.${suffix}.inc -gen-enum-${kind})
 endforeach()
 
-meshwright_precompile(meshwright_dialect_headers dist/ops.h exec/ops.h DEPS meshwright_dist)
+meshwright_precompile(meshwright_dialect_headers ${MESHWRIGHT_COMMON_HEADERS} dist/ops.h exec/ops.h
+                      DEPS meshwright_dist absl::statusor protobuf::libprotobuf)

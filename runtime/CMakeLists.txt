@@ -120,9 +120,7 @@ target_link_libraries(meshwright_runtime
   PUBLIC meshwright_validation absl::function_ref Threads::Threads
   PRIVATE meshwright_cuda meshwright_tiles absl::crc32c absl::str_format DNNL::dnnl nlohmann_json::nlohmann_json
           ${CMAKE_DL_LIBS})
-target_precompile_headers(meshwright_runtime PRIVATE
-  <chrono> <filesystem> <map> <set> <thread>
-  <absl/status/statusor.h> <absl/strings/str_format.h> <google/protobuf/message.h>)
+meshwright_reuse_headers(meshwright_headers meshwright_io meshwright_runtime meshwright_validation)
 
 # Loaded only under mpirun and srun, so that nothing else depends on an MPI.
 option(MESHWRIGHT_MPI "Build the MPI plugin if an MPI is found" ON)

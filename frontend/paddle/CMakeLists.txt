@@ -3,7 +3,6 @@ target_sources(meshwright_paddle_files PRIVATE
   files.cc json_model.cc parameter_info.cc protobuf_model.cc weights.cc)
 target_link_libraries(meshwright_paddle_files PUBLIC meshwright_io
                       PRIVATE nlohmann_json::nlohmann_json)
-target_compile_options(meshwright_paddle_files PRIVATE $<$<CONFIG:Release>:-O1>)
 
 meshwright_mlir_library(meshwright_paddle
   gradient.cc

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using program::Tensor;
 
-constexpr std::string_view kPurpose = "loading the checkpoint";
+constexpr std::string_view kLoading = "loading the checkpoint";
 constexpr std::string_view kOtherModel = "; use a checkpoint of the model that was compiled";
 constexpr std::string_view kWeightsAlone =
     "; to take its weights alone, load the file that `dist-ckpt merge` makes of it";
@@ -114,7 +114,7 @@ absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointR
 absl::Status checkAllReadOne(const std::string& checkpoint, const Manifest& manifest,
                              ProcessGroup& processes) {
   const std::string own = absl::StrCat(manifest.generation, " ", manifest.steps);
-  MW_ASSIGN_OR_RETURN(const std::string first, processes.share(own, kPurpose));
+  MW_ASSIGN_OR_RETURN(const std::string first, processes.share(own, kLoading));
   if (own == first) return absl::OkStatus();
   return invalidInput("ranks 0 and ", processes.index(), " see different checkpoints in '",
                       checkpoint, "'; load one that is shared and that no run is replacing");
@@ -145,9 +145,9 @@ void addSavedState(StatePieces& state, const Session& session, int tensor,
 absl::Status loadCheckpoint(const std::string& checkpoint, Session& session, StepKind purpose) {
   ProcessGroup& processes = session.processes();
   const absl::StatusOr<CheckpointReader> reader = CheckpointReader::open(checkpoint);
-  MW_RETURN_IF_ERROR(processes.agree(reader.status(), kPurpose));
+  MW_RETURN_IF_ERROR(processes.agree(reader.status(), kLoading));
   const Manifest& manifest = reader->manifest();
-  MW_RETURN_IF_ERROR(processes.agree(checkAllReadOne(checkpoint, manifest, processes), kPurpose));
+  MW_RETURN_IF_ERROR(processes.agree(checkAllReadOne(checkpoint, manifest, processes), kLoading));
   absl::StatusOr<StatePieces> state = matchState(session, *reader, purpose);
   MW_RETURN_IF_ERROR(withPrefix(state.status(), absl::StrCat("the checkpoint '", checkpoint,
                                                              "' does not fit the program: ")));

@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr std::string_view kPurpose = "saving the checkpoint";
+constexpr std::string_view kSaving = "saving the checkpoint";
 // Where no thread can be had, the work is done when its result is asked for.
 constexpr std::launch kInBackground = std::launch::async | std::launch::deferred;
 
@@ -118,7 +118,7 @@ absl::Status CheckpointWriter::capture(Save& save, bool snapshots) {
     }
     return absl::OkStatus();
   }));
-  return session_.processes().agree(error.status(), kPurpose);
+  return session_.processes().agree(error.status(), kSaving);
 }
 
 // Completes the first process's manifest with the checksums that the ranks have computed.
@@ -127,7 +127,7 @@ absl::Status CheckpointWriter::describe(Save& save) {
   for (const auto& [rank, file] : save.files) {
     own += asText(std::as_bytes(std::span(file.checksums())));
   }
-  MW_ASSIGN_OR_RETURN(const auto texts, session_.processes().gather(std::move(own), kPurpose));
+  MW_ASSIGN_OR_RETURN(const auto texts, session_.processes().gather(std::move(own), kSaving));
   if (!session_.processes().isFirst()) return absl::OkStatus();
   std::string all;
   for (const std::string& text : texts) all += text;
@@ -162,7 +162,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
   Save& save = *owner;
   absl::StatusOr<FolderClaim> claim = FolderClaim();
   if (processes.isFirst()) claim = FolderClaim::take(folder_);
-  MW_RETURN_IF_ERROR(processes.agree(claim.status(), kPurpose));
+  MW_RETURN_IF_ERROR(processes.agree(claim.status(), kSaving));
   save.claim = *std::move(claim);
   save.manifest = {.generation = save.claim.generation(),
                    .steps = session_.progress().steps,
@@ -170,7 +170,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
                    .dataOrder = session_.progress().dataOrder,
                    .blockBytes = kChecksumBlockBytes};
   absl::Status status = processes.broadcast(
-      0, std::as_writable_bytes(std::span(&save.manifest.generation, 1)), kPurpose);
+      0, std::as_writable_bytes(std::span(&save.manifest.generation, 1)), kSaving);
   if (status.ok()) status = capture(save, snapshots);
   if (status.ok()) status = describe(save);
   if (!status.ok()) {
@@ -196,9 +196,9 @@ absl::Status CheckpointWriter::finish() {
   if (!underWay_) return absl::OkStatus();
   const std::unique_ptr<Save> save = std::move(underWay_);
   ProcessGroup& processes = session_.processes();
-  absl::Status status = processes.agree(save->awaitWrites(), kPurpose);
+  absl::Status status = processes.agree(save->awaitWrites(), kSaving);
   if (processes.isFirst()) status.Update(save->conclude());
-  const absl::Status agreed = processes.agree(status, kPurpose);
+  const absl::Status agreed = processes.agree(status, kSaving);
   return status.ok() ? agreed : status;
 }
 

@@ -23,9 +23,11 @@ if(MESHWRIGHT_HAVE_CUDA)
   else()
     target_sources(meshwright_cuda PRIVATE cudnn_unavailable.cc)
   endif()
+  # Each binds its functions under the same names.
+  set_source_files_properties(cublas_api.cc cudnn_api.cc driver_api.cc nccl_api.cc
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_include_directories(meshwright_cuda SYSTEM PRIVATE ${MESHWRIGHT_CUDA_INCLUDE_DIRS})
-  target_precompile_headers(meshwright_cuda PRIVATE
-    <chrono> <map> <thread> <absl/status/statusor.h> <google/protobuf/message.h> <cuda.h>)
+  meshwright_reuse_headers(meshwright_headers meshwright_cuda)
 else()
   add_library(meshwright_cuda STATIC unavailable.cc)
 endif()

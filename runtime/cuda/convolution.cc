@@ -18,7 +18,7 @@ using program::Convolution;
 // An algorithm that needs more is taken only if all do.
 constexpr size_t kUsualWorkspace = size_t{256} << 20;
 
-struct Destroy {
+struct DestroyDescriptor {
   void operator()(cudnnHandle_t handle) const {
     if (!gpusAreAbandoned()) cudnn().cudnnDestroy(handle);
   }
@@ -34,7 +34,7 @@ struct Destroy {
 };
 
 template <typename Handle>
-using Held = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy>;
+using Held = std::unique_ptr<std::remove_pointer_t<Handle>, DestroyDescriptor>;
 
 template <typename Handle>
 absl::Status createInto(Held<Handle>& held, cudnnStatus_t (*create)(Handle*)) {
@@ -51,7 +51,7 @@ struct Problem {
   Held<cudnnConvolutionDescriptor_t> windows;
 };
 
-cudnnDataType_t libraryType(program::DataType type) {
+cudnnDataType_t cudnnType(program::DataType type) {
   if (type == program::F32) return CUDNN_DATA_FLOAT;
   return type == program::F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
 }
@@ -87,7 +87,7 @@ absl::StatusOr<Problem> describe(const Convolution& convolution) {
     strides.push_back(static_cast<int>(dim.stride()));
     dilations.push_back(static_cast<int>(dim.dilation()));
   }
-  const cudnnDataType_t type = libraryType(convolution.type());
+  const cudnnDataType_t type = cudnnType(convolution.type());
   Problem problem;
   MW_RETURN_IF_ERROR(describeTensor(problem.x, type, sizes[0]));
   MW_RETURN_IF_ERROR(describeTensor(problem.y, type, sizes[2]));

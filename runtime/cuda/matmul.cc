@@ -51,7 +51,7 @@ absl::Status set(const Preference& preference, cublasLtMatmulPreferenceAttribute
                         sizeof(T));
 }
 
-cudaDataType_t libraryType(program::DataType type) {
+cudaDataType_t cublasType(program::DataType type) {
   if (type == program::F16) return CUDA_R_16F;
   if (type == program::BF16) return CUDA_R_16BF;
   return type == program::F64 ? CUDA_R_64F : CUDA_R_32F;
@@ -102,7 +102,7 @@ absl::StatusOr<Layout> layOut(const Matmul& matmul, OperandIndex index,
                                             : std::array{rows, columns, matrix.column_stride()};
   cublasLtMatrixLayout_t created = nullptr;
   MW_RETURN_IF_ERROR(MW_CUBLAS_CALL(cublasLtMatrixLayoutCreate, &created,
-                                    libraryType(typeOf(matmul, index)), along, across, leading));
+                                    cublasType(typeOf(matmul, index)), along, across, leading));
   Layout layout(created);
   if (batch.size == 1) return layout;
   MW_RETURN_IF_ERROR(set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch.size));

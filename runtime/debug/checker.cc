@@ -9,7 +9,7 @@
 namespace meshwright {
 namespace {
 
-constexpr std::string_view kPurpose = "the comparison with one rank";
+constexpr std::string_view kComparing = "the comparison with one rank";
 constexpr size_t kMostListed = 4;
 
 absl::StatusOr<TensorSet> readAllState(Session& session) {
@@ -49,7 +49,7 @@ absl::Status Checker::prepare() {
   ProcessGroup& processes = session_.processes();
   MW_RETURN_IF_ERROR(session_.checkStateIsWhole());
   MW_RETURN_IF_ERROR(withPrefix(
-      processes.agree(processes.isFirst() ? loadReference() : absl::OkStatus(), kPurpose),
+      processes.agree(processes.isFirst() ? loadReference() : absl::OkStatus(), kComparing),
       "cannot make the program for one rank: "));
   MW_ASSIGN_OR_RETURN(before_, readAllState(session_));
   return absl::OkStatus();
@@ -105,7 +105,7 @@ std::string Checker::locate(StepKind kind) const {
     const std::string own = first.ok() ? *first
                                        : absl::StrCat("the values inside could not be compared: ",
                                                       first.status().message());
-    const std::string answer = session_.processes().share(own, kPurpose).value_or(own);
+    const std::string answer = session_.processes().share(own, kComparing).value_or(own);
     if (!answer.empty()) return answer;
   }
   return "compiled afresh to show them, all values inside the model agree, so the first to differ "
@@ -119,7 +119,7 @@ absl::Status Checker::step(StepKind kind, const Dataset& data, StepObserver obse
   MW_ASSIGN_OR_RETURN(const StepResults found, runOneStep(session_, kind, data, observer));
   MW_ASSIGN_OR_RETURN(TensorSet after, readAllState(session_));
   absl::Status verdict = processes.agree(
-      processes.isFirst() ? compareWithReference(kind, found, after) : absl::OkStatus(), kPurpose);
+      processes.isFirst() ? compareWithReference(kind, found, after) : absl::OkStatus(), kComparing);
   if (absl::IsAborted(verdict)) {
     reference_.reset();
     return absl::AbortedError(absl::StrCat(verdict.message(), "\n", locate(kind)));

@@ -8,7 +8,7 @@
 namespace meshwright {
 namespace {
 
-constexpr std::string_view kPurpose = "loading a variant of the program";
+constexpr std::string_view kLoadingVariant = "loading a variant of the program";
 
 struct Compiled {
   std::string program;  // Serialized. A variant stores no weights.
@@ -33,7 +33,7 @@ absl::StatusOr<std::vector<TensorPiece>> spread(HostTensor whole, ProcessGroup& 
       if (!room.ok()) processes.abort(room.status());
       MW_ASSIGN_OR_RETURN(bytes, room);
     }
-    MW_RETURN_IF_ERROR(processes.broadcast(0, bytes, kPurpose));
+    MW_RETURN_IF_ERROR(processes.broadcast(0, bytes, kLoadingVariant));
   }
   return std::vector<TensorPiece>{{allOf(wholePart(whole.shape)), whole}};
 }
@@ -66,9 +66,9 @@ absl::StatusOr<Variant> Variant::load(const VariantSource& source, const Variant
 
   Compiled compiled;
   MW_RETURN_IF_ERROR(processes.agree(
-      processes.isFirst() ? compile(source, request, compiled) : absl::OkStatus(), kPurpose));
-  MW_ASSIGN_OR_RETURN(compiled.program, processes.share(std::move(compiled.program), kPurpose));
-  MW_ASSIGN_OR_RETURN(compiled.probes, processes.share(std::move(compiled.probes), kPurpose));
+      processes.isFirst() ? compile(source, request, compiled) : absl::OkStatus(), kLoadingVariant));
+  MW_ASSIGN_OR_RETURN(compiled.program, processes.share(std::move(compiled.program), kLoadingVariant));
+  MW_ASSIGN_OR_RETURN(compiled.probes, processes.share(std::move(compiled.probes), kLoadingVariant));
   ProgramFile file;
   if (!file.program.ParseFromString(compiled.program)) {
     return invalidInput("rank 0 sent no program; give all ranks the same options");
@@ -77,7 +77,7 @@ absl::StatusOr<Variant> Variant::load(const VariantSource& source, const Variant
   MW_ASSIGN_OR_RETURN(variant.probes_, parseProbes(compiled.probes));
   MW_ASSIGN_OR_RETURN(variant.data_, source.bind(file.program));
   absl::StatusOr<std::unique_ptr<Session>> session = Session::create(std::move(file), options);
-  MW_RETURN_IF_ERROR(processes.agree(session.status(), kPurpose));
+  MW_RETURN_IF_ERROR(processes.agree(session.status(), kLoadingVariant));
   variant.session_ = *std::move(session);
   return variant;
 }

@@ -23,7 +23,7 @@
 namespace meshwright {
 namespace {
 
-using Work = absl::FunctionRef<absl::Status(int, PeerSockets)>;
+using ChildWork = absl::FunctionRef<absl::Status(int, PeerSockets)>;
 
 // `timeout` signals both a process and its group, which must not cut a save short.
 constexpr std::chrono::seconds kEcho(1);
@@ -81,7 +81,7 @@ class Supervisor {
  public:
   explicit Supervisor(SharedFailure& failure) : failure_(failure) {}
 
-  absl::Status start(int count, Work work) {
+  absl::Status start(int count, ChildWork work) {
     makeRoomForSockets(2 * count);
     std::vector<PeerSockets> sockets(count);
     for (int rank = 1; rank < count; ++rank) {
@@ -133,7 +133,7 @@ class Supervisor {
   }
 
  private:
-  [[noreturn]] void beChild(pid_t parent, int rank, PeerSockets sockets, Work work) {
+  [[noreturn]] void beChild(pid_t parent, int rank, PeerSockets sockets, ChildWork work) {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(1);
     signals_.release();
     absl::Status status;
@@ -174,7 +174,7 @@ class Supervisor {
 
 }  // namespace
 
-absl::Status runInChildren(int count, Clock::duration grace, Work work) {
+absl::Status runInChildren(int count, Clock::duration grace, ChildWork work) {
   void* memory = mmap(nullptr, sizeof(SharedFailure), PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return cannotStart(count);

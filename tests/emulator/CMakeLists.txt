@@ -1,6 +1,5 @@
 add_subdirectory(ptx)
 
-find_package(GTest CONFIG REQUIRED)
 add_test(NAME emulator_tests COMMAND emulator_tests)
 if(NOT MESHWRIGHT_HAVE_CUDA)
   add_executable(emulator_tests test/no_toolkit_test.cc)

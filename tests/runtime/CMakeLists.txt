@@ -1,5 +1,3 @@
-find_package(GTest CONFIG REQUIRED)
-
 add_library(runtime_test_kernels MODULE support/kernels.cc)
 
 # The suites that each executable runs against its own allBackends(), and what all tests share.
@@ -13,11 +11,7 @@ target_link_libraries(runtime_conformance PUBLIC meshwright_runtime GTest::gmock
 target_compile_definitions(runtime_conformance PUBLIC
   MESHWRIGHT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
   MESHWRIGHT_TEST_KERNELS="$<TARGET_FILE:runtime_test_kernels>")
-# The tests take far longer to optimize than to run.
-target_compile_options(runtime_conformance PUBLIC -O0)
-set(test_headers
-  <filesystem> <thread> <gmock/gmock.h> <absl/status/statusor.h> <google/protobuf/message.h>)
-target_precompile_headers(runtime_conformance PRIVATE ${test_headers})
+meshwright_reuse_headers(meshwright_test_headers runtime_conformance)
 
 meshwright_tiles(wide -DMW_TILES_LANES=16 -Wno-psabi)
 
@@ -47,7 +41,7 @@ target_compile_definitions(runtime_tests PRIVATE MESHWRIGHT_TOOLS="$<TARGET_FILE
 target_compile_definitions(runtime_tests PRIVATE
   MESHWRIGHT_MPIRUN="$<$<TARGET_EXISTS:meshwright_mpi>:${MPIEXEC_EXECUTABLE}>"
   MESHWRIGHT_MPIRUN_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/support/mpirun.sh")
-target_precompile_headers(runtime_tests PRIVATE ${test_headers})
+meshwright_reuse_headers(meshwright_test_headers runtime_tests)
 add_dependencies(runtime_tests runtime_test_kernels dist-run dist-ckpt)
 add_test(NAME runtime_tests COMMAND runtime_tests)
 
@@ -55,4 +49,5 @@ add_test(NAME runtime_tests COMMAND runtime_tests)
 if(MESHWRIGHT_HAVE_CUDA)
   add_executable(gpu_conformance gpu_test.cc support/gpu_backends.cc)
   target_link_libraries(gpu_conformance PRIVATE runtime_conformance)
+  meshwright_reuse_headers(meshwright_test_headers gpu_conformance)
 endif()

@@ -12,8 +12,8 @@ namespace meshwright::cpu {
 namespace {
 
 // Each row is followed by a NaN, which must be neither read nor replaced.
-struct Matrix {
-  Matrix(int64_t rows, int64_t width, std::mt19937& random)
+struct HeadMatrix {
+  HeadMatrix(int64_t rows, int64_t width, std::mt19937& random)
       : stride(width + 1), numbers(rows * stride, NAN), exact(rows * stride) {
     for (size_t i = 0; i < numbers.size(); ++i) {
       if ((i + 1) % stride != 0) numbers[i] = std::normal_distribution<float>()(random);
@@ -52,9 +52,9 @@ void run(const TileKernels& kernels, const AttentionHead& head) {
 void expectAttention(AttentionHead head, bool isMasked, std::mt19937& random) {
   const int64_t d = head.features;
   const int64_t e = head.valueFeatures;
-  Matrix q(head.queries, d, random), k(head.keys, d, random), v(head.keys, e, random);
-  Matrix g(head.queries, e, random), mask(head.queries, head.keys, random);
-  Matrix y = g, dq = q, dk = k, dv = v;
+  HeadMatrix q(head.queries, d, random), k(head.keys, d, random), v(head.keys, e, random);
+  HeadMatrix g(head.queries, e, random), mask(head.queries, head.keys, random);
+  HeadMatrix y = g, dq = q, dk = k, dv = v;
   std::vector<uint8_t> kept(head.queries * head.keys, 1);
   for (int64_t i = 0; i < head.queries; ++i) {
     const int64_t first = static_cast<int64_t>(random() % head.keys);
@@ -99,7 +99,7 @@ void expectAttention(AttentionHead head, bool isMasked, std::mt19937& random) {
     backward.keyGradient = results[2].view();
     backward.valueGradient = results[3].view();
     run(*kernels, backward);
-    for (const Matrix& result : results) result.expectExact();
+    for (const HeadMatrix& result : results) result.expectExact();
   }
 }
 

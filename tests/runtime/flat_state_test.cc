@@ -54,7 +54,7 @@ ProgramFile withoutMaster(std::string_view type) {
 }
 
 template <typename T = float>
-std::vector<T> stateOf(Session& session, int tensor) {
+std::vector<T> typedStateOf(Session& session, int tensor) {
   return valuesOf<T>(session.readState(tensor).value());
 }
 
@@ -63,8 +63,8 @@ TEST(FlatState, LiesWhereTheCutsSayAndRoundsToEven) {
   ASSERT_OK(runSteps(*session, 1, {}).status);
   EXPECT_THAT(valuesOf(session->readOutputs().value().at("bucket")),
               ElementsAre(7, 8, 9, 0, precise()[0], precise()[1], precise()[2], 4, 5, -6, 0, 0));
-  EXPECT_EQ(stateOf<uint16_t>(*session, 0), rounded());
-  EXPECT_EQ(stateOf(*session, 1), precise());
+  EXPECT_EQ(typedStateOf<uint16_t>(*session, 0), rounded());
+  EXPECT_EQ(typedStateOf(*session, 1), precise());
 }
 
 TEST(FlatState, SettingAParameterOrItsMasterSetsBoth) {
@@ -74,13 +74,13 @@ TEST(FlatState, SettingAParameterOrItsMasterSetsBoth) {
           ->setWeights({{"head.w", floats({2, 3}, counting(6))}, {"b", floats({3}, counting(3))}})
           .value(),
       ElementsAre());
-  EXPECT_EQ(stateOf(*session, 1), counting(6));
-  EXPECT_THAT(stateOf<uint16_t>(*session, 0),
+  EXPECT_EQ(typedStateOf(*session, 1), counting(6));
+  EXPECT_THAT(typedStateOf<uint16_t>(*session, 0),
               ElementsAre(0, 0x3f80, 0x4000, 0x4040, 0x4080, 0x40a0));
   StatePieces state;
   state[1].push_back({allOf({{{0, 2}}, {{0, 3}}}), floats({2, 3}, precise())});
   ASSERT_OK(session->setState(state));
-  EXPECT_EQ(stateOf<uint16_t>(*session, 0), rounded());
+  EXPECT_EQ(typedStateOf<uint16_t>(*session, 0), rounded());
 }
 
 TEST(FlatState, StartsFromFloat32DrawsAndElements) {
@@ -89,17 +89,17 @@ TEST(FlatState, StartsFromFloat32DrawsAndElements) {
   ProgramFile plain = withoutMaster("F32");
   plain.program.mutable_tensors(0)->MergeFrom(
       parsed<Tensor>("initializer: NORMAL draw { key: 5 scale: 3 }"));
-  const std::vector<float> expected = stateOf(*openSession(plain), 0);
+  const std::vector<float> expected = typedStateOf(*openSession(plain), 0);
   const auto half = openSession(mixedProgram({{stored, "F16" + drawn}}));
-  EXPECT_EQ(stateOf(*half, 1), expected);
-  const std::vector<_Float16> halves = stateOf<_Float16>(*half, 0);
+  EXPECT_EQ(typedStateOf(*half, 1), expected);
+  const std::vector<_Float16> halves = typedStateOf<_Float16>(*half, 0);
   for (size_t i = 0; i < expected.size(); ++i) {
     EXPECT_TRUE(halves[i] == static_cast<_Float16>(expected[i])) << i;
   }
   const auto filled = openSession(mixedProgram(
       {{stored, R"(BF16 initializer: FILLED element: "\0\x80\x81\x3f" shape: [2, 3])"}}));
-  EXPECT_THAT(stateOf(*filled, 1), testing::Each(precise()[1]));
-  EXPECT_THAT(stateOf<uint16_t>(*filled, 0), testing::Each(rounded()[1]));
+  EXPECT_THAT(typedStateOf(*filled, 1), testing::Each(precise()[1]));
+  EXPECT_THAT(typedStateOf<uint16_t>(*filled, 0), testing::Each(rounded()[1]));
 }
 
 TEST(FlatState, IsValidated) {
@@ -131,13 +131,13 @@ TEST(FlatState, CheckpointsMoveBetweenPrecisions) {
     return session;
   };
   ASSERT_OK(saveCheckpoint(root / "mixed", *openSession(mixedProgram())));
-  EXPECT_EQ(stateOf(*loaded(withoutMaster("F32"), "mixed", "float"), 0), precise());
-  EXPECT_EQ(stateOf(*loaded(mixedProgram(), "float", "again"), 1), precise());
-  EXPECT_EQ(stateOf<uint16_t>(*loaded(withoutMaster("BF16"), "again", "bare"), 0), rounded());
-  EXPECT_THAT(stateOf(*loaded(mixedProgram(), "bare", "last"), 1),
+  EXPECT_EQ(typedStateOf(*loaded(withoutMaster("F32"), "mixed", "float"), 0), precise());
+  EXPECT_EQ(typedStateOf(*loaded(mixedProgram(), "float", "again"), 1), precise());
+  EXPECT_EQ(typedStateOf<uint16_t>(*loaded(withoutMaster("BF16"), "again", "bare"), 0), rounded());
+  EXPECT_THAT(typedStateOf(*loaded(mixedProgram(), "bare", "last"), 1),
               ElementsAre(1, 1 + 0x1p-6, 1 + 0x1p-7, 4, 5, -6));
   // From the master, and not by way of bfloat16.
-  EXPECT_EQ(stateOf<uint16_t>(*loaded(withoutMaster("F16"), "mixed", "half"), 0)[0], 0x3c04);
+  EXPECT_EQ(typedStateOf<uint16_t>(*loaded(withoutMaster("F16"), "mixed", "half"), 0)[0], 0x3c04);
 
   ASSERT_OK(mergeCheckpoint(root / "mixed", root / "merged", false));
   const TensorSet merged = readSafetensors(root / "merged").value();
@@ -258,7 +258,7 @@ TEST(FlatState, MovesBetweenRandomLayoutsBitForBit) {
       const auto session = openSession(layouts.next(Tensor::ZEROS));
       ASSERT_OK(loadCheckpoint(root / "state", *session));
       for (int index = 0; const Tensor& tensor : session->program().tensors()) {
-        ASSERT_EQ(stateOf(*session, index), RandomLayouts::valuesFor(tensor.shape()));
+        ASSERT_EQ(typedStateOf(*session, index), RandomLayouts::valuesFor(tensor.shape()));
         ASSERT_OK(session->onEveryRank([&](Executor& executor) {
           const Portion held = executor.portionOf(index);
           std::vector<float> values(held.elements());

@@ -14,6 +14,7 @@ from devtool.host import ROOT, DevError, build_dir
 from devtool.lint import LINTERS, run_linters
 from devtool.package import build_wheel, usual_python
 from devtool.reference import write_reference
+from devtool.sanitize import SANITIZERS, run_sanitizers
 from devtool.suites import Selection, run_tests
 
 INTERRUPTED = 130
@@ -44,6 +45,10 @@ def _test(options: argparse.Namespace) -> bool:
 
 def _lint(options: argparse.Namespace) -> bool:
     return run_linters(options.only or list(LINTERS), options.fix)
+
+
+def _sanitize(options: argparse.Namespace) -> bool:
+    return run_sanitizers(options.only or list(SANITIZERS), options.select)
 
 
 def _run_module(arguments: list[str], package_sets: list[str]) -> bool:
@@ -123,6 +128,11 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--fix", action="store_true", help="let the formatters rewrite files")
     command.add_argument("--only", action="append", choices=LINTERS, help="may be repeated")
     command.set_defaults(run=_lint)
+
+    command = commands.add_parser("sanitize", help="run the runtime's tests under sanitizers")
+    command.add_argument("--only", action="append", choices=SANITIZERS, help="address has UBSan")
+    command.add_argument("select", nargs="*", help="part of a test's name")
+    command.set_defaults(run=_sanitize)
 
     command = commands.add_parser("bench", help="time training steps beside PyTorch and JAX")
     command.add_argument("--rounds", type=int, default=3, help="turns that each system gets")

@@ -12,12 +12,13 @@ import re
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from devtool.batches import Batch, Unit, make_batches
 from devtool.host import ROOT, build_dir, cache_dir, parallel_jobs
-from devtool.includes import IncludeGraph
+from devtool.includes import INCLUDE, IncludeGraph
 
 CHECKS = ROOT / ".clang-tidy"
 COMPILE_ERROR = "[clang-diagnostic-error]"
@@ -46,16 +47,24 @@ def _toolchain_flags(prefix: Path) -> tuple[str, ...]:
     )
 
 
+def _compiled_files() -> Iterator[tuple[Path, str]]:
+    """Each file with its command. A unity file stands for those that it includes."""
+    for entry in json.loads((build_dir() / "compile_commands.json").read_text()):
+        file = Path(entry["file"])
+        united = INCLUDE.findall(file.read_text()) if file.parent.name == "Unity" else []
+        for source in [Path(name[1:-1]) for name in united] or [file]:
+            yield source, entry["command"]
+
+
 def _units(build_prefix: Path, lint_prefix: Path) -> list[Unit]:
     markers = cache_dir() / "tidy"
     markers.mkdir(exist_ok=True)
     graph = IncludeGraph(ROOT, build_dir())
     units = {}
-    for entry in json.loads((build_dir() / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
+    for source, command in _compiled_files():
         if build_dir() in source.parents or source.suffix != ".cc":
             continue
-        flags = _toolchain_flags(build_prefix) + _parsing_flags(entry["command"])
+        flags = _toolchain_flags(build_prefix) + _parsing_flags(command)
         # Without the checkout's own paths, so that every clone shares the results.
         setting = " ".join([lint_prefix.name, str(source), *flags])
         digest = hashlib.sha256(

@@ -19,3 +19,5 @@ endif()
 
 add_executable(dist-ckpt dist_ckpt.cc)
 target_link_libraries(dist-ckpt PRIVATE meshwright_command_line meshwright_runtime)
+
+meshwright_reuse_headers(meshwright_headers meshwright_command_line dist-run dist-ckpt)

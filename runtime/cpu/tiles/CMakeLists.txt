@@ -5,6 +5,12 @@ function(meshwright_tiles name)
   add_library(meshwright_tiles_${name} STATIC ${sources})
   target_compile_definitions(meshwright_tiles_${name} PRIVATE MW_TILES=${name})
   target_compile_options(meshwright_tiles_${name} PRIVATE -O2 -ffp-contract=fast ${ARGN})
+  # What is inlined here decides the speed of products, and must not depend on the neighbours.
+  set_target_properties(meshwright_tiles_${name} PROPERTIES UNITY_BUILD OFF)
+  if(MESHWRIGHT_SANITIZERS)
+    # Unrolled vector code takes minutes to build with UBSan's checks or with line tables.
+    target_compile_options(meshwright_tiles_${name} PRIVATE -O1 -g0 -fno-sanitize=undefined)
+  endif()
 endfunction()
 
 add_library(meshwright_tiles INTERFACE)

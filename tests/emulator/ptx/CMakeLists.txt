@@ -19,7 +19,6 @@ target_link_libraries(emulator_ptx PUBLIC absl::statusor absl::strings)
 # Each instruction rounds once, and none sets errno.
 target_compile_options(emulator_ptx PRIVATE -ffp-contract=off -fno-math-errno)
 
-find_package(GTest CONFIG REQUIRED)
 add_executable(ptx_tests
   test/arithmetic_test.cc
   test/memory_test.cc

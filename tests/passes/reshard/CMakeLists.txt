@@ -1,5 +1,3 @@
-find_package(GTest CONFIG REQUIRED)
-
 # A library, so that it shares the precompiled headers.
 meshwright_mlir_library(reshard_test_cases plan_test.cc routing_test.cc shardings.cc
   DEPS meshwright_passes GTest::gtest)

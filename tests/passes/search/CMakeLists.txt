@@ -1,5 +1,3 @@
-find_package(GTest CONFIG REQUIRED)
-
 add_executable(search_tests search_test.cc)
 target_link_libraries(search_tests PRIVATE meshwright_search GTest::gtest_main)
 # The tests take far longer to optimize than to run.
