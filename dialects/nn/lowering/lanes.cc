@@ -1,5 +1,7 @@
 #include "dialects/nn/lowering/lanes.h"
 
+#include <cmath>
+
 #include "dialects/nn/lowering/element_emitter.h"
 #include "dialects/nn/precision.h"
 
@@ -16,6 +18,16 @@ Lanes emitCast(Lanes x, Type elementType) {
   auto vector = dyn_cast<VectorType>(x.value().getType());
   const Type type = vector ? vector.clone(elementType) : elementType;
   return {x.emitter(), x.builder().createOrFold<Op>(type, x.value())};
+}
+
+/// What does not fit would be poison, which may even pass an index check. It becomes the lowest
+/// integer instead, as on x86, where narrow integers also go by way of 32 bits.
+Lanes truncated(Lanes x, Type integer) {
+  const unsigned bits = std::max(32U, integer.getIntOrFloatBitWidth());
+  const Type wide = x.builder().getIntegerType(bits);
+  const double bound = std::ldexp(1.0, static_cast<int>(bits) - 1);
+  const Lanes fits = (x > -bound) & (x < bound);
+  return convert(emitCast<arith::FPToSIOp>(select(fits, x, -bound), wide), integer);
 }
 
 }  // namespace
@@ -76,8 +88,7 @@ Lanes convert(Lanes x, Type elementType) {
   if (from.isInteger(1)) return select(x, x.emitter().constant(scalarAttr(elementType, 1)), 0);
   const bool toFloat = isa<FloatType>(elementType);
   if (x.isFloat() != toFloat) {
-    return toFloat ? emitCast<arith::SIToFPOp>(x, elementType)
-                   : emitCast<arith::FPToSIOp>(x, elementType);
+    return toFloat ? emitCast<arith::SIToFPOp>(x, elementType) : truncated(x, elementType);
   }
   if (from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth()) {
     return toFloat ? emitCast<arith::ExtFOp>(x, elementType)
