@@ -26,6 +26,7 @@ meshwright_mlir_library(meshwright_passes
   codegen/cpu/vector_maths.cc
   codegen/cpu/link.cc
   codegen/cpu/lower_to_llvm.cc
+  codegen/cuda/align_operands.cc
   codegen/cuda/batch_launches.cc
   codegen/cuda/column_kernel.cc
   codegen/cuda/attention/fragments.cc

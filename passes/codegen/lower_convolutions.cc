@@ -1,4 +1,7 @@
 // Turns each convolution into a library's, or else into windows and an nn.dot.
+#include <bit>
+#include <numeric>
+
 #include "dialects/exec/ops.h"
 #include "dialects/nn/sliding.h"
 #include "passes/codegen/target.h"
@@ -18,6 +21,7 @@ using enum nn::Convolution::Role;
 constexpr double kLargestGenerated = 4096;
 /// cuDNN counts elements in an int.
 constexpr double kLargestForLibrary = std::numeric_limits<int32_t>::max();
+constexpr double kMostLibraryCalls = 64;
 constexpr double kLargestPadded = 0x1p48;
 
 double productOf(ArrayRef<int64_t> sizes) {
@@ -66,11 +70,12 @@ class Lowering {
     }
     const ArrayRef<int64_t> w = shapeOf(form_.tensors[W]);
     const double outputs = productOf(shapeOf(form_.tensors[Y]));
-    const bool suitsLibrary =
-        typeOf(result()).getElementType().isF32() &&
-        outputs * productOf(w.drop_front()) > kLargestGenerated &&
-        std::max({productOf(bounds), productOf(w), outputs}) <= kLargestForLibrary;
-    if (suitsLibrary) return callLibrary(forCuda);
+    const int64_t samples = samplesPerCall(std::max(productOf(bounds), outputs));
+    const bool suitsLibrary = typeOf(result()).getElementType().isF32() &&
+                              outputs * productOf(w.drop_front()) > kLargestGenerated &&
+                              samples > 0 && productOf(w) <= kLargestForLibrary &&
+                              (!forCuda || repeatsInCudnn());
+    if (suitsLibrary) return callLibrary(forCuda, samples);
     return form_.computed == X ? multiplyWindowsOfY() : multiplyWindowsOfX();
   }
 
@@ -81,8 +86,42 @@ class Lowering {
     return shapeOf(form_.tensors[role]).drop_front(2);
   }
 
+  int64_t batch() const { return shapeOf(form_.tensors[X])[0]; }
+
+  /// How much of the batch the library takes at once, if the larger of x and y has that many
+  /// `elements`. 0 if it takes none.
+  int64_t samplesPerCall(double elements) const {
+    if (elements <= kLargestForLibrary) return batch();
+    if (elements > kMostLibraryCalls * kLargestForLibrary) return 0;
+    const double fitting = static_cast<double>(batch()) * kLargestForLibrary / elements;
+    return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(fitting)));
+  }
+
+  /// For dilated windows of three dimensions, cuDNN's gradients may all add in no fixed order.
+  bool repeatsInCudnn() const {
+    return form_.computed == Y || sliding_.rank() < 3 ||
+           *llvm::max_element(sliding_.dilations) == 1;
+  }
+
+  /// The whole result, from `call` on each slice of the batch.
+  Tensor bySlices(int64_t samples, std::array<Value, 2> given, RankedTensorType type,
+                  function_ref<Tensor(Value, Value, RankedTensorType)> call) {
+    if (samples == batch()) return call(given[0], given[1], type);
+    const bool sums = form_.computed == W;
+    SmallVector<Tensor> parts;
+    for (int64_t first = 0; first < batch(); first += samples) {
+      const int64_t count = std::min(samples, batch() - first);
+      const auto own = [&](Value all) -> Value { return sliceDim(builder_(all), 0, first, count); };
+      const Value lhs = own(given[0]);
+      parts.push_back(
+          sums ? call(lhs, own(given[1]), type)
+               : call(lhs, given[1], type.clone(joined({count}, type.getShape().drop_front()))));
+    }
+    return sums ? std::accumulate(parts.begin() + 1, parts.end(), parts[0]) : concat(parts, 0);
+  }
+
   /// The library sees a region of x. That is x itself if it can do all of the padding.
-  Tensor callLibrary(bool forCuda) {
+  Tensor callLibrary(bool forCuda, int64_t samples) {
     Shape before;
     Shape after;
     Shape starts;
@@ -107,7 +146,8 @@ class Lowering {
     std::array given{form_.tensors[form_.given()[0]], form_.tensors[form_.given()[1]]};
     const std::optional<std::array<Value, 2>> halves = halvesOf(given[0], given[1]);
     // cuDNN gives the type that it takes, so a sum that must stay float32 needs wide operands.
-    const bool takesHalves = halves && (!forCuda || isRoundedLike((*halves)[0]));
+    const bool isWhole = form_.computed != W || samples == batch();
+    const bool takesHalves = halves && (!forCuda || (isWhole && isRoundedLike((*halves)[0])));
     if (takesHalves) given = *halves;
     if (form_.given()[0] == X) given[0] = region(builder_(given[0]), starts, sizes);
     using Kind = exec::ConvolutionKind;
@@ -115,9 +155,11 @@ class Lowering {
     RankedTensorType type = typeOf(result());
     if (takesHalves && forCuda) type = type.clone(typeOf(given[0]).getElementType());
     if (form_.computed == X) type = type.clone(joined(type.getShape().take_front(2), sizes));
-    Tensor computed = builder_.make<exec::ConvolutionOp>(
-        type, kKinds[form_.computed], given[0], given[1], sliding_.strides, sliding_.dilations,
-        before, after, /*widened=*/halves && !takesHalves);
+    Tensor computed = bySlices(samples, given, type, [&](Value lhs, Value rhs, Type own) {
+      return builder_.make<exec::ConvolutionOp>(own, kKinds[form_.computed], lhs, rhs,
+                                                sliding_.strides, sliding_.dilations, before, after,
+                                                /*widened=*/halves && !takesHalves);
+    });
     if (form_.computed == X) computed = region(computed, negated(starts), sizesOf(X));
     return convert(computed, typeOf(result()).getElementType());
   }

@@ -16,6 +16,7 @@ class Convolutions {
   static absl::StatusOr<std::unique_ptr<Convolutions>> create(const Gpu& gpu, CUstream stream);
   virtual ~Convolutions() = default;
 
+  // Its tensors should start on 16-byte boundaries, as the compiler places them.
   virtual absl::StatusOr<std::unique_ptr<Operation>> prepare(
       const program::Convolution& convolution) = 0;
 

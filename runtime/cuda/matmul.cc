@@ -91,6 +91,15 @@ absl::StatusOr<Description> describe(const Matmul& matmul, bool tf32) {
   return description;
 }
 
+// The library takes wider numbers, but promises nothing for them.
+bool fitsInts(const Matmul& matmul, const BatchDimension& batch) {
+  int64_t largest = std::max({matmul.m(), matmul.n(), matmul.k(), batch.size});
+  for (const Matmul::Matrix* matrix : {&matmul.lhs(), &matmul.rhs(), &matmul.result()}) {
+    largest = std::max({largest, matrix->row_stride(), matrix->column_stride()});
+  }
+  return largest <= INT32_MAX;
+}
+
 // The matrix as it is stored, seen as column-major.
 absl::StatusOr<Layout> layOut(const Matmul& matmul, OperandIndex index,
                               const BatchDimension& batch) {
@@ -123,12 +132,13 @@ class Blas::Call {
                 byteWidth(resultTypeOf(part.matmul))},
         starts_{part.offsets[kLhs] * widths_[kLhs], part.offsets[kRhs] * widths_[kRhs],
                 part.offsets[kResult] * widths_[kResult], part.biasOffset * widths_[kResult]},
+        biasBytes_(part.matmul.n() * widths_[kResult]),
         hasBias_(part.matmul.has_bias()),
         accumulates_(part.accumulates) {}
 
   // False if the library cannot be asked.
   absl::StatusOr<bool> describeToLibrary(const Matmul& matmul) {
-    if (!isFloatingPoint(matmul.type()) || batching_.inner.size > INT32_MAX) return false;
+    if (!isFloatingPoint(matmul.type()) || !fitsInts(matmul, batching_.inner)) return false;
     for (OperandIndex index : {kLhs, kRhs, kResult}) {
       MW_ASSIGN_OR_RETURN(layouts_[index], layOut(matmul, index, batching_.inner));
     }
@@ -144,6 +154,7 @@ class Blas::Call {
       operands[index] = static_cast<std::byte*>(whole[index]) + starts_[index];
     }
     if (hasBias_) {
+      MW_ASSIGN_OR_RETURN(operands[kBias], blas_.alignedBias(operands[kBias], biasBytes_));
       MW_RETURN_IF_ERROR(set(description_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[kBias]));
     }
     const Alignments alignments = alignmentsOf(operands);
@@ -188,8 +199,8 @@ class Blas::Call {
     cublasLtMatmulPreference_t created = nullptr;
     MW_RETURN_IF_ERROR(MW_CUBLAS_CALL(cublasLtMatmulPreferenceCreate, &created));
     const Preference preference(created);
-    MW_RETURN_IF_ERROR(set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                                     blas_.workspaceBytes()));
+    MW_RETURN_IF_ERROR(
+        set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, blas_.librarysBytes()));
     // A sum that is split along k is put together by a second pass, in a fixed order.
     MW_RETURN_IF_ERROR(set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                      CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
@@ -228,13 +239,14 @@ class Blas::Call {
                                    layouts_[kRhs].get(), at(kLhs), layouts_[kLhs].get(), kept,
                                    at(kResult), layouts_[kResult].get(), at(kResult),
                                    layouts_[kResult].get(), &algorithm, blas_.workspace_,
-                                   blas_.workspaceBytes(), blas_.stream_);
+                                   blas_.librarysBytes(), blas_.stream_);
   }
 
   const Blas& blas_;
   const Batching batching_;
   const std::array<int64_t, 3> widths_;  // By OperandIndex.
   const std::array<int64_t, 4> starts_;  // Likewise: the part's first byte.
+  const size_t biasBytes_;
   const bool hasBias_;
   const bool accumulates_;
   Description description_;  // Null if the library cannot be asked.
@@ -292,10 +304,23 @@ Blas::~Blas() {
 }
 
 // The sizes that NVIDIA advises.
-size_t Blas::workspaceBytes() const { return size_t{gpu_.architecture() >= 90 ? 32U : 4U} << 20; }
+size_t Blas::librarysBytes() const { return size_t{gpu_.architecture() >= 90 ? 32U : 4U} << 20; }
+
+// The heuristic is told the matrices' alignments. For the bias it has no such setting, and is
+// reported to pick kernels that fault.
+absl::StatusOr<void*> Blas::alignedBias(void* bias, size_t bytes) const {
+  constexpr uint64_t kBiasAlignment = 16;
+  if (devicePointer(bias) % kBiasAlignment == 0) return bias;
+  void* copy = workspace_ + librarysBytes();
+  MW_RETURN_IF_ERROR(enqueueCopy(bias, copy, bytes, stream_));
+  return copy;
+}
 
 absl::StatusOr<std::unique_ptr<Operation>> Blas::prepare(const Matmul& matmul,
-                                                         const Kernel* fallback) const {
+                                                         const Kernel* fallback) {
+  if (matmul.has_bias()) {
+    biasBytes_ = std::max<size_t>(biasBytes_, matmul.n() * byteWidth(resultTypeOf(matmul)));
+  }
   auto operation = std::make_unique<MatmulOperation>(*this, fallback);
   MW_RETURN_IF_ERROR(operation->describeToLibrary(matmul));
   return operation;

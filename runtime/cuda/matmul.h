@@ -24,9 +24,10 @@ class Blas {
 
   // `fallback` runs whenever the library declines. It may be null, and is not copied.
   absl::StatusOr<std::unique_ptr<Operation>> prepare(const program::Matmul& matmul,
-                                                     const Kernel* fallback) const;
+                                                     const Kernel* fallback);
 
-  size_t workspaceBytes() const;
+  // For the prepared matmuls: what the library may use, and then room for a bias.
+  size_t workspaceBytes() const { return librarysBytes() + biasBytes_; }
   // Before any matmul is queued.
   void setWorkspace(DeviceAddress workspace) { workspace_ = workspace; }
 
@@ -37,10 +38,15 @@ class Blas {
   Blas(const Gpu& gpu, CUstream stream, bool tf32, cublasLtContext* handle)
       : gpu_(gpu), stream_(stream), tf32_(tf32), handle_(handle) {}
 
+  size_t librarysBytes() const;
+  // `bias` itself, or a copy that lasts until the next.
+  absl::StatusOr<void*> alignedBias(void* bias, size_t bytes) const;
+
   const Gpu& gpu_;
   CUstream stream_;
   const bool tf32_;
   cublasLtContext* const handle_;
+  size_t biasBytes_ = 0;
   DeviceAddress workspace_ = nullptr;
 };
 

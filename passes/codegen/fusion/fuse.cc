@@ -1,5 +1,6 @@
 // Groups each task's stages into kernels, and puts its kernels, calls and collectives in order.
 #include "passes/codegen/aliases.h"
+#include "passes/codegen/cuda/align_operands.h"
 #include "passes/codegen/fusion/outliner.h"
 #include "passes/codegen/fusion/preparation.h"
 #include "passes/codegen/fusion/recomputation.h"
@@ -232,6 +233,7 @@ LogicalResult fuseKernels(ModuleOp module) {
     hoistNumbers(*task.getBody());
     advanceCountersLast(*task.getBody());
     if (isForCuda(module)) postponeColumnSums(*task.getBody());
+    if (isForCuda(module)) cuda::alignConvolutionOperands(*task.getBody());
     TaskFusion(*task.getBody(), isForCuda(module)).run(outliner);
   }
   return success();

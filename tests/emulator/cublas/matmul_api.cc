@@ -20,6 +20,8 @@ namespace {
 
 constexpr uint64_t kAlgorithmMark = 0x616c676f;
 constexpr uint64_t kWorkspaceAlignment = 256;
+// The header says that the heuristic looks at the bias's address, but it is reported not to.
+constexpr uint64_t kBiasAlignment = 16;
 constexpr uint64_t kMostWorkspace = 1 << 20;
 constexpr const char* kMatrixNames[] = {"A", "B", "C", "D"};
 
@@ -28,7 +30,6 @@ struct Algorithm {
   uint64_t mark = kAlgorithmMark;
   uint64_t workspaceBytes = 0;
   std::array<uint32_t, 4> alignments = {};
-  uint64_t biasAlignment = 1;
   uint32_t epilogue = 0;
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
@@ -43,6 +44,8 @@ void requireValidLayout(const Layout& layout, const char* name, const Layout& d)
   require(layout.rows > 0 && layout.columns > 0, name, " is empty");
   require(std::cmp_greater_equal(layout.leading, layout.lineLength()), "the leading dimension of ",
           name, " is ", layout.leading, "; it must be at least ", layout.lineLength());
+  require(layout.lines() <= INT32_MAX && layout.leading <= INT32_MAX, "the sizes of ", name,
+          " do not fit an int");
   require(layout.batches > 0 && layout.batches == d.batches, name, " has a batch count of ",
           layout.batches, " and D of ", d.batches);
 }
@@ -86,14 +89,8 @@ void requireValid(const Gemm& gemm) {
 }
 
 bool isSupported(const Gemm& gemm) {
-  if (gemm.operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT &&
-      gemm.d.layout.order == CUBLASLT_ORDER_ROW) {
-    return false;
-  }
-  return std::ranges::all_of(matricesOf(gemm), [](const Matrix* matrix) {
-    const Layout& layout = matrix->layout;
-    return layout.lines() <= INT32_MAX && layout.leading <= INT32_MAX;
-  });
+  return gemm.operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+         gemm.d.layout.order != CUBLASLT_ORDER_ROW;
 }
 
 Gemm describe(cublasLtHandle_t library, cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
@@ -108,7 +105,6 @@ Gemm describe(cublasLtHandle_t library, cublasLtMatmulDesc_t operation, cublasLt
   return gemm;
 }
 
-// The heuristic takes the bias pointer's own alignment, and the best for a null one.
 uint64_t alignmentOf(uint64_t address) { return uint64_t{1} << std::countr_zero(address | 256); }
 
 void requireAligned(std::string_view name, uint64_t address, uint64_t alignment) {
@@ -143,7 +139,6 @@ void requireApartFromD(const Gemm& gemm, const Matrix& input, const char* name) 
 void requireFit(const Gemm& gemm, const Algorithm& algorithm) {
   require(algorithm.mark == kAlgorithmMark && algorithm.epilogue == gemm.operation.epilogue,
           "the algorithm is not one that the heuristic gave for this epilogue");
-  const uint64_t element = gemm.d.layout.elementBytes();
   for (int i = 0; i < 4; ++i) {
     const Matrix& matrix = *matricesOf(gemm)[i];
     if (&matrix == &gemm.c && gemm.beta == 0 && matrix.address == 0) continue;
@@ -152,7 +147,7 @@ void requireFit(const Gemm& gemm, const Algorithm& algorithm) {
   }
   if (gemm.operation.hasBias()) {
     require(gemm.operation.bias != 0, "the epilogue has a bias, but its pointer is not set");
-    requireAligned("the bias", gemm.operation.bias, std::max(algorithm.biasAlignment, element));
+    requireAligned("the bias", gemm.operation.bias, kBiasAlignment);
   }
   requireAligned("the workspace", gemm.workspace, kWorkspaceAlignment);
   require(gemm.workspaceBytes >= algorithm.workspaceBytes, "the workspace has ",
@@ -196,7 +191,6 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   const Algorithm algorithm = {
       .workspaceBytes = std::min(preference.workspaceBytes, kMostWorkspace),
       .alignments = preference.alignments,
-      .biasAlignment = alignmentOf(gemm.operation.bias),
       .epilogue = gemm.operation.epilogue};
   output(results) = {.workspaceSize = algorithm.workspaceBytes, .wavesCount = 1};
   std::memcpy(&results->algo, &algorithm, sizeof(algorithm));

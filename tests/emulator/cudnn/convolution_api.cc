@@ -13,7 +13,7 @@ using namespace meshwright::emulator::cudnn;
 
 namespace {
 
-constexpr uint64_t kWorkspaceAlignment = 16;
+constexpr uint64_t kAlignment = 16;
 
 struct Algorithm {
   int number;
@@ -32,10 +32,17 @@ std::span<const Algorithm> algorithmsFor(Role written) {
   return std::array<std::span<const Algorithm>, 3>{kData, kFilter, kForward}[written];
 }
 
+bool canRun(const Algorithm& algorithm, const Convolution& convolution) {
+  const std::vector<int>& dilations = convolution.windows.dilations;
+  const bool isHardGradient =
+      convolution.written != kY && dilations.size() == 3 && std::ranges::max(dilations) > 1;
+  return algorithm.isSupported && !(isHardGradient && algorithm.isRepeatable);
+}
+
 // Null if the library declines it.
 const Algorithm* find(const Convolution& convolution, int number) {
   for (const Algorithm& algorithm : algorithmsFor(convolution.written)) {
-    if (algorithm.number == number && algorithm.isSupported) return &algorithm;
+    if (algorithm.number == number && canRun(algorithm, convolution)) return &algorithm;
   }
   return nullptr;
 }
@@ -79,7 +86,8 @@ cudnnStatus_t rate(const Convolution& convolution, int requested, int* returned,
     if (*returned == requested) break;
     ratings[(*returned)++] = {
         .algo = static_cast<decltype(Rating::algo)>(algorithm.number),
-        .status = algorithm.isSupported ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
+        .status =
+            canRun(algorithm, convolution) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
         .determinism = algorithm.isRepeatable ? CUDNN_DETERMINISTIC : CUDNN_NON_DETERMINISTIC};
   }
   return CUDNN_STATUS_SUCCESS;
@@ -109,13 +117,13 @@ cudnnStatus_t run(cudnnHandle_t library, Convolution convolution, int number,
   convolution.workspaceBytes = workspaceBytes;
   require(workspaceBytes >= workspaceFor(convolution), "the workspace has ", workspaceBytes,
           " bytes, but the algorithm needs ", workspaceFor(convolution));
-  require(convolution.workspace % kWorkspaceAlignment == 0, "the workspace is not aligned");
+  require(convolution.workspace % kAlignment == 0, "the workspace is not aligned");
   std::ranges::transform(tensors, convolution.addresses.begin(), addressOf);
   const uint64_t result = convolution.addresses[convolution.written];
   for (const Role role : {kX, kW, kY}) {
     const uint64_t begin = convolution.addresses[role];
     const uint64_t end = begin + convolution.bytesOf(role);
-    require(begin % bytesOf(convolution.type) == 0, "a tensor is not aligned to its elements");
+    require(begin % kAlignment == 0, "a tensor is not aligned to 16 bytes");
     require(role == convolution.written || end <= result ||
                 result + convolution.bytesOf(convolution.written) <= begin,
             "an input overlaps the result");

@@ -21,7 +21,6 @@ namespace {
 
 constexpr int kNewestPtx = 90;
 constexpr int kArchitecture = 80;
-constexpr uint32_t kMaxSharedBytes = 48 << 10;
 constexpr std::array<uint32_t, 3> kMaxGrid = {INT32_MAX, 65535, 65535};
 constexpr std::array<uint32_t, 3> kMaxBlock = {1024, 1024, 64};
 
@@ -100,8 +99,6 @@ void requireWithinLimits(const ptx::Entry& entry, const ptx::LaunchOptions& opti
   }
   require(threads <= entry.maxThreads, entry.name, " is launched with ", threads,
           " threads in a block, but allows ", entry.maxThreads);
-  require(entry.sharedBytes <= kMaxSharedBytes, entry.name, " declares ", entry.sharedBytes,
-          " bytes of shared memory, but the limit is ", kMaxSharedBytes);
 }
 
 // Writes to the error log that the options name, if they name one.

@@ -104,6 +104,12 @@ TEST(EmulatedCublas, HoldsTheCallerToItsPreference) {
   };
   EXPECT_TRUE(passes(runUnaligned(4)));
   EXPECT_TRUE(isCaught({"A is aligned to 4 bytes", "needs 16"}, runUnaligned(16)));
+  EXPECT_TRUE(isCaught({"bias is aligned to 4 bytes"}, [] {
+    Product product;
+    product.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.b + 4);
+    product.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    product.run(product.b);
+  }));
   EXPECT_TRUE(isCaught({"workspace has 0 bytes"}, [] {
     Product product;
     product.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{1024});

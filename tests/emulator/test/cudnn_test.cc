@@ -87,6 +87,11 @@ TEST(EmulatedCudnn, CatchesWhatWouldGoWrongOnAGpu) {
   EXPECT_TRUE(isCaught({"workspace has 4 bytes"}, [] { Row().forward(4); }));
   EXPECT_TRUE(
       isCaught({"no fixed order"}, [] { Row().backwardData(CUDNN_CONVOLUTION_BWD_DATA_ALGO_0); }));
+  EXPECT_TRUE(isCaught({"not aligned to 16 bytes"}, [] {
+    Row row;
+    row.wData = static_cast<float*>(row.xData) + 1;
+    row.forward();
+  }));
   EXPECT_TRUE(isCaught({"overlaps the result"}, [] {
     Row row;
     row.xData = pointerTo(row.result);

@@ -3,6 +3,7 @@
 
 !x = tensor<8x8x32xf32>
 !w = tensor<8x8x3xf32>
+!long = tensor<5x8x67108864xf32>
 
 exec.rank_class [0] {
   exec.task "eval" {
@@ -33,5 +34,15 @@ exec.rank_class [0] {
     %x64 = nn.input "x64" : tensor<8x4x32xf64>
     %w64 = nn.input "w64" : tensor<6x2x3xf64>
     %y64 = nn.conv %x64, %w64 strides [2] dilations [1] padding [1] : tensor<8x4x32xf64>, tensor<6x2x3xf64> -> tensor<8x6x16xf64>
+
+    // Five samples of 2^29 elements go in slices of two.
+    // CHECK-COUNT-2: exec.convolution forward {{.*}} -> tensor<2x8x67108864xf32>
+    // CHECK: exec.convolution forward {{.*}} -> tensor<1x8x67108864xf32>
+    // CHECK-NEXT: nn.concat
+    %long = nn.input "long" : !long
+    %same = nn.conv %long, %w strides [1] dilations [1] padding [1] : !long, !w -> !long
+    // CHECK-COUNT-3: exec.convolution weight_gradient {{.*}} -> tensor<8x8x3xf32>
+    // CHECK-COUNT-2: nn.add
+    %summed = nn.conv_weight %long, %long strides [1] dilations [1] padding [1] : !long, !long -> !w
   }
 }
