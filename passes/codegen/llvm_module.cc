@@ -55,6 +55,13 @@ void widenByteComparisons(llvm::Function& function) {
   }
 }
 
+/// A warp's threads must run these together, at one place in the code. LLVM 21 does not know that,
+/// and would be free to copy them into the arms of a branch.
+bool needsWholeWarp(const llvm::Function& function) {
+  return function.getName().starts_with("llvm.nvvm.mma.") ||
+         function.getName().starts_with("llvm.nvvm.ldmatrix.");
+}
+
 bool isPartlyConstant(llvm::Value* mask) {
   if (!isa<llvm::BinaryOperator, llvm::ShuffleVectorInst>(mask)) return false;
   return llvm::any_of(cast<llvm::User>(mask)->operands(), [](llvm::Value* part) {
@@ -107,6 +114,7 @@ std::unique_ptr<LlvmModule> LlvmModule::translate(ModuleOp kernels, const Kernel
   result->module_->setTargetTriple(result->machine_->getTargetTriple());
   result->module_->setDataLayout(result->machine_->createDataLayout());
   for (llvm::Function& function : *result->module_) {
+    if (needsWholeWarp(function)) function.setConvergent();
     if (function.isDeclaration()) continue;
     if (!target.isCuda()) function.addFnAttr("tune-cpu", "generic");
     function.setDoesNotThrow();

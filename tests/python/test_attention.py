@@ -212,3 +212,5 @@ def test_no_kernel_for_tensor_cores_spills(gpu):
     spills = [each.spilled_bytes for name, each in usage.items() if name.startswith("attention")]
     assert len(spills) >= 3 * len(cases)
     assert not any(spills)
+    for processor in ("sm_80", "sm_100", "sm_120"):
+        assert ptxas.assemble(ptx, processor).keys() == usage.keys()

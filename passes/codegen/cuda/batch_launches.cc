@@ -8,8 +8,8 @@
 namespace meshwright {
 namespace {
 
-/// An entry's parameters may take 4 KiB.
-constexpr size_t kMostOperands = 500;
+/// So that a merged entry's parameters take under 4 KiB.
+constexpr size_t kMostMergedOperands = 500;
 /// By how much waiting launches may raise the peak: a share of what the task allocates.
 constexpr int64_t kLeastHeldBytes = int64_t{1} << 20;
 constexpr int64_t kMostHeldBytes = int64_t{32} << 20;
@@ -128,7 +128,7 @@ class LaunchOrder {
   static void mark(ArrayRef<Operation*> launches) {
     DenseSet<Value> operands;
     for (Operation* op : launches) {
-      if (operands.size() + op->getNumOperands() + op->getNumResults() > kMostOperands) {
+      if (operands.size() + op->getNumOperands() + op->getNumResults() > kMostMergedOperands) {
         operands.clear();
       }
       if (!operands.empty()) op->setAttr(kBesideAttr, UnitAttr::get(op->getContext()));

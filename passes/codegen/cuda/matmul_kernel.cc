@@ -10,7 +10,7 @@ using nn::Index;
 using nn::Lanes;
 using Carried = LaneEmitter::Carried;
 
-constexpr int64_t kTile = 16;
+constexpr int64_t kSide = 16;
 
 Lanes activate(exec::Activation activation, Lanes x) {
   if (activation == exec::Activation::Identity) return x;
@@ -26,11 +26,11 @@ void emitMatmul(LaneEmitter& emitter, ThreadBlock& block, exec::MatmulOp op) {
   const Type given = typeOf(op.getLhs()).getElementType();
   const Type written = op.getType().getElementType();
   const Type element = nn::isHalf(given) ? emitter.builder().getF32Type() : given;
-  const int64_t down = ceilDiv(result.rows, kTile);
-  const int64_t across = ceilDiv(result.columns, kTile);
-  block.setGrid(elementsIn(result.sizes) * down * across, kTile * kTile, 2 * kTile * depth);
+  const int64_t down = ceilDiv(result.rows, kSide);
+  const int64_t across = ceilDiv(result.columns, kSide);
+  block.setGrid(elementsIn(result.sizes) * down * across, kSide * kSide, 2 * kSide * depth);
 
-  const auto [y, x] = divide(block.thread(), kTile);
+  const auto [y, x] = divide(block.thread(), kSide);
   const auto [line, tileColumn] = divide(block.block(), across);
   auto [rest, tileRow] = divide(line, down);
   SmallVector<Index> batch(result.sizes.size());
@@ -55,10 +55,10 @@ void emitMatmul(LaneEmitter& emitter, ThreadBlock& block, exec::MatmulOp op) {
                             isIn(matrices[side], row, column));
   };
 
-  const Lanes row = (tileRow * kTile) + y;
-  const Lanes column = (tileColumn * kTile) + x;
-  const SharedArray left = block.share(element, kTile * kTile);
-  const SharedArray right = block.share(element, kTile * kTile);
+  const Lanes row = (tileRow * kSide) + y;
+  const Lanes column = (tileColumn * kSide) + x;
+  const SharedArray left = block.share(element, kSide * kSide);
+  const SharedArray right = block.share(element, kSide * kSide);
   const Lanes zero = emitter.constant(nn::scalarAttr(element, 0));
   const auto addTile = [&](Value start, const Carried& total) -> Carried {
     const Lanes first(emitter, start);
@@ -66,14 +66,14 @@ void emitMatmul(LaneEmitter& emitter, ThreadBlock& block, exec::MatmulOp op) {
     right.write(block.thread(), load(1, first + y, column));
     block.barrier();
     Lanes sum = zero;
-    for (const int64_t step : llvm::seq(kTile)) {
-      const Lanes a = left.read((y * kTile) + emitter.integer(step));
-      sum = nn::emit<math::FmaOp>(a, right.read(x + emitter.integer(step * kTile)), sum);
+    for (const int64_t step : llvm::seq(kSide)) {
+      const Lanes a = left.read((y * kSide) + emitter.integer(step));
+      sum = nn::emit<math::FmaOp>(a, right.read(x + emitter.integer(step * kSide)), sum);
     }
     block.barrier();
     return {total[0] + sum};
   };
-  Lanes total = emitter.loop(emitter.integer(0).value(), emitter.integer(depth).value(), kTile,
+  Lanes total = emitter.loop(emitter.integer(0).value(), emitter.integer(depth).value(), kSide,
                              {zero}, addTile)[0];
   emitter.when(isIn(result, row, column), [&] {
     if (op.getBias()) {

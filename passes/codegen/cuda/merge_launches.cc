@@ -14,8 +14,6 @@ namespace {
 
 using nn::Lanes;
 
-constexpr int64_t kSharedAlignment = 32;
-
 int64_t numberOn(Operation* entry, StringRef name) {
   return entry->getAttrOfType<IntegerAttr>(name).getInt();
 }
@@ -205,7 +203,7 @@ class Merger {
     part.entry.walk([&](LLVM::AddressOfOp address) {
       sharedOffsets_[address.getGlobalNameAttr()] = end;
       const int64_t bytes = bytesOf(symbols_.lookup<LLVM::GlobalOp>(address.getGlobalName()));
-      end += ceilDiv(bytes, kSharedAlignment) * kSharedAlignment;
+      end += static_cast<int64_t>(llvm::alignTo(bytes, ThreadBlock::kSharedAlignment));
     });
     return end;
   }

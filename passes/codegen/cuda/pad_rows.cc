@@ -11,7 +11,7 @@ namespace {
 using nn::Tensor;
 
 /// In elements. Long rows can afford to start on a cache line.
-constexpr int64_t kAlignment = 8;
+constexpr int64_t kRowAlignment = 8;
 constexpr int64_t kLongAlignment = 64;
 constexpr int64_t kShortestRow = 256;
 constexpr int64_t kLongRow = 4096;
@@ -22,7 +22,7 @@ int64_t columnsOf(Value tensor) { return rankOf(tensor) == 0 ? 1 : shapeOf(tenso
 
 int64_t paddedLength(int64_t columns) {
   return static_cast<int64_t>(
-      llvm::alignTo(columns, columns < kLongRow ? kAlignment : kLongAlignment));
+      llvm::alignTo(columns, columns < kLongRow ? kRowAlignment : kLongAlignment));
 }
 
 RankedTensorType paddedType(Value tensor) {
@@ -46,7 +46,7 @@ std::optional<Shape> paddedAccess(Value tensor, ArrayRef<int64_t> listed,
 }
 
 bool hasAlignedRows(ArrayRef<int64_t> access) {
-  return std::max(access.back(), access.drop_back().back()) % kAlignment == 0;
+  return std::max(access.back(), access.drop_back().back()) % kRowAlignment == 0;
 }
 
 bool keepsRows(Operation* op) {
@@ -84,7 +84,7 @@ class RowPadding {
     op.setRhsAccess(readPadded(op.getRhsMutable(), op.getRhsAccess()));
 
     const int64_t columns = columnsOf(op);
-    if (columns != matrices[2].columns || columns < kShortestRow || columns % kAlignment == 0 ||
+    if (columns != matrices[2].columns || columns < kShortestRow || columns % kRowAlignment == 0 ||
         op.getType().getElementType().isF64() || !hasAlignedRows(op.getLhsAccess()) ||
         !hasAlignedRows(op.getRhsAccess())) {
       return;

@@ -13,7 +13,7 @@ namespace {
 using nn::Tensor;
 using Products = SmallVector<nn::DotOp>;
 
-constexpr int64_t kAlignment = 16;
+constexpr int64_t kStackedBytes = 16;
 
 Operation* onlyUserOf(Value value) { return value.hasOneUse() ? *value.user_begin() : nullptr; }
 
@@ -21,7 +21,7 @@ Operation* onlyUserOf(Value value) { return value.hasOneUse() ? *value.user_begi
 nn::ParameterOp parameterBehind(Value tensor) {
   const Value half = nn::widenedFrom(tensor);
   auto parameter = (half ? half : tensor).getDefiningOp<nn::ParameterOp>();
-  return parameter && bytesIn(parameter) % kAlignment == 0 ? parameter : nullptr;
+  return parameter && bytesIn(parameter) % kStackedBytes == 0 ? parameter : nullptr;
 }
 
 bool canStack(ArrayRef<Value> tensors) {

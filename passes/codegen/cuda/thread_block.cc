@@ -15,8 +15,9 @@ using nn::Lanes;
 constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
 constexpr int64_t kWidestAccess = 16;
-constexpr int64_t kSharedAlignment = 32;
 constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
+/// Since PTX 8.1, an entry's parameters may take 32,764 bytes.
+constexpr size_t kMostPointers = 4095;
 
 }  // namespace
 
@@ -61,6 +62,11 @@ Value ThreadBlock::operand(size_t position) const {
 
 LogicalResult ThreadBlock::finish() {
   emitter_.builder().create<LLVM::ReturnOp>(ValueRange());
+  if (const size_t pointers = entry_->getRegion(0).getNumArguments(); pointers > kMostPointers) {
+    return emitError(entry_->getLoc())
+           << "this reads and writes " << pointers << " tensors, and a GPU's kernel takes at most "
+           << kMostPointers << "; join them in smaller groups first";
+  }
   if (blocks_ <= kMostBlocks) return success();
   return emitError(entry_->getLoc())
          << "this needs " << blocks_ << " thread blocks, more than a GPU "

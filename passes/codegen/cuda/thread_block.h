@@ -25,6 +25,7 @@ class ThreadBlock {
  public:
   static constexpr int64_t kWarp = 32;
   static constexpr int64_t kThreads = 256;  // Unless a kernel has a reason for fewer.
+  static constexpr int64_t kSharedAlignment = 32;
 
   /// Starts an entry with that many pointer parameters, and builds in it until `finish`.
   ThreadBlock(LaneEmitter& emitter, StringRef name, size_t operands);

@@ -3,6 +3,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "passes/codegen/loops/lane_emitter.h"
+#include "passes/codegen/loops/lane_values.h"
 
 namespace meshwright {
 namespace {
@@ -10,14 +11,6 @@ namespace {
 using nn::Index;
 using nn::Lanes;
 using Carried = LaneEmitter::Carried;
-
-SmallVector<Value> valuesOf(const Carried& carried) {
-  return llvm::map_to_vector(carried, [](Lanes each) { return each.value(); });
-}
-
-Carried lanesOf(LaneEmitter& emitter, ValueRange values) {
-  return llvm::map_to_vector(values, [&](Value each) { return Lanes(emitter, each); });
-}
 
 }  // namespace
 

@@ -7,8 +7,6 @@ using nn::Lanes;
 
 constexpr int64_t kHalvesPerCopy = 8;
 
-double number(int64_t integer) { return static_cast<double>(integer); }
-
 Lanes quotient(Lanes x, int64_t divisor) {
   return nn::emit<arith::DivUIOp>(x, x.filled(number(divisor)));
 }

@@ -42,6 +42,9 @@ struct GlobalMatrix {
   nn::Lanes at(nn::Lanes row, nn::Lanes column) const;
 };
 
+/// For arithmetic with lanes, whose type the number then takes.
+inline double number(int64_t integer) { return static_cast<double>(integer); }
+
 /// `index`, but below `count`.
 nn::Lanes clamped(nn::Lanes index, int64_t count);
 

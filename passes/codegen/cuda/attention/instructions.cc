@@ -2,19 +2,12 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "passes/codegen/loops/lane_values.h"
 
 namespace meshwright::cuda {
 namespace {
 
 using nn::Lanes;
-
-SmallVector<Value> valuesOf(ArrayRef<Lanes> all) {
-  return llvm::map_to_vector(all, [](Lanes each) { return each.value(); });
-}
-
-Values lanesOf(nn::ElementEmitter& emitter, ValueRange all) {
-  return llvm::map_to_vector(all, [&](Value each) { return Lanes(emitter, each); });
-}
 
 void call(ImplicitLocOpBuilder& builder, const Twine& name, ValueRange operands) {
   builder.create<LLVM::CallIntrinsicOp>(builder.getStringAttr("llvm.nvvm." + name), operands);

@@ -13,7 +13,6 @@ using nn::Lanes;
 using Role = exec::AttentionRole;
 using Tile = Sweep::Tile;
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
 constexpr int64_t kThreadsPerRow = 4;
 /// The rows of the statistics: the highest score, 1 / the total weight, and the weights' mean
 /// gradient.
@@ -243,6 +242,13 @@ Attribute signatureOf(exec::AttentionOp op) {
 }
 
 LogicalResult verifySuits(exec::AttentionOp op) {
+  // Rows are numbered in 32 bits, with room for a tile past the end.
+  constexpr int64_t kMostRows = int64_t{1} << 30;
+  const ArrayRef<int64_t> sizes = op.getSizes().take_back(4);
+  if (const int64_t rows = std::max(sizes[0], sizes[1]); rows > kMostRows) {
+    return emitError(op.getLoc()) << "attention has a sequence of " << rows << ", and a GPU takes "
+                                  << kMostRows << " at most; shard it over more ranks";
+  }
   const SmallVector<exec::AttentionMatrix> matrices = exec::matricesOf(op);
   const auto has = [&](Role role) { return exec::matrixOf(op, role).has_value(); };
   const auto hasDenseRows = [](const auto& matrix) { return matrix.access.columnStride == 1; };

@@ -9,10 +9,7 @@ namespace {
 using nn::Lanes;
 using Role = exec::AttentionRole;
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
 constexpr int64_t kStatistics = 3;
-
-double number(int64_t integer) { return static_cast<double>(integer); }
 
 GlobalMatrix matrixAt(Lanes pointer, const exec::AttentionMatrix& matrix, ArrayRef<Lanes> head,
                       int64_t alignment) {

@@ -6,6 +6,9 @@
 
 namespace meshwright::cuda {
 
+/// The score of a key that a query does not see.
+inline constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
 /// In elements, of the start and the end of each row. Memory must have been planned.
 int64_t alignmentOf(const exec::AttentionMatrix& matrix);
 
