@@ -2,11 +2,14 @@
 
 import platform
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from harness import TOOLS
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the levels are x86's")
 
@@ -82,3 +85,15 @@ def test_a_cpu_that_cannot_apply_is_refused(workspace):
     passes = workspace.tool("dist-compile", "--list-passes").split()
     workspace.tool("dist-opt", model, *passes, "-o", "lowered.mlir")
     workspace.refused(*command, "x86-64", "lowered.mlir", mentions=["kernels already"])
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs QEMU's user-mode emulator")
+def test_a_processor_without_sse41_is_told_so():
+    def version(processor):
+        command = ["qemu-x86_64", "-cpu", processor, TOOLS / "dist-run", "--version"]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    refused = version("qemu64")
+    assert refused.returncode == 1
+    assert "lacks SSE4.1" in refused.stderr
+    assert version("Nehalem").returncode == 0
