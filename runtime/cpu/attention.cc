@@ -36,7 +36,7 @@ class AttentionOperation final : public Operation {
       sizes_.parts = std::clamp<int64_t>(kItemsPerThread * pool.size() / heads_, 1,
                                          std::max<int64_t>(attention.queries() / 128, 1));
     }
-    scratch.bytes = std::max<uint64_t>(scratch.bytes, threadBytes_ * pool.size());
+    scratch.reserve(threadBytes_ * pool.size());
   }
 
   absl::Status enqueue(void* const* operands) override {

@@ -6,6 +6,7 @@
 #include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/instruction_set.h"
 #include "runtime/cpu/onednn.h"
+#include "runtime/cpu/scratch.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/status_macros.h"
 
@@ -14,8 +15,6 @@ namespace {
 
 using onednn::check;
 using onednn::MemoryDescriptor;
-
-int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 MatrixView viewOf(GemmShape::Storage storage, program::DataType type) {
   return {.element = elementOf(type),

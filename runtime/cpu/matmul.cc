@@ -48,8 +48,8 @@ class MatmulOperation final : public Operation {
       MW_ASSIGN_OR_RETURN(gemm, Gemm::create(shape, method, shareProduct ? &pool_ : nullptr));
     }
     constexpr size_t kAlignment = 64;
-    scratchPerGemm_ = (gemms_.front()->scratchBytes() + kAlignment - 1) / kAlignment * kAlignment;
-    scratch_.bytes = std::max<uint64_t>(scratch_.bytes, scratchPerGemm_ * gemms_.size());
+    scratchPerGemm_ = alignUp(gemms_.front()->scratchBytes(), kAlignment);
+    scratch_.reserve(scratchPerGemm_ * gemms_.size());
     return absl::OkStatus();
   }
 

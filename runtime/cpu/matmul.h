@@ -1,24 +1,17 @@
 // The Matmul instruction on the CPU.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
 
 #include "absl/status/statusor.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/kernel_library.h"
+#include "runtime/cpu/scratch.h"
 #include "runtime/device/device.h"
 #include "runtime/support/thread_pool.h"
 
 namespace meshwright::cpu {
-
-// Memory that a device's operations use in turn. Preparing one raises `bytes` to what it needs.
-struct Scratch {
-  uint64_t bytes = 0;
-  std::byte* data = nullptr;
-};
 
 // With no `method`, the fastest is taken. Only an epilogue needs `kernels`.
 absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& matmul,

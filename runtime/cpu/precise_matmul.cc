@@ -9,8 +9,7 @@ namespace meshwright::cpu {
 namespace {
 
 constexpr int64_t kLeastStretch = 2048;
-
-size_t aligned(size_t bytes) { return bytes + (-bytes % 64); }
+constexpr uint64_t kSumAlignment = 64;
 
 MatrixView viewOf(const program::Matmul::Matrix& matrix) {
   return {.rowStride = matrix.row_stride(), .columnStride = matrix.column_stride()};
@@ -26,11 +25,12 @@ class PreciseMatmul final : public Operation {
                .rhs = viewOf(matmul.rhs()),
                .resultStride = matmul.result().row_stride()},
         stretches_(std::clamp<int64_t>(matmul.k() / kLeastStretch, 1, pool.size())),
-        sumBytes_(aligned(matmul.m() * matmul.n() * sizeof(double))),
-        stretchBytes_(sumBytes_ + aligned(tileKernels().preciseScratchBytes(whole_))),
+        sumBytes_(alignUp(matmul.m() * matmul.n() * sizeof(double), kSumAlignment)),
+        stretchBytes_(sumBytes_ +
+                      alignUp(tileKernels().preciseScratchBytes(whole_), kSumAlignment)),
         pool_(pool),
         scratch_(scratch) {
-    scratch.bytes = std::max<uint64_t>(scratch.bytes, stretchBytes_ * stretches_);
+    scratch.reserve(stretchBytes_ * stretches_);
   }
 
   absl::Status enqueue(void* const* operands) override {

@@ -47,17 +47,13 @@ void widen(program::DataType type, const uint16_t* from, int64_t count, float* t
   widenEach<Float16>(from, count, to);
 }
 
-// Packs `lines` runs of `length` elements, which begin `stride` apart.
-void widenLines(program::DataType type, const uint16_t* from, int64_t lines, int64_t length,
-                int64_t stride, float* to, ThreadPool* pool) {
-  const int64_t shares =
-      pool != nullptr && lines * length >= kLeastSharedElements ? pool->size() : 1;
-  const auto doShare = [&](int64_t share, int) {
-    for (int64_t line = share * lines / shares; line < (share + 1) * lines / shares; ++line) {
-      widen(type, from + (line * stride), length, to + (line * length));
-    }
-  };
-  shares == 1 ? doShare(0, 0) : pool->forEach(shares, doShare);
+void widenInShares(program::DataType type, const uint16_t* from, int64_t count, float* to,
+                   ThreadPool& pool) {
+  if (count < kLeastSharedElements) return widen(type, from, count, to);
+  pool.forEach(pool.size(), [&](int64_t share, int) {
+    const int64_t first = share * count / pool.size();
+    widen(type, from + first, ((share + 1) * count / pool.size()) - first, to + first);
+  });
 }
 
 class WidenedConvolution final : public Operation {
@@ -82,10 +78,10 @@ class WidenedConvolution final : public Operation {
     uint64_t bytes = widesScratch_.bytes;
     for (size_t index = 0; index < shapes_.size(); ++index) {
       if (index == written_ && (index != kW || slices_ == 1)) continue;
-      offsets_[index] = bytes + (-bytes % 256);
+      offsets_[index] = alignUp(bytes, 256);
       bytes = offsets_[index] + (elementsOf(index) * sizeof(float));
     }
-    scratch_.bytes = std::max(scratch_.bytes, bytes);
+    scratch_.reserve(bytes);
     return absl::OkStatus();
   }
 
@@ -100,8 +96,8 @@ class WidenedConvolution final : public Operation {
                              ? static_cast<void*>(static_cast<float*>(operands[index]) + first)
                              : scratch_.data + offsets_[index];
         if (index == written_ || (index == kW && slice > 0)) continue;
-        widenLines(type_, static_cast<const uint16_t*>(operands[index]) + first, shapes_[index][0],
-                   lengthOf(index), lengthOf(index), static_cast<float*>(tensors[index]), &pool_);
+        widenInShares(type_, static_cast<const uint16_t*>(operands[index]) + first,
+                      elementsOf(index), static_cast<float*>(tensors[index]), pool_);
       }
       MW_RETURN_IF_ERROR(wide_->enqueue(tensors.data()));
       if (!isAddend) continue;

@@ -29,7 +29,7 @@ absl::Status HostLink::download(DeviceAddress source, std::span<std::byte> desti
   MW_ASSIGN_OR_RETURN(std::byte * staged, stage(destination.size()));
   MW_RETURN_IF_ERROR(MW_DRIVER_CALL(cuMemcpyDtoHAsync, staged, devicePointer(source),
                                     destination.size(), stream_));
-  open_.downloads.push_back({staged, destination});
+  open().downloads.push_back({staged, destination});
   return absl::OkStatus();
 }
 
@@ -42,7 +42,7 @@ absl::StatusOr<std::byte*> HostLink::stage(size_t bytes) {
     idleBlocks_.clear();
   }
   bytesSinceFence_ += bytes;
-  std::vector<Block>& blocks = open_.blocks;
+  std::vector<Block>& blocks = open().blocks;
   auto block = std::ranges::find_if(
       blocks, [&](const Block& each) { return each.bytes - each.used >= bytes; });
   if (block == blocks.end()) {
@@ -66,22 +66,19 @@ absl::StatusOr<HostLink::Block> HostLink::takeBlock(size_t bytes) {
 }
 
 absl::StatusOr<Device::Fence> HostLink::enqueueFence() {
-  if (idleEvents_.empty()) {
-    MW_ASSIGN_OR_RETURN(Owned<CUevent> event, gpu_.createEvent());
-    idleEvents_.push_back(std::move(event));
+  if (open().end == nullptr) {
+    MW_ASSIGN_OR_RETURN(open().end, gpu_.createEvent());
   }
-  MW_RETURN_IF_ERROR(MW_DRIVER_CALL(cuEventRecord, idleEvents_.back().get(), stream_));
-  open_.end = std::move(idleEvents_.back());
-  idleEvents_.pop_back();
-  fenced_.push_back(std::exchange(open_, {}));
+  MW_RETURN_IF_ERROR(MW_DRIVER_CALL(cuEventRecord, open().end.get(), stream_));
+  if (++fenced_ == batches_.size()) batches_.emplace_back();
   bytesSinceFence_ = 0;
-  return Device::Fence(fencesReached_ + fenced_.size());
+  return Device::Fence(fencesReached_ + fenced_);
 }
 
 absl::Status HostLink::await(Device::Fence fence, absl::FunctionRef<absl::Status()> poll) {
   absl::Status status = pollUntil([&]() -> absl::StatusOr<bool> {
     while (fencesReached_ < static_cast<uint64_t>(fence)) {
-      MW_ASSIGN_OR_RETURN(const bool reached, isDone(fenced_.front().end.get()));
+      MW_ASSIGN_OR_RETURN(const bool reached, isDone(batches_.front().end.get()));
       if (!reached) break;
       retireOldest();
     }
@@ -91,13 +88,12 @@ absl::Status HostLink::await(Device::Fence fence, absl::FunctionRef<absl::Status
   });
   if (status.ok()) return status;
   // The caller need not keep these destinations any longer.
-  open_.downloads.clear();
-  for (Batch& batch : fenced_) batch.downloads.clear();
+  for (Batch& batch : batches_) batch.downloads.clear();
   return status;
 }
 
 void HostLink::retireOldest() {
-  Batch& batch = fenced_.front();
+  Batch& batch = batches_.front();
   for (const auto& [staged, destination] : batch.downloads) {
     std::memcpy(destination.data(), staged, destination.size());
   }
@@ -105,8 +101,10 @@ void HostLink::retireOldest() {
     block.used = 0;
     idleBlocks_.push_back(std::move(block));
   }
-  idleEvents_.push_back(std::move(batch.end));
-  fenced_.pop_front();
+  batch.blocks.clear();
+  batch.downloads.clear();
+  std::ranges::rotate(batches_, batches_.begin() + 1);
+  --fenced_;
   ++fencesReached_;
 }
 

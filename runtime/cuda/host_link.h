@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <span>
 #include <vector>
 
@@ -47,16 +46,17 @@ class HostLink {
     Owned<CUevent> end;
   };
 
+  Batch& open() { return batches_[fenced_]; }
   absl::StatusOr<std::byte*> stage(size_t bytes);
   absl::StatusOr<Block> takeBlock(size_t bytes);
   void retireOldest();
 
   const Gpu& gpu_;
   CUstream stream_;
-  Batch open_;
-  std::deque<Batch> fenced_;
+  // Those that wait for their fences, oldest first; the open one; and empty ones for later.
+  std::vector<Batch> batches_ = std::vector<Batch>(1);
+  size_t fenced_ = 0;
   std::vector<Block> idleBlocks_;
-  std::vector<Owned<CUevent>> idleEvents_;
   size_t bytesSinceFence_ = 0;
   std::atomic<uint64_t> fencesReached_ = 0;
 };

@@ -1,7 +1,6 @@
 #include "runtime/cuda/kernel.h"
 
-#include <vector>
-
+#include "absl/container/inlined_vector.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -9,8 +8,8 @@ namespace meshwright::cuda {
 
 absl::Status Kernel::launch(std::span<void* const> arguments, CUstream stream) const {
   if (blocks == 0) return absl::OkStatus();
-  std::vector<void*> parameters;
-  parameters.reserve(arguments.size());
+  constexpr size_t kUsualMost = 512;
+  absl::InlinedVector<void*, kUsualMost> parameters;
   for (void* const& argument : arguments) {
     parameters.push_back(const_cast<void*>(static_cast<const void*>(&argument)));
   }

@@ -84,8 +84,7 @@ class Direct final : public Operation {
     for (std::vector<Tap>& taps : taps_) std::ranges::sort(taps, {}, &Tap::source);
     shareFloats_ = bands_.sourceFloats() + bands_.targetFloats();
     if (shape.kind == Convolution::WEIGHT_GRADIENT) shareFloats_ += oddLines(2 * allWeights());
-    place.scratch.bytes =
-        std::max<uint64_t>(place.scratch.bytes, shares_ * shareFloats_ * sizeof(float));
+    place.scratch.reserve(shares_ * shareFloats_ * sizeof(float));
   }
 
   absl::Status enqueue(void* const* operands) override {

@@ -164,7 +164,7 @@ class ConvolutionOperation final : public Operation {
     MW_RETURN_IF_ERROR(primitive_.initialize(choice, {roles[kX], roles[kW], roles[kY]}));
     const auto reserve = [&](const_dnnl_memory_desc_t layout) {
       const size_t bytes = dnnl_memory_desc_get_size(layout);
-      ownBytes_ += bytes + -bytes % 256;
+      ownBytes_ += alignUp(bytes, 256);
       return bytes;
     };
     if (written_ == kW && slices_ > 1) {
@@ -190,7 +190,7 @@ class ConvolutionOperation final : public Operation {
           tensor.reorder.emplace(context_).initialize(reorder, {DNNL_ARG_FROM, DNNL_ARG_TO}));
       librarysBytes = std::max(librarysBytes, tensor.reorder->scratchBytes());
     }
-    scratch_.bytes = std::max<uint64_t>(scratch_.bytes, ownBytes_ + librarysBytes);
+    scratch_.reserve(ownBytes_ + librarysBytes);
     return absl::OkStatus();
   }
 

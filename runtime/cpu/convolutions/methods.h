@@ -77,8 +77,6 @@ struct Range {
   int64_t end() const { return first + count; }
 };
 
-inline int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The length of the fewest equal pieces of at most `most` that cover `size`.
 inline int64_t evenPiece(int64_t size, int64_t most) {
   return divideUp(size, divideUp(size, std::max<int64_t>(most, 1)));

@@ -62,8 +62,7 @@ class Unfolding final : public Operation {
     threadFloats_ =
         xFloats_ + yFloats_ + oddLines(static_cast<int64_t>(productBytes / sizeof(float)));
     const int64_t threads = std::min<int64_t>(place.pool.size(), std::ssize(jobs_));
-    place.scratch.bytes =
-        std::max<uint64_t>(place.scratch.bytes, threads * threadFloats_ * sizeof(float));
+    place.scratch.reserve(threads * threadFloats_ * sizeof(float));
   }
 
   absl::Status enqueue(void* const* operands) override {

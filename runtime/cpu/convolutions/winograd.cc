@@ -91,7 +91,7 @@ class Winograd final : public Operation {
     }
     threadFloats_ = oddLines(static_cast<int64_t>(bytes / sizeof(float)));
     const int64_t floats = weightPoints_.end() + (place_.pool.size() * threadFloats_);
-    place_.scratch.bytes = std::max<uint64_t>(place_.scratch.bytes, floats * sizeof(float));
+    place_.scratch.reserve(floats * sizeof(float));
   }
 
   // Without its addresses.
