@@ -50,6 +50,7 @@ add_library(meshwright_runtime STATIC
   checkpoint/load.cc
   checkpoint/manifest.cc
   checkpoint/merge.cc
+  checkpoint/other_runs.cc
   checkpoint/reader.cc
   checkpoint/save_plan.cc
   checkpoint/shard_file.cc
