@@ -6,6 +6,7 @@
 #include "passes/locations.h"
 #include "passes/model.h"
 #include "passes/passes.h"
+#include "passes/training/history.h"
 #include "passes/training/learning_rate.h"
 #include "passes/training/loss_scale.h"
 #include "passes/training/storage.h"
@@ -18,6 +19,7 @@ namespace {
 using nn::Tensor;
 
 constexpr StringLiteral kStepCounter = "optimizer.step";
+constexpr StringLiteral kOwnStepsSuffix = ".step_0";
 
 struct Trained {
   nn::ParameterOp parameter;
@@ -87,19 +89,61 @@ void narrowParameters(Block& body, MutableArrayRef<Trained> trained) {
   for (auto parameter : llvm::to_vector(body.getOps<nn::ParameterOp>())) narrowParameter(parameter);
 }
 
-/// Another step on the same state may train a parameter that this loss does not reach.
-void keepOtherMasters(nn::Builder& builder, Block& body, ArrayRef<Trained> trained) {
+/// The labels of the parameter, or of the bucket's members, that have the attribute.
+SmallVector<StringRef> labelsMarked(nn::ParameterOp parameter, StringRef attribute) {
+  SmallVector<StringRef> labels;
+  if (parameter->hasAttr(attribute)) labels.push_back(parameter.getLabel());
+  for (const dist::Member& member : dist::membersOf(parameter)) {
+    if (!member.attributes.get(attribute)) continue;
+    labels.push_back(cast<StringAttr>(member.attributes.get("label")).getValue());
+  }
+  return labels;
+}
+
+SmallVector<nn::ParameterOp> idleParameters(Block& body, ArrayRef<Trained> trained) {
   DenseSet<Operation*> updated;
   for (const Trained& each : trained) updated.insert(each.parameter);
-  for (auto parameter : llvm::to_vector(body.getOps<nn::ParameterOp>())) {
+  return llvm::filter_to_vector(body.getOps<nn::ParameterOp>(),
+                                [&](nn::ParameterOp each) { return !updated.contains(each); });
+}
+
+/// Another step on the same state may train a parameter that this loss does not reach.
+void keepMasters(nn::Builder& builder, ArrayRef<nn::ParameterOp> idle) {
+  for (nn::ParameterOp parameter : idle) {
     // A bucket is frozen if it has no gradient.
     const bool isTrainable =
-        !parameter.getFrozen() ||
+        !parameter.getFrozen() || !labelsMarked(parameter, kKeepsStateAttr).empty() ||
         llvm::any_of(dist::membersOf(parameter), [&](const dist::Member& member) {
           return !member.attributes.get(parameter.getFrozenAttrName());
         });
-    if (!isTrainable || updated.contains(parameter)) continue;
-    if (nn::isHalf(parameter.getResult())) declareMasterOf(builder, parameter);
+    if (isTrainable && nn::isHalf(parameter.getResult())) declareMasterOf(builder, parameter);
+  }
+}
+
+Tensor declareCounter(nn::Builder& builder, const Twine& label) {
+  return builder.make<nn::OptimizerStateOp>(RankedTensorType::get({}, builder.getI64Type()),
+                                            label.str());
+}
+
+/// How many steps were made before this one, as a float64.
+Tensor countSteps(nn::Builder& builder, const Twine& label, Tensor proceeds) {
+  const Tensor counter = declareCounter(builder, label);
+  builder.create<nn::AssignOp>(counter,
+                               proceeds ? select(proceeds, counter + 1, counter) : counter + 1);
+  return convert(counter, builder.getF64Type());
+}
+
+void countOwnSteps(nn::Builder& builder, ArrayRef<Trained> trained, ArrayRef<nn::ParameterOp> idle,
+                   Tensor proceeds, Update& update) {
+  for (const nn::ParameterOp parameter : idle) {
+    for (const StringRef label : labelsMarked(parameter, kKeepsStateAttr)) {
+      declareCounter(builder, label + kOwnStepsSuffix);
+    }
+  }
+  for (const Trained& each : trained) {
+    for (const StringRef label : labelsMarked(each.parameter, kOwnStepsAttr)) {
+      update.countAlone(each.parameter, countSteps(builder, label + kOwnStepsSuffix, proceeds) + 1);
+    }
   }
 }
 
@@ -150,19 +194,20 @@ LogicalResult attachOptimizer(ModuleOp module) {
   minimize.erase();
   const std::optional<plan::Optimizer::LossScale> scaling = lossScaleOf(*body, *options);
   narrowParameters(*body, *trained);
-  if (options->master_weights()) keepOtherMasters(builder, *body, *trained);
+  const SmallVector<nn::ParameterOp> idle = idleParameters(*body, *trained);
+  if (options->master_weights()) keepMasters(builder, idle);
   if (scaling) keepBuffersFinite(*body);
 
   const auto [factor, proceeds] = correctionFor(builder, *options, scaling, *trained);
-  const Tensor counter = builder.make<nn::OptimizerStateOp>(
-      RankedTensorType::get({}, builder.getI64Type()), kStepCounter);
-  builder.create<nn::AssignOp>(counter,
-                               proceeds ? select(proceeds, counter + 1, counter) : counter + 1);
-  const Tensor step = convert(counter, builder.getF64Type());
+  const Tensor step = countSteps(builder, kStepCounter, proceeds);
   const Tensor rate = learningRate(*options, step);
   builder.create<nn::MetricOp>("lr", rate.value(), /*training=*/true);
 
   Update update(*options, rate, step + 1, proceeds);
+  for (const nn::ParameterOp parameter : idle) {
+    if (!labelsMarked(parameter, kKeepsStateAttr).empty()) update.keepState(parameter);
+  }
+  if (!options->has_sgd()) countOwnSteps(builder, *trained, idle, proceeds, update);
   for (Trained& each : *trained) {
     builder.setLoc(each.parameter.getLoc());
     const Tensor gradient = builder(each.gradient);

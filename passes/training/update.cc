@@ -8,6 +8,10 @@ namespace meshwright {
 
 using nn::Tensor;
 
+constexpr StringLiteral kMeanSuffix = ".moment1_0";
+constexpr StringLiteral kVarianceSuffix = ".moment2_0";
+constexpr StringLiteral kVelocitySuffix = ".velocity_0";
+
 Tensor spreadOver(Tensor scalar, Tensor tensor) {
   return broadcastTo(convert(scalar, tensor.elementType()), tensor.shape());
 }
@@ -23,12 +27,28 @@ Update::Update(const plan::Optimizer& options, Tensor rate, Tensor step, Tensor 
   flushes_ = !isForCuda(rate.value().getDefiningOp()->getParentOfType<ModuleOp>()) &&
              (options.has_sgd() || adam_.eps >= kLeastEps);
   if (options.has_sgd()) return;
+  if (options.has_adamw()) shrink_ = 1 - (rate * adam_.weightDecay);
+  common_ = biasCorrectionAt(step);
+}
+
+Update::BiasCorrection Update::biasCorrectionAt(Tensor step) const {
   const auto correction = [&](double beta) {
     return 1 - nn::apply<nn::PowOp>(step.filled(beta), step);
   };
-  if (options.has_adamw()) shrink_ = 1 - (rate * adam_.weightDecay);
-  stepSize_ = rate / correction(adam_.beta1);
-  varianceScale_ = nn::apply<nn::RsqrtOp>(correction(adam_.beta2));
+  return {rate_ / correction(adam_.beta1), nn::apply<nn::RsqrtOp>(correction(adam_.beta2))};
+}
+
+void Update::countAlone(nn::ParameterOp parameter, Tensor step) {
+  own_[parameter] = biasCorrectionAt(step);
+}
+
+void Update::keepState(nn::ParameterOp parameter) {
+  if (!options_.has_sgd()) {
+    declareStateFor(builder_, parameter, kMeanSuffix);
+    declareStateFor(builder_, parameter, kVarianceSuffix);
+  } else if (options_.sgd().momentum() != 0) {
+    declareStateFor(builder_, parameter, kVelocitySuffix);
+  }
 }
 
 void Update::apply(nn::ParameterOp parameter, Tensor gradient) {
@@ -66,7 +86,7 @@ Tensor Update::sgd(nn::ParameterOp parameter, Tensor weight, Tensor g) {
   const plan::Optimizer::Sgd& sgd = options_.sgd();
   if (sgd.weight_decay() != 0) g = g + (weight * sgd.weight_decay());
   if (sgd.momentum() != 0) {
-    const Tensor velocity = accumulate(parameter, ".velocity_0", sgd.momentum(), g);
+    const Tensor velocity = accumulate(parameter, kVelocitySuffix, sgd.momentum(), g);
     g = sgd.nesterov() ? g + (velocity * sgd.momentum()) : velocity;
   }
   return weight - (g * spreadOver(rate_, g));
@@ -74,13 +94,14 @@ Tensor Update::sgd(nn::ParameterOp parameter, Tensor weight, Tensor g) {
 
 Tensor Update::adam(nn::ParameterOp parameter, Tensor weight, Tensor g) {
   if (!shrink_ && adam_.weightDecay != 0) g = g + (weight * adam_.weightDecay);
-  const Tensor mean = accumulate(parameter, ".moment1_0", adam_.beta1, g * (1 - adam_.beta1));
+  const Tensor mean = accumulate(parameter, kMeanSuffix, adam_.beta1, g * (1 - adam_.beta1));
   const Tensor variance =
-      accumulate(parameter, ".moment2_0", adam_.beta2, g * (1 - adam_.beta2) * g);
+      accumulate(parameter, kVarianceSuffix, adam_.beta2, g * (1 - adam_.beta2) * g);
+  const auto [stepSize, varianceScale] = own_.lookup_or(parameter, common_);
   const Tensor root = nn::apply<nn::SqrtOp>(variance);
-  const Tensor direction = mean / ((root * spreadOver(varianceScale_, g)) + adam_.eps);
+  const Tensor direction = mean / ((root * spreadOver(varianceScale, g)) + adam_.eps);
   const Tensor shrunk = shrink_ ? weight * spreadOver(shrink_, g) : weight;
-  return shrunk - (direction * spreadOver(stepSize_, g));
+  return shrunk - (direction * spreadOver(stepSize, g));
 }
 
 }  // namespace meshwright

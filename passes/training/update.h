@@ -15,8 +15,19 @@ class Update {
 
   /// `gradient` lies as the parameter's optimizer state does.
   void apply(nn::ParameterOp parameter, nn::Tensor gradient);
+  /// Has a later `apply` to `parameter` take `step` as its number.
+  void countAlone(nn::ParameterOp parameter, nn::Tensor step);
+  /// Declares the state of a parameter that this step leaves alone.
+  void keepState(nn::ParameterOp parameter);
 
  private:
+  /// Adam's, for a step's number.
+  struct BiasCorrection {
+    nn::Tensor stepSize;
+    nn::Tensor varianceScale;
+  };
+
+  BiasCorrection biasCorrectionAt(nn::Tensor step) const;
   nn::Tensor unlessSkipped(nn::Tensor next, nn::Tensor present);
   /// State of `parameter` that becomes `kept` times itself plus `added`.
   nn::Tensor accumulate(nn::ParameterOp parameter, StringRef suffix, double kept, nn::Tensor added);
@@ -29,8 +40,8 @@ class Update {
   nn::Tensor rate_;
   nn::Tensor proceeds_;
   nn::Tensor shrink_;
-  nn::Tensor stepSize_;
-  nn::Tensor varianceScale_;
+  BiasCorrection common_;
+  DenseMap<Operation*, BiasCorrection> own_;
   /// State that gets no gradient decays to a subnormal number and stays there, and a CPU is slow on
   /// those. So they become 0.
   bool flushes_ = false;

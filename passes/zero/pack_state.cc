@@ -6,6 +6,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "passes/model.h"
 #include "passes/passes.h"
+#include "passes/training/history.h"
 #include "passes/zero/bucket_ops.h"
 #include "passes/zero/options.h"
 
@@ -48,7 +49,7 @@ class Candidates {
       item.firstUse = std::min(item.firstUse, firstRealUse(user));
     }
     if (item.ranks == 1 || item.elements <= options_.keep_whole() ||
-        (!packed.gradient && options_.stage() < 3)) {
+        (!packed.gradient && !parameter->hasAttr(kKeepsStateAttr) && options_.stage() < 3)) {
       return;
     }
     if (packed.gradient) packed.terms = terms_.of(packed.gradient.getValue(), sharding.mesh);
@@ -71,6 +72,9 @@ class Candidates {
     const dist::Sharding sharding = dist::shardingOf(parameter);
     Key kind{pool, numberOf(TypeAttr::get(parameter.getType().getElementType())),
              numberOf(TypeAttr::get(storageOf(parameter))), packed.gradient ? 1 : 0};
+    const bool countsAlone = packed.gradient && parameter->hasAttr(kOwnStepsAttr);
+    kind.push_back(countsAlone ? positions_.at(parameter) : -1);
+    kind.push_back(!packed.gradient && parameter->hasAttr(kKeepsStateAttr) ? 1 : 0);
     llvm::append_range(kind, sharding.splitAxes());
     // Those buckets follow from the declarations alone. Others keep to one task, so that no
     // gradient waits for another's.

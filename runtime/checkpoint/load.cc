@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/strings/strip.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/io/weight_files.h"
 #include "runtime/program/data_type.h"
@@ -63,6 +64,20 @@ absl::Status checkSavedCopies(const CheckpointReader& reader, const Manifest::Te
   return checkCopiesAgree(copyOf(first), copyOf(second));
 }
 
+// Adam's moments mean something else under another count of steps.
+absl::Status checkOwnStepsAreKept(const CheckpointReader& reader,
+                                  const std::set<const Manifest::Tensor*>& used) {
+  for (const Manifest::Tensor& saved : reader.manifest().tensors) {
+    std::string_view name = saved.name;
+    if (used.contains(&saved) || !absl::ConsumeSuffix(&name, ".step_0")) continue;
+    if (!used.contains(reader.find(absl::StrCat(name, ".moment1_0")))) continue;
+    return invalidInput("'", name, "' has missed some of its steps, and the program counts them ",
+                        "for all parameters alike; carry on in Python, or compile what the ",
+                        "trainer's save_mlir() writes once it has loaded this checkpoint");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointReader& reader,
                                        StepKind purpose) {
   const program::Program& program = session.program();
@@ -103,6 +118,7 @@ absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointR
     return invalidInput("it lacks the optimizer's ", formatNames(missingOptimizerState),
                         kWeightsAlone);
   }
+  MW_RETURN_IF_ERROR(checkOwnStepsAreKept(reader, used));
   std::vector<std::string> extra;
   for (const Manifest::Tensor& saved : reader.manifest().tensors) {
     if (saved.role == Tensor::PARAMETER && !used.contains(&saved)) extra.push_back(saved.name);
