@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -160,3 +161,8 @@ def exporter(folder):
         return build_case(name).export(folder / f"{name}.onnx", **EXPORT_OPTIONS.get(name, {}))
 
     return exported
+
+
+def combination(name, mesh, optimizer, is_quick):
+    label = f"{name}-{mesh.replace('=', '').replace(', ', '_') or 'one_rank'}-{optimizer}"
+    return pytest.param(name, mesh, optimizer, id=label, marks=[] if is_quick else pytest.mark.full)

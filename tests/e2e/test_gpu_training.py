@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oracle
-from cases import GPU_STEPS, OPTIMIZERS
+from cases import GPU_STEPS, OPTIMIZERS, combination
 
 ADAMW = OPTIMIZERS["adamw"]
 MESHES = ["", "dp=2", "tp=2", "dp=2, tp=2"]
@@ -22,13 +22,7 @@ QUICK = {
 
 def combinations(name, meshes):
     return [
-        pytest.param(
-            name,
-            mesh,
-            optimizer,
-            id=f"{name}-{mesh.replace('=', '').replace(', ', '_') or 'one_rank'}-{optimizer}",
-            marks=[] if (name, mesh, optimizer) in QUICK else [pytest.mark.full],
-        )
+        combination(name, mesh, optimizer, (name, mesh, optimizer) in QUICK)
         for mesh in meshes
         for optimizer in ("sgd", "adamw")
     ]

@@ -3,7 +3,7 @@
 import pytest
 
 import oracle
-from cases import OPTIMIZERS, STEPS
+from cases import OPTIMIZERS, STEPS, combination
 
 MESHES = ["", "dp=2", "tp=2", "dp=2, tp=2"]
 # The others of each size and optimizer run under --full.
@@ -16,13 +16,7 @@ QUICK_GPT = {
 
 def combinations(name, meshes, optimizers, quick=()):
     return [
-        pytest.param(
-            name,
-            mesh,
-            optimizer,
-            id=f"{name}-{mesh.replace('=', '').replace(', ', '_') or 'one_rank'}-{optimizer}",
-            marks=[] if optimizer in quick else [pytest.mark.full],
-        )
+        combination(name, mesh, optimizer, optimizer in quick)
         for optimizer in optimizers
         for mesh in meshes
     ]
