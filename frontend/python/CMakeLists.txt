@@ -9,6 +9,7 @@ nanobind_build_library(nanobind-static AS_SYSINCLUDE)
 
 set(package ${PROJECT_BINARY_DIR}/python/meshwright)
 add_library(meshwright_python MODULE
+  native/compilation.cc
   native/formulas.cc
   native/functions.cc
   native/graph.cc
@@ -19,6 +20,7 @@ add_library(meshwright_python MODULE
   native/samples.cc
   native/saved.cc
   native/shardings.cc
+  native/splice.cc
   native/world.cc)
 target_link_libraries(meshwright_python PRIVATE
   nanobind-static meshwright_auto meshwright_frontend meshwright_functions meshwright_runtime)
@@ -35,6 +37,12 @@ endif()
 # Links, so that an edit needs no build.
 file(GLOB sources CONFIGURE_DEPENDS meshwright/*.py meshwright/*.pyi)
 file(MAKE_DIRECTORY ${package})
+file(GLOB links ${package}/*.py)
+foreach(link ${links})
+  if(NOT EXISTS ${link})
+    file(REMOVE ${link})
+  endif()
+endforeach()
 foreach(source ${sources} ${CMAKE_CURRENT_SOURCE_DIR}/meshwright/py.typed
                ${CMAKE_CURRENT_SOURCE_DIR}/meshwright/nn)
   get_filename_component(name ${source} NAME)

@@ -20,6 +20,11 @@ EMULATOR = TOOLS.parent / "lib" / "emulator"
 TIMEOUT_SECONDS = 300
 
 
+def full(*values):
+    """Parameters that run only under --full."""
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
 def crc32c(data):
     crc = 0xFFFFFFFF
     for byte in data:

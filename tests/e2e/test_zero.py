@@ -4,14 +4,11 @@ import pytest
 
 import oracle
 from cases import GPU_STEPS, OPTIMIZERS, STEPS
+from harness import full
 from test_launchers import Launched, mpirun
 
 EVERYTHING = "pp=2, dp=2, tp=2"
 ONE_F_ONE_B = 'pipeline { axis: "pp" micro_batches: 2 }\n'
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def zero(stage, more=""):

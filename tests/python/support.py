@@ -15,16 +15,13 @@ import torch
 import meshwright as mw
 import oracle
 from harness import ROOT, TIMEOUT_SECONDS, TOOLS
+from harness import full as full
 
 PAIR = mw.ProcessMesh([0, 1], ["x"])
 
 
 def normal(*shape, seed=0, dtype=np.float64):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def assert_all_close(actual, expected, tolerance=1e-10):

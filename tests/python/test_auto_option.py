@@ -45,3 +45,29 @@ def test_a_local_map_keeps_its_layout():
 def test_auto_takes_a_number():
     with pytest.raises(mw.Error, match="number of ranks"):
         mw.function(lambda x: x, auto=True)
+
+
+def _linear(**options):
+    layer = nn.Linear(64, 64)
+    trainer = mw.Trainer(lambda x: layer(x).sum(), mw.optim.SGD(), **options)
+    trainer.compile(np.zeros((4, 64), np.float32))
+    return trainer
+
+
+def test_the_cluster_and_the_memory_are_options(tmp_path, monkeypatch):
+    assert "h100" in _linear(cluster="H100", memory_gib=1).report()["predicted"]["cluster"].lower()
+    with pytest.raises(mw.Error, match="more than memory_gib allows"):
+        _linear(memory_gib=1e-6)
+    (tmp_path / "plans").mkdir()
+    (tmp_path / "plans" / "own.txtpb").write_text('base: "a100" name: "ours"')
+    (plan := tmp_path / "plans" / "plan.txtpb").write_text('cluster: "own.txtpb"')
+    assert _linear(plan=plan).report()["predicted"]["cluster"] == "ours"
+    plan.write_text("seed: 1")
+    monkeypatch.chdir(tmp_path)
+    assert _linear(plan=plan, cluster="plans/own.txtpb").report()["predicted"]["cluster"] == "ours"
+
+
+def test_an_unknown_option_names_the_nearest():
+    with pytest.raises(mw.Error, match=r"no option memory=.*such as memory_gib=") as caught:
+        _linear(memory=1)
+    assert isinstance(caught.value, TypeError)

@@ -276,6 +276,7 @@ def test_an_overflow_in_the_forward_pass_spares_the_statistics():
     trainer.train_batch(x)
     before = trainer.state_dict()
     assert before["1.running_mean"].all()
-    assert not np.isfinite(trainer.train_batch(1e6 * x))
+    with pytest.warns(RuntimeWarning, match="step 2 is nan"):
+        assert not np.isfinite(trainer.train_batch(1e6 * x))
     for name in ("1.running_mean", "1.running_var", "0.weight"):
         np.testing.assert_array_equal(trainer.state_dict()[name], before[name])

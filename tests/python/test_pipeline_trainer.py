@@ -119,7 +119,7 @@ def test_interleaving_schedules_take_two_chunks_by_default(schedule, chunks):
 def test_the_compiler_puts_the_parameters_where_the_trainer_says(workspace, segment):
     shared = nn.Linear(4, 4)
     entries = [shared, nn.Identity, nn.Linear(4, 4), shared, nn.Linear(4, 4), nn.Identity]
-    model = nn.PipelineLayer(entries, nn.MSELoss(), 3, segment)
+    model = nn.PipelineLayer(entries, nn.MSELoss(), 3, segment=segment)
     layout = {"mesh": mw.ProcessMesh("dp=2, pp=3"), "plan": 'shard { match: "inputs" spec: "dp" }'}
     trainer = mw.PipelineTrainer(model, mw.optim.SGD(), 2, **layout)
     trainer.train_batch((np.ones((4, 4), np.float32),) * 2)

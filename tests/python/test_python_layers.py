@@ -170,3 +170,20 @@ def test_parallel_layers_match_pytorch(mesh, target, sequence_parallel):
     oracle.assert_matches(run, oracle.train(plain, batches, oracle.Optimizer("sgd", 0.5)))
     whole, between = mw.Replicate(), mw.Shard(0) if sequence_parallel else mw.Replicate()
     assert placements == [whole, mw.Shard(2), mw.Shard(2), between, between, whole]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("xavier_uniform_", (2.0,)),
+        ("xavier_normal_", ()),
+        ("kaiming_uniform_", (0.5,)),
+        ("kaiming_normal_", (0, "fan_out", "tanh")),
+    ],
+)
+def test_first_values_are_spread_as_pytorchs(name, settings):
+    torch.manual_seed(0)
+    ours = getattr(nn.init, name)(mw.Parameter.zeros([200, 50, 5]), *settings).numpy()
+    theirs = getattr(torch.nn.init, name)(torch.empty(200, 50, 5), *settings).numpy()
+    shares = [0.5, 0.9, 0.99]
+    np.testing.assert_allclose(*(np.quantile(abs(x), shares) for x in (ours, theirs)), rtol=0.03)

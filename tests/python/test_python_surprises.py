@@ -167,3 +167,52 @@ def test_a_tuple_as_a_spec_a_sum_over_two_axes_and_the_report():
     assert {entry["sent_bytes"] for entry in total.report()["rank_classes"]} == {2 * 32}
     with pytest.raises(mw.Error, match="nothing matches 'nosuch'"):
         total.explain("nosuch")
+
+
+def test_arguments_by_position_are_pytorchs():
+    def results(library, x):
+        pool = library.nn.MaxPool1d(2, 2, 0, 1, False, True)
+        leaky = library.nn.LeakyReLU(0.1, False)
+        leaky.negative_slope = 0.3
+        rows = library.nn.Unflatten(dim=0, unflattened_size=(2, 1))
+        return {"pool": pool(x), "leaky": leaky(x), "var": x.var(False), "rows": rows(x)}
+
+    _like_pytorch(results, normal(2, 3, 5))
+    assert len(mw.TensorDataset([normal(5, 3), normal(5, 3)])) == 5
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda x: mw.jacobian(mw.sin, x, True), "create_graph= by its name"),
+        (lambda x: np.sum(x, out=np.zeros(())), "cannot write to out="),
+        (lambda _: nn.ELU(slope=1), "ELU: .*'slope'; it takes alpha, inplace"),
+    ],
+)
+def test_an_argument_that_would_be_misread_is_refused(slip, message):
+    with pytest.raises(mw.Error, match=message):
+        mw.run(slip, normal(3))
+
+
+def test_a_change_to_a_layer_that_is_never_called_takes_effect():
+    model = nn.Layer()
+    model.scale, model.parts = 1.0, nn.LayerList([nn.Identity()])
+    model.weight = mw.Parameter(np.ones(3))
+    call = mw.function(lambda x: model.scale * model.weight * model.parts[0](x))
+    x = normal(3)
+    np.testing.assert_allclose(call(x), x)
+    model.scale = 2.0
+    np.testing.assert_allclose(call(x), 2 * x)
+    model.parts[0] = nn.Tanh()
+    np.testing.assert_allclose(call(x), 2 * np.tanh(x))
+    model.weight = mw.Parameter(-np.ones(3))
+    np.testing.assert_allclose(call(x), -2 * np.tanh(x))
+
+
+def test_decorating_takes_effect_after_the_first_call():
+    layer, x = nn.Linear(3, 1, bias=False), np.full((1, 3), 1 + 2**-10, np.float32)
+    nn.init.ones_(layer.weight)
+    call = mw.function(layer)
+    assert call(x) == x.sum()
+    mw.amp.decorate(layer, level="O1", dtype="bfloat16")
+    assert call(x) == 3

@@ -200,6 +200,20 @@ def test_stage_3_gathers_and_releases_on_request():
     assert trainer.train_batch(IDS) == 0
 
 
+@pytest.mark.parametrize("reader", ["recompiled", "evaluation", "another"])
+def test_edits_to_gathered_blocks_reach_whichever_program_runs_next(reader):
+    model, _, trainer = training("dp=2, mp=1", mw.Zero(stage=3, keep_whole=0), precision="f32")
+    trainer.compile(IDS)
+    trainer.gather_parameters()
+    model.sharded_state_dict()[W2].local_tensor[:] = 0
+    if reader == "recompiled":
+        assert trainer.train_batch(IDS[:, :, :3]) == 0
+    elif reader == "evaluation":
+        assert trainer.eval_batch(IDS[:, :, :3]) == 0
+    else:
+        assert not mw.run(lambda: dict(model.named_parameters())[W2] * 1).any()
+
+
 def test_state_follows_the_trainer_across_precisions_and_saves(tmp_path):
     model, _, half = training("dp=2, mp=2", mw.Zero(stage=3), recompute="first")
     half.train_steps(IDS, steps=2)

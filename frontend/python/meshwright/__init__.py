@@ -140,6 +140,7 @@ from meshwright._indexing import (
 from meshwright._local_map import local_map
 from meshwright._mesh import ProcessMesh, get_mesh, set_mesh
 from meshwright._native import version as __version__
+from meshwright._options import Zero
 from meshwright._pipeline import Pipeline
 from meshwright._pipeline_trainer import PipelineTrainer
 from meshwright._placements import Partial, Placement, ReduceType, Replicate, Shard
@@ -208,7 +209,6 @@ from meshwright._tensor import Tensor
 from meshwright._torch import from_torch
 from meshwright._tracing import as_tensor, cast
 from meshwright._trainer import Trainer
-from meshwright._zero import Zero
 
 # The names that Paddle, NumPy and PyTorch also have for these.
 clip = clamp

@@ -135,6 +135,7 @@ def vjp(
     outputs: Outputs,
     inputs: Any,
     v: Any = None,
+    *,
     create_graph: bool = True,
     allow_unused: bool = False,
 ) -> Any:
@@ -149,6 +150,7 @@ def jvp(
     outputs: Outputs,
     inputs: Any,
     v: Any = None,
+    *,
     create_graph: bool = True,
     allow_unused: bool = False,
 ) -> Any:
@@ -173,6 +175,7 @@ def hvp(
     outputs: Outputs,
     inputs: Any,
     v: Any = None,
+    *,
     create_graph: bool = True,
     allow_unused: bool = False,
 ) -> Any:
@@ -188,6 +191,8 @@ def hvp(
 
 
 def _check_samples(output: Tensor, variable: Tensor, batch_dims: int) -> None:
+    if isinstance(batch_dims, bool):
+        raise error("the third argument is batch_dims, a number; give create_graph= by its name")
     in_range = 0 <= batch_dims <= min(output.ndim, variable.ndim)
     if not in_range or output.shape[:batch_dims] != variable.shape[:batch_dims]:
         raise error(
@@ -207,6 +212,7 @@ def jacobian(
     outputs: Outputs,
     inputs: Any,
     batch_dims: int = 0,
+    *,
     create_graph: bool = True,
     allow_unused: bool = False,
 ) -> Any:
@@ -227,6 +233,7 @@ def hessian(
     outputs: Outputs,
     inputs: Any,
     batch_dims: int = 0,
+    *,
     create_graph: bool = True,
     allow_unused: bool = False,
 ) -> Any:
@@ -237,13 +244,14 @@ def hessian(
         options = (bool(create_graph), bool(allow_unused), batch_dims)
         return _per_sample("hessian", output, variables[0], options)
     firsts = jacobian(output, variables, batch_dims, allow_unused=allow_unused)
-    return jacobian(firsts, variables, batch_dims, create_graph, allow_unused=True)
+    return jacobian(firsts, variables, batch_dims, create_graph=create_graph, allow_unused=True)
 
 
 def laplacian(
     outputs: Outputs,
     inputs: Any,
     batch_dims: int = 0,
+    *,
     create_graph: bool = True,
     allow_unused: bool = False,
 ) -> Tensor:

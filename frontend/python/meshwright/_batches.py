@@ -55,7 +55,7 @@ class Signature:
         def describe(name: str, value: Any) -> Any:
             mark = rows = None
             if isinstance(value, ShardedArray):
-                value, mark, rows = value.array, value.mark, value.rows
+                value, mark, rows = value._array, value._mark, value._rows
             elif not (is_array(value) or isinstance(value, float)):
                 key.append(_fixed(name, value))
                 return value

@@ -18,18 +18,20 @@ from meshwright._trees import leaves, map_with_paths, rebuilt
 
 
 class TensorDataset:
-    """Sample i is row i of each array."""
+    """Sample i is row i of each array. As in Paddle, the arrays may come in one list."""
 
     def __init__(self, *arrays: Any) -> None:
-        self.arrays = tuple(map(as_array, arrays))
-        if len({array.shape[:1] for array in self.arrays}) != 1 or not self.arrays[0].ndim:
+        if len(arrays) == 1 and isinstance(arrays[0], list) and all(map(is_array, arrays[0])):
+            arrays = tuple(arrays[0])
+        self._arrays = tuple(map(as_array, arrays))
+        if len({array.shape[:1] for array in self._arrays}) != 1 or not self._arrays[0].ndim:
             raise error("a TensorDataset needs arrays that have equally many rows")
 
     def __len__(self) -> int:
-        return len(self.arrays[0])
+        return len(self._arrays[0])
 
     def __getitem__(self, index: Any) -> tuple[Array, ...]:
-        return tuple(array[index] for array in self.arrays)
+        return tuple(array[index] for array in self._arrays)
 
 
 class DataLoader:
@@ -44,6 +46,7 @@ class DataLoader:
         dataset: Any,
         batch_size: int = 1,
         shuffle: bool = False,
+        *,
         drop_last: bool = False,
         seed: int | None = None,
     ) -> None:
@@ -85,7 +88,7 @@ class ShardedLoader:
     def __init__(
         self, loader: Iterable[Any], meshes: list[ProcessMesh], axes: list[str | int | None]
     ) -> None:
-        self.loader = loader
+        self._loader = loader
         self._line = user_line()
         self._targets = [
             (mesh._whole, None if axis is None else mesh.dim_names[mesh._axis(axis)])
@@ -93,18 +96,18 @@ class ShardedLoader:
         ]
 
     def __len__(self) -> int:
-        return len(self.loader)  # type: ignore[arg-type]
+        return len(self._loader)  # type: ignore[arg-type]
 
     def set_epoch(self, epoch: int) -> None:
-        self.loader.set_epoch(epoch)  # type: ignore[attr-defined]
+        self._loader.set_epoch(epoch)  # type: ignore[attr-defined]
 
     def __call__(self) -> Iterator[Any]:
         return iter(self)
 
     def __iter__(self) -> Iterator[Any]:
-        if isinstance(self.loader, DataLoader) and _native.process_count() > 1:
-            return map(self._read_own_rows, self.loader._next_epoch())
-        return (self._marked(batch, as_array, None) for batch in self.loader)
+        if isinstance(self._loader, DataLoader) and _native.process_count() > 1:
+            return map(self._read_own_rows, self._loader._next_epoch())
+        return (self._marked(batch, as_array, None) for batch in self._loader)
 
     def _own_rows(self, count: int) -> range:
         """What this process needs, of all the batch's items."""
@@ -119,7 +122,7 @@ class ShardedLoader:
         return range(min(spans, default=0), max(spans, default=0))
 
     def _read_own_rows(self, indices: Array) -> Any:
-        assert isinstance(self.loader, DataLoader)
+        assert isinstance(self._loader, DataLoader)
         rows = self._own_rows(len(indices))
 
         def widened(own: Array) -> Array:
@@ -129,7 +132,7 @@ class ShardedLoader:
             return whole
 
         # A process with no rows still needs one sample, for its shapes.
-        own = self.loader._read(indices[rows.start : rows.stop] if rows else indices[:1])
+        own = self._loader._read(indices[rows.start : rows.stop] if rows else indices[:1])
         return self._marked(own, widened, rows)
 
     def _marked(self, batch: Any, whole: Callable[[Any], Array], rows: range | None) -> Any:

@@ -27,8 +27,8 @@ class CompilerWarning(UserWarning):
     """The model compiles, but probably not as its author hopes."""
 
 
-class OperandError(Error, TypeError):
-    """Where PyTorch's operators meet a TypeError, they let the other operand have a try."""
+class ArgumentError(Error, TypeError):
+    """For where Python's own error would be a TypeError, which callers may rely on."""
 
 
 class Line(NamedTuple):
@@ -57,10 +57,16 @@ def is_library(file: str) -> bool:
     )
 
 
+def _is_ours(frame: FrameType) -> bool:
+    # A dataclass's generated __init__ has no file.
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith("meshwright.") or is_library(frame.f_code.co_filename)
+
+
 def _user_frame() -> tuple[FrameType, int]:
     """The innermost frame of the user's, and how far it is above this function's caller."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back is not None and is_library(frame.f_code.co_filename):
+    while frame.f_back is not None and _is_ours(frame):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, overload
 
-from meshwright._engine import Engine, Mode, Options, Path, Step
+from meshwright import _reports
+from meshwright._engine import Engine
 from meshwright._errors import error
+from meshwright._options import Options, Path
+from meshwright._steps import Mode, Step
 from meshwright._tracing import active
 
 
@@ -14,12 +17,12 @@ class Function:
     """Takes arrays and gives NumPy arrays. It is compiled once for each kind of batch."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self._engine = Engine(function, Options(**options))
+        self._engine = Engine(function, Options.of(options))
         self._last: Step | None = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if active() is not None:
-            return self._engine.function(*arguments, **keywords)
+            return self._engine.tracer.function(*arguments, **keywords)
         batch = self._engine.signature.bind(arguments, keywords)
         self._last = self._engine.step(Mode.CALL, batch)
         return self._engine.once(self._last, batch, changes=True)
@@ -27,25 +30,24 @@ class Function:
     def save_mlir(self, path: Path, *arguments: Any, **keywords: Any) -> None:
         """Writes the model for arguments like these, and its weights beside it."""
         batch = self._engine.signature.bind(arguments, keywords)
-        self._engine.save_mlir(self._engine.step(Mode.CALL, batch), path)
+        _reports.save_mlir(self._engine.step(Mode.CALL, batch), path)
+
+    def _last_step(self, action: str) -> Step:
+        if self._last is None:
+            raise error(f"there is nothing to {action} before the first call")
+        return self._last
 
     def explain(self, pattern: str = "*") -> str:
         """Why the last call's values that match `pattern` lie as they do, and are communicated."""
-        if self._last is None:
-            raise error("there is nothing to explain before the first call")
-        return self._engine.explain(self._last, pattern)
+        return _reports.explain(self._last_step("explain"), pattern)
 
     def report(self) -> dict[str, Any]:
         """What `dist-compile --report` says of the last call: its memory and traffic."""
-        if self._last is None:
-            raise error("there is nothing to report before the first call")
-        return self._engine.report(self._last)
+        return _reports.report(self._last_step("report"))
 
     def save_report(self, path: Path) -> None:
         """Writes the last call's HTML report."""
-        if self._last is None:
-            raise error("there is nothing to report before the first call")
-        self._engine.save_report(self._last, path)
+        _reports.save_report(self._last_step("report"), path, self._engine.title)
 
 
 @overload

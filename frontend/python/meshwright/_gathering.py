@@ -14,6 +14,9 @@ from meshwright._state import Parameter
 if TYPE_CHECKING:
     from meshwright._programs import Program
 
+# Those that have blocks out. Any program's next use may read what was written into them.
+_gathered: list[Program] = []
+
 
 def _partitioned(program: Program, name: str) -> dict[int, Held]:
     held = {rank: program.held(name, rank) for rank in program.local_ranks()}
@@ -23,6 +26,7 @@ def _partitioned(program: Program, name: str) -> dict[int, Held]:
 def gather(program: Program, communicates: bool) -> None:
     """Without `communicates`, what only other processes hold is left as zeros."""
     runner = program.store.runner
+    _gathered.append(program)
     for name, variable in program.variables.items():
         if not isinstance(variable, Parameter) or not (pieces := _partitioned(program, name)):
             continue
@@ -41,11 +45,17 @@ def gather(program: Program, communicates: bool) -> None:
         program.gathered[name] = blocks
 
 
-def release(program: Program) -> None:
+def release_all() -> None:
+    while _gathered:
+        _release(_gathered.pop())
+
+
+def _release(program: Program) -> None:
     """Each rank takes back its range. A master keeps its extra digits where nothing has changed."""
     runner = program.store.runner
     gathered, program.gathered = program.gathered, {}
-    for name, blocks in gathered.items():
+    fresh = {name: blocks for name, blocks in gathered.items() if program.has_latest(name)}
+    for name, blocks in fresh.items():
         for rank, held in _partitioned(program, name).items():
             if held.range.start == held.range.stop:
                 continue

@@ -10,7 +10,7 @@ from meshwright._arrays import Array
 from meshwright._programs import SMALL_BYTES, Program, release_unused
 
 if TYPE_CHECKING:
-    from meshwright._engine import Step
+    from meshwright._steps import Step
 
 
 def unload_idle(steps: Iterable[Step], current: Step) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from meshwright._state import Variable
-from meshwright.nn.module import Layer
+from meshwright.nn._module import Layer
 
 
 def _referred_to(function: Callable[..., Any]) -> Iterator[tuple[str, object]]:
@@ -109,6 +109,9 @@ class Names:
     def all(self) -> dict[str, Variable]:
         """Under each of their names."""
         return {name: state for state, names in self._names.items() for name in names[::-1]}
+
+    def layers(self) -> list[Layer]:
+        return list(self._paths)
 
     def of(self, variable: Variable) -> list[str]:
         if variable not in self._names:

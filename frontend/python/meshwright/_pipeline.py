@@ -7,7 +7,7 @@ import json
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from meshwright._errors import Line, error, user_line, warn
 from meshwright._schedule_picture import schedule_svg
@@ -24,18 +24,13 @@ class Pipeline:
     axis: str | None = None
     micro_batches: int = 1
     schedule: str = "1f1b"
+    _: dataclasses.KW_ONLY
     virtual_stages: int | None = None
     segment: str | Sequence[int] = "balanced"
     loss: str = "exact"
     table: Sequence[str] = ()
     memory_gib: float | None = None
-    _line: Line = field(init=False, repr=False, compare=False)
-
-    def __new__(cls, *_arguments: Any, **_keywords: Any) -> Self:
-        # Here, because the generated __init__ would pass for the user's code.
-        made = super().__new__(cls)
-        object.__setattr__(made, "_line", user_line())
-        return made
+    _line: Line = field(default_factory=user_line, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.loss not in ("exact", "mean", "sum"):

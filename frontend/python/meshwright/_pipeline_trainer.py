@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from meshwright import _native
-from meshwright._engine import Mode
+from meshwright._amp import GradScaler
 from meshwright._errors import error
 from meshwright._mesh import ProcessMesh, get_mesh
 from meshwright._micro_batches import whole_batch
+from meshwright._optimizers import Optimizer
 from meshwright._pipeline import BatchesOnly
 from meshwright._schedule_picture import schedule_svg
+from meshwright._schedules import Schedule
 from meshwright._state import Parameter
+from meshwright._steps import Mode
 from meshwright._trainer import Trainer
 from meshwright._trees import map_with_paths
-from meshwright.amp import GradScaler
-from meshwright.nn.pipeline import PipelineLayer
-from meshwright.optim import Optimizer, Schedule
+from meshwright.nn._pipeline import PipelineLayer
 
 
 class PipelineTrainer:
@@ -63,10 +64,10 @@ class PipelineTrainer:
             axis if has_axis else None,
             micro_batches,
             schedule,
-            virtual_stages,
-            model.segment if cuts is None else cuts[:-1],
-            loss,
-            table,
+            virtual_stages=virtual_stages,
+            segment=model.segment if cuts is None else cuts[:-1],
+            loss=loss,
+            table=table,
         )
         #: For checkpoints, weights, metrics and explanations.
         self.trainer = Trainer(

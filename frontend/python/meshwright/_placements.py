@@ -14,11 +14,13 @@ from meshwright._mesh import ProcessMesh
 
 
 class ReduceType(enum.StrEnum):
-    kRedSum = SUM = "sum"  # noqa: N815
-    kRedMax = MAX = "max"  # noqa: N815
-    kRedMin = MIN = "min"  # noqa: N815
-    kRedProd = PROD = "prod"  # noqa: N815
-    kRedAvg = AVG = "avg"  # noqa: N815
+    """Paddle's names for the reductions of a Partial."""
+
+    kRedSum = "sum"  # noqa: N815
+    kRedMax = "max"  # noqa: N815
+    kRedMin = "min"  # noqa: N815
+    kRedProd = "prod"  # noqa: N815
+    kRedAvg = "avg"  # noqa: N815
 
 
 class Placement:
@@ -49,9 +51,6 @@ class Shard(Placement):
     dim: int
     shard_order: int = 0
     split_factor: int = 1
-
-    def get_dim(self) -> int:
-        return self.dim
 
 
 @dataclass(frozen=True)

@@ -64,9 +64,11 @@ class Store:
 _saving: list[Store] = []
 
 
-def save(store: Store, folder: str, keep: int, wait: bool, timeout: float) -> None:
-    finish_saving()
-    store.runner.save(folder, keep, wait, timeout)
+def save(
+    store: Store, folder: str, keep: int, spared: list[int], wait: bool, timeout: float
+) -> None:
+    """No other save may be under way."""
+    store.runner.save(folder, keep, spared, wait, timeout)
     if not wait:
         _saving.append(store)
 
@@ -132,6 +134,11 @@ class Program:
 
     def places_state(self) -> bool:
         return any(v._placed and v._placed[0] is self for v in self.variables.values())
+
+    def has_latest(self, name: str) -> bool:
+        variable = self.variables[name]
+        is_home = variable._home is not None and variable._home[0] is self.store
+        return is_home or self._loaded.get(name) == variable._stamp()
 
     def _take_over(self, name: str, variable: Variable) -> None:
         """So that a large program's memory shrinks as this one's fills, and it can be unloaded."""

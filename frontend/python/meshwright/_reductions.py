@@ -24,6 +24,12 @@ def _over(dim: Dims | None, keepdim: bool) -> tuple[tuple[int, ...] | None, bool
     return None if dim is None else integers(dim), bool(keepdim)
 
 
+def _refuse_out(out: object) -> None:
+    """NumPy's functions pass `out=None` on to a tensor's methods."""
+    if out is not None:
+        raise error("a traced function cannot write to out=; use its result")
+
+
 def _reduction(name: str) -> Callable[Concatenate[TensorLike, ...], Tensor]:
     def function(
         x: TensorLike,
@@ -35,6 +41,7 @@ def _reduction(name: str) -> Callable[Concatenate[TensorLike, ...], Tensor]:
         dtype: Any = None,
         out: None = None,
     ) -> Tensor:
+        _refuse_out(out)
         over = _over(either(dim, axis), keepdim or keepdims)
         return call("reduction", name, as_tensor(x, dtype), over)
 
@@ -63,6 +70,7 @@ def _extreme(name: str) -> Callable[Concatenate[TensorLike, ...], Any]:
         out: None = None,
     ) -> Any:
         """With `dim`, values and indices, as in PyTorch. With `axis` or neither, the values."""
+        _refuse_out(out)
         if isinstance(dim, Traced):
             return (maximum if name == "max" else minimum)(x, dim)
         if dim is None:
@@ -111,6 +119,9 @@ def _spread(name: str) -> Callable[Concatenate[TensorLike, ...], Tensor]:
         axis: Dims | None = None,
         keepdims: bool = False,
     ) -> Tensor:
+        if isinstance(dim, bool):  # PyTorch's x.var(False).
+            unbiased = dim
+            dim = None
         over = _over(either(dim, axis), keepdim or keepdims)
         return call(name, as_tensor(x), over, either(float(unbiased), correction))
 

@@ -21,9 +21,9 @@ def _runtime_converts(dtype: str, variable: Variable) -> bool:
 class Saved:
     """A checkpoint, of which each rank reads only its own part."""
 
-    def __init__(self, folder: str, for_cuda: bool, timeout: float) -> None:
-        self.checkpoint = _native.open_checkpoint(folder, for_cuda, timeout)
-        self.folder = folder
+    def __init__(self, path: str, for_cuda: bool, timeout: float) -> None:
+        self.checkpoint = _native.open_checkpoint(path, for_cuda, timeout)
+        self.path = path
         self.stamp = _clock.tick()
 
     def read(self, name: str) -> Array:
@@ -39,7 +39,7 @@ class Saved:
         stored, own, extra = set(), {}, []
         with located():
             state = self.checkpoint.state()
-        misfit = f"the checkpoint '{self.folder}' does not fit the model"
+        misfit = f"the checkpoint '{self.path}' does not fit the model"
         for name, shape, dtype, role in state:
             if (variable := variables.get(name)) is not None:
                 if tuple(shape) != variable.shape or not _runtime_converts(dtype, variable):
@@ -51,7 +51,7 @@ class Saved:
                 extra.append(name)
             else:
                 own[name] = (shape, dtype)
-        found = stored_names(variables, stored, self.read, f"the checkpoint '{self.folder}'")
+        found = stored_names(variables, stored, self.read, f"the checkpoint '{self.path}'")
         if missing := [name for name, variable in variables.items() if variable not in found]:
             raise error(f"{misfit}: it lacks {', '.join(missing[:8])}; use one of this model")
         if extra:
@@ -60,15 +60,6 @@ class Saved:
                 "layers indirectly, give them to the trainer as model="
             )
         return found, own
-
-    def check_optimizer_state(self, needed: list[str]) -> None:
-        names = {name for name, _, _, _ in self.checkpoint.state()}
-        missing = [n for n in needed if n not in names and not _native.may_start_afresh(n)]
-        if missing:
-            raise error(
-                f"the checkpoint '{self.folder}' lacks the optimizer's {', '.join(missing[:8])}; "
-                "to take its weights alone, load the file that `dist-ckpt merge` makes of it"
-            )
 
 
 class WeightFiles:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +22,10 @@ from meshwright._tracing import active, located
 if TYPE_CHECKING:
     from meshwright._programs import Program
 
-_SUFFIXES = (".moment1_0", ".moment2_0", ".velocity_0", ".w_0")
+# What follows a parameter's name in the names of its optimizer state.
+MOMENTS = (".moment1_0", ".moment2_0", ".velocity_0")
+OWN_STEPS = ".step_0"
+COMMON_STEPS = "optimizer.step"
 
 
 @dataclass(eq=False)
@@ -33,6 +38,7 @@ class ShardedWeight:
 
     key: str
     local_tensor: Array
+    _: KW_ONLY
     global_shape: tuple[int, ...]
     local_shape: tuple[int, ...]
     global_offset: tuple[int, ...]
@@ -42,7 +48,7 @@ class ShardedWeight:
     dtype: str = ""
     #: Each dimension's (begin, end) ranges in the block. A fused q/k/v weight's has several.
     ranges: tuple[tuple[tuple[int, int], ...], ...] = ()
-    _origin: tuple[Variable, int | None] | None = field(default=None, repr=False)
+    _origin: tuple[Variable, int | None] | None = field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_origin": None}
@@ -64,13 +70,13 @@ def _entry(key: str, shape: tuple[int, ...], held: Held, values: Array) -> Shard
     return ShardedWeight(
         key,
         values if held.is_flat else values.reshape(block.shape),
-        shape,
-        block.shape,
-        block.offset,
-        held.is_flat,
-        held.range if held.is_flat else None,
-        held.dtype,
-        block.ranges,
+        global_shape=shape,
+        local_shape=block.shape,
+        global_offset=block.offset,
+        is_flattened=held.is_flat,
+        flattened_range=held.range if held.is_flat else None,
+        dtype=held.dtype,
+        ranges=block.ranges,
     )
 
 
@@ -126,7 +132,8 @@ def model_state(variables: Mapping[str, Variable], rank: int | None) -> ShardedS
             with located():
                 entries[variable] = _variable_entry(key, variable, rank)
         if (entry := entries[variable]) is not None:
-            state[key] = ShardedWeight(**{**vars(entry), "key": key, "_origin": (variable, rank)})
+            state[key] = own = copy.copy(entry)
+            own.key, own._origin = key, (variable, rank)
     return state
 
 
@@ -148,33 +155,27 @@ def optimizer_state(
     if first_keys and all(variable._placed is None for variable in first_keys):
         raise error("the optimizer has no state yet; call the trainer's compile or train_batch")
     state: dict[str, ShardedWeight] = {}
-    powers: dict[Program, dict[str, float]] = {}
+    read_count = functools.cache(lambda program, name: int(program.store.read(name)))
     for key, (variable, asked) in origins.items():
         if first_keys[variable] != key or variable._placed is None or not is_trained(variable):
             continue
         program, name = variable._placed
         with located():
             program.sync()
-            if program not in powers:
-                powers[program] = _beta_powers(program)
+            counter = name + OWN_STEPS if name + OWN_STEPS in program.variables else COMMON_STEPS
+            steps = read_count(program, counter) if program.betas else 0
             rank = _rank_in(program, asked)
-            for suffix in _SUFFIXES:
+            for suffix in (*MOMENTS, ".w_0"):
                 entry = _running_entry(key + suffix, variable.shape, program, name + suffix, rank)
                 if entry is not None:
                     state[entry.key] = entry
-        if key + _SUFFIXES[0] in state:
+        if key + MOMENTS[0] in state:
             one = Held("float32", Block.whole((1,)), False, slice(0, 1))
-            for suffix, power in powers[program].items():
+            for suffix, power in _beta_powers(program.betas, steps).items():
                 state[key + suffix] = _entry(key + suffix, (1,), one, np.array([power], np.float32))
     return state
 
 
-def _beta_powers(program: Program) -> dict[str, float]:
+def _beta_powers(betas: Sequence[float], steps: int) -> dict[str, float]:
     """As Paddle stores them: the powers that the next step will use."""
-    if not program.betas:
-        return {}
-    steps = int(program.store.read("optimizer.step"))
-    return {
-        f".beta{number}_pow_acc_0": beta ** (steps + 1)
-        for number, beta in enumerate(program.betas, start=1)
-    }
+    return {f".beta{n}_pow_acc_0": beta ** (steps + 1) for n, beta in enumerate(betas, start=1)}

@@ -31,24 +31,24 @@ class Mark:
 class ShardedArray:
     """Data for a step, with the sharding of the input that it becomes."""
 
-    array: Array
-    mark: Mark
+    _array: Array
+    _mark: Mark
     # The only rows that are filled in, if this process read no others.
-    rows: range | None = None
+    _rows: range | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.array.shape
+        return self._array.shape
 
     def _repr_svg_(self) -> str:
         from meshwright._sharding_picture import marked_picture
 
-        return marked_picture(self.mark, self.shape).svg
+        return marked_picture(self._mark, self.shape).svg
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if self.rows is not None:
+        if self._rows is not None:
             raise error("this process read only its own rows; return the batch from the step")
-        return self.array.astype(dtype or self.array.dtype, copy=bool(copy))
+        return self._array.astype(dtype or self._array.dtype, copy=bool(copy))
 
 
 @functools.cache

@@ -51,9 +51,9 @@ def lack_of_values(names: Sequence[str]) -> Error:
 class Variable(Tensor):
     """State that outlives a step. In a trace it is one value, however often it is used."""
 
-    def __init__(self, value: Any, *, name: str | None = None, dtype: Any = None) -> None:
-        array = as_data(value, dtype)
-        self._declare(array.shape, declared_type(value, array, dtype), name)
+    def __init__(self, data: Any, *, name: str | None = None, dtype: Any = None) -> None:
+        array = as_data(data, dtype)
+        self._declare(array.shape, declared_type(data, array, dtype), name)
         self.set_value(array)
 
     @classmethod
@@ -233,9 +233,9 @@ class Parameter(Variable):
     """What an optimizer trains, unless `requires_grad` is false."""
 
     def __init__(
-        self, value: Any, requires_grad: bool = True, *, name: str | None = None, dtype: Any = None
+        self, data: Any, requires_grad: bool = True, *, name: str | None = None, dtype: Any = None
     ) -> None:
-        super().__init__(value, name=name, dtype=dtype)
+        super().__init__(data, name=name, dtype=dtype)
         self._requires_grad = requires_grad
 
     def _declare(self, shape: tuple[int, ...], dtype: np.dtype[Any], name: str | None) -> None:

@@ -21,7 +21,7 @@ from meshwright import (
 )
 from meshwright._arguments import dim_of
 from meshwright._arrays import Array, DType
-from meshwright._errors import OperandError, error
+from meshwright._errors import ArgumentError, error
 from meshwright._tracing import TensorLike, Traced, call, call_all, cast
 
 if TYPE_CHECKING:
@@ -182,10 +182,11 @@ class Tensor(Traced):
 
     @classmethod
     def __torch_function__(cls, function: Any, *_call: Any, **_keywords: Any) -> NoReturn:
+        # On a TypeError, PyTorch's operators let the other operand have a try.
         raise error(
             f"PyTorch's {getattr(function, '__name__', function)} cannot take a traced tensor; use "
             "meshwright's own function, or wrap the PyTorch module in from_torch()",
-            kind=OperandError,
+            kind=ArgumentError,
         )
 
     __add__ = _elementwise.add

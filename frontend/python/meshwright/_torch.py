@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 from meshwright._arrays import as_array, is_array, is_meta, like_meta
 from meshwright._errors import Error, error, is_library, user_line, warn, with_source
@@ -18,18 +18,27 @@ from meshwright._tensor import Tensor
 from meshwright._torch_meta import check_attributes, stand_in
 from meshwright._tracing import as_tensor, cursor
 from meshwright._trees import leaves, map_with_paths, rebuilt
-from meshwright.nn.module import Layer
+from meshwright.nn._module import Layer
 
 # The name of the module inside the wrapper that is exported.
 _INNER = "m"
 # The import takes an output of this name, and then a buffer's, for that buffer's new value.
 _UPDATE = "update of "
+_MOST_EXPORTS = 8
 
 
-class _Export(NamedTuple):
-    path: str
-    # What the module returned, with a Tensor's class in place of each tensor.
-    result: Any
+class _Export:
+    """A file with the module's weights, which lasts as long as this. Copies of a layer share it."""
+
+    def __init__(self) -> None:
+        folder = tempfile.mkdtemp(prefix="meshwright-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.path = os.path.join(folder, "module.onnx")
+        # What the module returned, with a Tensor's class in place of each tensor.
+        self.result: Any = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Export:
+        return self
 
 
 class _Fields(dict[str, Any]):
@@ -109,7 +118,6 @@ class TorchLayer(TorchPart):
         self._meta = {name for name, tensor in named if tensor.is_meta}
         self._module = copy.deepcopy(module, shared)
         self._exports: dict[Hashable, _Export] = {}
-        self._folder = _Folder()
 
     def _export(self, call: tuple[Any, Any], modes: dict[str, bool]) -> _Export:
         import torch
@@ -123,8 +131,9 @@ class TorchLayer(TorchPart):
         )
         key = (repr(fixed), *modes.values())
         if key in self._exports:
+            self._exports[key] = self._exports.pop(key)
             return self._exports[key]
-        returned: list[Any] = []
+        export = _Export()
         names: list[str] = []
 
         class Flat(torch.nn.Module):
@@ -138,9 +147,9 @@ class TorchLayer(TorchPart):
                 with GradientKeeper() as keeper:
                     result = getattr(self, _INNER)(*arguments, **keywords)
                 found = keeper.checked(leaves(result))
-                returned[:] = [
-                    rebuilt(result, (Tensor if torch.is_tensor(x) else x for x in found))
-                ]
+                export.result = rebuilt(
+                    result, (Tensor if torch.is_tensor(x) else x for x in found)
+                )
                 outputs = {f"output {n}": x for n, x in enumerate(filter(torch.is_tensor, found))}
                 for name, x in self.named_buffers():
                     if name in before and (
@@ -159,10 +168,11 @@ class TorchLayer(TorchPart):
         ]
         # As they may get gradients, PyTorch is to keep track of what depends on them.
         inputs = [x.requires_grad_(x.is_floating_point()) for x in inputs]
-        path = os.path.join(self._folder.name, f"{len(os.listdir(self._folder.name))}.onnx")
-        write_onnx(flat, tuple(inputs), names, path, self._meta)
-        self._exports[key] = _Export(path, returned[0])
-        return self._exports[key]
+        write_onnx(flat, tuple(inputs), names, export.path, self._meta)
+        self._exports[key] = export
+        if len(self._exports) > _MOST_EXPORTS:
+            del self._exports[next(iter(self._exports))]
+        return export
 
     def _modes(self) -> dict[str, bool]:
         return {name: layer._mode() for name, layer in self.named_modules()}
@@ -190,17 +200,6 @@ class TorchLayer(TorchPart):
             export.result, (next(results) if x is Tensor else x for x in leaves(export.result))
         )
         return _Fields(result) if isinstance(result, dict) else result
-
-
-class _Folder:
-    """Copies of a layer share their exports."""
-
-    def __init__(self) -> None:
-        self.name = tempfile.mkdtemp(prefix="meshwright-")
-        weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> _Folder:
-        return self
 
 
 def _is_input(value: object) -> bool:

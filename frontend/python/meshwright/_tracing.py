@@ -52,6 +52,8 @@ class Trace:
         self.unused_marks: dict[int, tuple[Tensor, Line]] = {}
         # The trace stands for its function only while each of these gives what it gave.
         self.assumptions: list[tuple[Callable[[], object], object]] = []
+        # The members of each layer that an assumption is about, by the layer's id.
+        self.watched: dict[int, list[Any]] = {}
         # Whether evaluation needs a trace of its own, rather than the program's own evaluation.
         self.depends_on_mode = False
         # Where the user's code has asked a layer whether it is training.
@@ -199,19 +201,19 @@ def call(name: str, *arguments: Any) -> Tensor:
     return call_all(name, *arguments)[0]
 
 
-def as_tensor(value: TensorLike, dtype: Any = None) -> Tensor:
+def as_tensor(data: TensorLike, dtype: Any = None) -> Tensor:
     """A traced tensor as it is, and anything else as a constant."""
-    if isinstance(value, Traced):
-        return value if dtype is None else cast(value, dtype)
-    if isinstance(value, tuple | list) and _holds_tensor(value):
-        return as_tensor(call("stack", operands(*value), 0), dtype)
-    if is_trained_by_torch(value):
+    if isinstance(data, Traced):
+        return data if dtype is None else cast(data, dtype)
+    if isinstance(data, tuple | list) and _holds_tensor(data):
+        return as_tensor(call("stack", operands(*data), 0), dtype)
+    if is_trained_by_torch(data):
         raise error(
             "this PyTorch tensor would be a constant, and nothing would train it; wrap its module "
             "in from_torch(), make it a meshwright.Parameter, or detach() it if it is to stay fixed"
         )
-    array = as_data(value, dtype)
-    return cast(call("constant", array), declared_type(value, array, dtype))
+    array = as_data(data, dtype)
+    return cast(call("constant", array), declared_type(data, array, dtype))
 
 
 def _holds_tensor(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import math
 import operator
 import os
 from collections.abc import Callable, Mapping
@@ -10,20 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from meshwright import _gathering, _native
+from meshwright import _gathering, _native, _reports
+from meshwright._amp import GradScaler
 from meshwright._arrays import Array
 from meshwright._batches import Batch
-from meshwright._engine import LOSS, Engine, Mode, Options, Path, Step
-from meshwright._errors import error
+from meshwright._engine import Engine
+from meshwright._errors import error, warn
 from meshwright._events import EventLog
-from meshwright._missed_steps import MissedSteps
-from meshwright._programs import finish_saving, save
+from meshwright._optimizer_state import check_optimizer_state
+from meshwright._optimizers import Optimizer
+from meshwright._options import Options, Path
+from meshwright._programs import finish_saving
 from meshwright._saved import Saved, WeightFiles
+from meshwright._saving import Saver
+from meshwright._schedules import Schedule
 from meshwright._sharded_state import ShardedState, ShardedWeight, model_state, optimizer_state
-from meshwright._state import Buffer, Variable
-from meshwright.amp import GradScaler
-from meshwright.nn.module import Mismatch, load_variables, read_variables
-from meshwright.optim import Optimizer, Schedule
+from meshwright._state import Variable
+from meshwright._steps import LOSS, Mode, Step
+from meshwright._tracing import located
+from meshwright.nn._module import Mismatch, load_variables, read_variables
 
 # How long a run of many steps goes on before it looks for Ctrl-C.
 _SECONDS_PER_TURN = 0.1
@@ -49,15 +54,15 @@ class Trainer:
     ) -> None:
         if optimizer is not None and not isinstance(optimizer, Optimizer):
             raise error(f"a {type(optimizer).__qualname__} is not one of meshwright.optim's")
-        self._engine = Engine(function, Options(**options), optimizer)
-        if optimizer is not None and self._engine.plan_trains:
+        self._engine = Engine(function, Options.of(options), optimizer)
+        self._tracer = self._engine.tracer
+        if optimizer is not None and self._tracer.plan_trains:
             raise error("the plan has an optimizer too; give the trainer one of the two")
-        self._engine.before_loading = self._check_checkpoint
+        self._saver = Saver(self._engine.options.timeout)
         self._events = None if tensorboard is None else EventLog(os.fspath(tensorboard))
         self._progress = [0, 0]
-        self._missed = MissedSteps()
+        self._was_finite = True
         self._batch: Batch | None = None
-        self._unchecked: Saved | None = None
         #: The last training step's `loss` and `lr`, and any `grad_norm` and `loss_scale`.
         self.metrics: dict[str, float] = {}
         self.scaler = scaler
@@ -71,46 +76,38 @@ class Trainer:
     def lr_schedule(self) -> Schedule | None:
         """Can be changed between steps. A schedule counts from the first step of all, and the
         optimizer's state carries over."""
-        optimizer = self._engine.optimizer
-        return None if optimizer is None else optimizer._schedule
+        return self._tracer.schedule
 
     @lr_schedule.setter
     def lr_schedule(self, schedule: Schedule | None) -> None:
-        if self._engine.optimizer is None:
-            raise error("only an optimizer that was given to the trainer can change its schedule")
-        if schedule != self.lr_schedule:
-            changed = copy.copy(self._engine.optimizer)
-            changed._follow(schedule)
-            self._engine.optimizer = changed
+        self._tracer.schedule = schedule
 
     @property
     def scaler(self) -> GradScaler | None:
         """Can be changed between steps, and the optimizer's state carries over. So does the scale,
         unless the new scaler starts from another and no checkpoint has just been loaded."""
-        optimizer = self._engine.optimizer
-        return None if optimizer is None else optimizer._scaler
+        return self._tracer.scaler
 
     @scaler.setter
     def scaler(self, scaler: GradScaler | None) -> None:
-        before, own = self.scaler, self._engine.own_state
+        before, own = self.scaler, self._engine.own_state.variables
         if scaler is before:
             return
         if not isinstance(scaler, GradScaler | None):
             raise error(f"a {type(scaler).__qualname__} is no meshwright.amp.GradScaler")
-        if self._engine.optimizer is None:
+        if self._tracer.optimizer is None:
             raise error("a scaler needs an optimizer of the trainer's; in a plan, use loss_scale")
-        self._engine.optimizer = copy.copy(self._engine.optimizer)
-        self._engine.optimizer._scaler = scaler
+        self._tracer.scaler = scaler
         if scaler is None:
             return
         scaler._read = lambda: float(own[_LOSS_SCALE]) if _LOSS_SCALE in own else None
         starts_anew = scaler.init_scale != (before or GradScaler()).init_scale
-        if starts_anew and self._unchecked is None and _LOSS_SCALE in own:
+        if starts_anew and self._engine.own_state.unchecked is None and _LOSS_SCALE in own:
             own[_LOSS_SCALE].set_value(scaler.init_scale)
             own[_GOOD_STEPS].set_value(0)
 
     def _training_step(self, batch: Batch) -> Step:
-        if self._engine.optimizer is None and not self._engine.plan_trains:
+        if self._tracer.optimizer is None and not self._tracer.plan_trains:
             raise error("the trainer has no optimizer; pass one, or use eval_batch or function")
         step = self._engine.step(Mode.TRAIN, batch)
         self._batch = batch._replace(arrays={})
@@ -118,7 +115,6 @@ class Trainer:
 
     def _train(self, step: Step, batch: Batch, count: int) -> tuple[list[str], list[float], float]:
         runner = self._engine.program(step).store.runner
-        self._missed.before_step(step.own_state)
         runner.set_progress(*self._progress)
         try:
             names, values, seconds = self._engine.run(step, batch.arrays, count, changes=True)
@@ -127,7 +123,21 @@ class Trainer:
         self.metrics = dict(zip(names, values[-len(names) :], strict=True))
         if self._events is not None:
             self._events.write(self.steps - count + 1, names, values)
+        self._watch(values[names.index(LOSS) :: len(names)])
         return names, values, seconds
+
+    def _watch(self, losses: list[float]) -> None:
+        """Warns once for each stretch of steps whose losses are not finite."""
+        if self._was_finite and math.isfinite(sum(losses)):
+            return
+        for number, loss in enumerate(losses, start=self.steps - len(losses) + 1):
+            was_finite, self._was_finite = self._was_finite, math.isfinite(loss)
+            if was_finite and not self._was_finite:
+                message = (
+                    f"the loss of step {number} is {loss}; for the op that caused it, give what "
+                    "save_mlir() writes to dist-compile, and the program to dist-run --find-nan"
+                )
+                warn([message], RuntimeWarning)
 
     def compile(self, *arguments: Any, **keywords: Any) -> None:
         """Does now what the first training step on such a batch would do first.
@@ -180,16 +190,22 @@ class Trainer:
         return found
 
     def _variables(self) -> dict[str, Variable]:
-        self._engine.names.refresh()
-        return self._engine.names.all()
+        self._tracer.names.refresh()
+        return self._tracer.names.all()
 
     def state_dict(self) -> dict[str, Array]:
         """The whole parameters and buffers."""
         return read_variables(self._variables())
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Mismatch:
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Mismatch:
         """Sets weights, and leaves the optimizer's state and the step count as they are."""
-        return load_variables(self._variables(), state, strict)
+        mismatch = load_variables(self._variables(), state_dict, strict)
+        self._after_new_weights()
+        return mismatch
+
+    def _after_new_weights(self) -> None:
+        if self._engine.own_state.drop_refused_checkpoint():
+            self._progress = [0, 0]
 
     def _latest_step(self, action: str) -> Step:
         if self._batch is None:
@@ -218,19 +234,20 @@ class Trainer:
 
     def release_parameters(self) -> None:
         """Has each rank take its own range of the gathered blocks, and drop the rest."""
-        self._engine.program(self._latest_step("releasing"))
+        with located():
+            _gathering.release_all()
 
     def save(self, folder: Path, *, keep: int | None = None, wait: bool = True) -> None:
         """Writes a checkpoint, which any layout can load, here or with `dist-run --load`.
 
-        It replaces the folder's newest, or with `keep` the folder keeps that many. Without `wait`
-        it returns once the state is copied, and training may go on while that is written.
+        It replaces the folder's newest, or with `keep` the folder keeps that many; another run's
+        stay. Without `wait` it returns once the state is copied, and training may go on.
         """
         if keep is not None and operator.index(keep) < 1:
             raise error(f"keep={keep} would keep no checkpoint; give 1 or more")
         store = self._engine.program(self._latest_step("saving")).store
         store.runner.set_progress(*self._progress)
-        save(store, os.fspath(folder), keep or 0, wait, self._engine.options.timeout)
+        self._saver.save(store, os.fspath(folder), keep or 0, wait)
 
     def wait_for_save(self) -> None:
         """Returns once the last save is whole, or raises its error. So do the next save, a load
@@ -244,26 +261,20 @@ class Trainer:
         path, variables, options = os.fspath(path), self._variables(), self._engine.options
         if not _native.names_checkpoint(path):
             WeightFiles(path).load_into(variables)
+            self._after_new_weights()
             return
-        saved = Saved(path, options.target == "cuda", options.timeout)
+        saved = Saved(path, options.for_cuda, options.timeout)
         found, own = saved.match(variables)
         if self._batch is not None:
-            saved.check_optimizer_state(self._latest_step("loading").own_state)
+            check_optimizer_state(saved, self._latest_step("loading").own_state)
         for variable, name in found.items():
             variable._hold(home=(saved, name))
-        for name in self._engine.own_state.keys() - own.keys():
-            self._engine.restart(name)
-        for name, (shape, dtype) in own.items():
-            state = self._engine.own_state.setdefault(name, Buffer.zeros(shape, dtype))
-            state._hold(home=(saved, name))
+        # A tied weight's optimizer state may be under any of its names.
+        names = self._tracer.names
+        weights = {name: (names.of(variable)[0], variable) for name, variable in variables.items()}
+        self._engine.own_state.restore(saved, own, weights)
         self._progress = saved.checkpoint.progress()
-        self._unchecked = saved
-
-    def _check_checkpoint(self, step: Step) -> None:
-        """What state the optimizer needs is known only once a step has been compiled."""
-        if step.trains and self._unchecked is not None:
-            self._unchecked.check_optimizer_state(step.own_state)
-            self._unchecked = None
+        self._saver.carry_on_from(saved)
 
     def save_mlir(self, path: Path, *arguments: Any, **keywords: Any) -> None:
         """Writes the model for `dist-compile`, with its shardings, optimizer and present weights.
@@ -274,16 +285,16 @@ class Trainer:
             step = self._training_step(self._engine.signature.bind(arguments, keywords))
         else:
             step = self._latest_step("save_mlir")
-        self._engine.save_mlir(step, path)
+        _reports.save_mlir(step, path)
 
     def explain(self, pattern: str = "*") -> str:
         """Why the values that match `pattern` lie as they do, and why they are communicated."""
-        return self._engine.explain(self._latest_step("explain"), pattern)
+        return _reports.explain(self._latest_step("explain"), pattern)
 
     def report(self) -> dict[str, Any]:
         """What `dist-compile --report` says of the training step: its memory and traffic."""
-        return self._engine.report(self._latest_step("report"))
+        return _reports.report(self._latest_step("report"))
 
     def save_report(self, path: Path) -> None:
         """Writes the training step's HTML report."""
-        self._engine.save_report(self._latest_step("save_report"), path)
+        _reports.save_report(self._latest_step("save_report"), path, self._engine.title)

@@ -2,19 +2,16 @@
 
 #include "dialects/nn/precision.h"
 #include "dialects/nn/random.h"
-#include "frontend/compile.h"
 #include "frontend/functions/checks.h"
-#include "frontend/html_report/html_report.h"
-#include "frontend/plan/apply.h"
-#include "frontend/report.h"
 #include "frontend/search/search.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
 #include "mlir/IR/Verifier.h"
 #include "passes/codegen/target.h"
 #include "passes/locations.h"
 #include "passes/model.h"
-#include "passes/pipeline/options.h"
 #include "passes/registry.h"
+#include "passes/training/history.h"
 
 namespace meshwright::python {
 namespace {
@@ -39,168 +36,10 @@ LogicalResult verifyNewOp(Operation& op) {
   return verify(&op);
 }
 
-/// In the form that the ONNX import gives its ops.
-Location inLayers(Location location, ArrayRef<std::string> scopes, ArrayRef<std::string> classes) {
-  mlir::Builder builder(location.getContext());
-  for (const auto& [key, list] : {std::pair("scopes", scopes), std::pair("classes", classes)}) {
-    location =
-        withFact(location, key, builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(list)));
-  }
-  return NameLoc::get(builder.getStringAttr(scopes.empty() ? "" : scopes.back()), location);
-}
-
 Place placeAt(Graph& graph, const Body& body, const std::string& file, unsigned line,
               const std::vector<std::string>& scopes, const std::vector<std::string>& classes) {
   const Location location = FileLineColLoc::get(&graph.context(), file, line, 0);
   return {body.block, scopes.empty() ? location : inLayers(location, scopes, classes)};
-}
-
-/// The strings that the import or `placeAt` has put under `key`.
-std::vector<std::string> listIn(Location location, StringRef key) {
-  auto named = dyn_cast<NameLoc>(location);
-  auto list = named ? cast_if_present<ArrayAttr>(factOf(named.getChildLoc(), key)) : nullptr;
-  std::vector<std::string> items;
-  if (!list) return items;
-  for (const StringRef item : list.getAsValueRange<StringAttr>()) items.push_back(item.str());
-  return items;
-}
-
-/// An exported op's path starts with its wrapper's name for the module, for which the caller's path
-/// stands in. So does the caller's line, for one in PyTorch itself.
-Location splicedLocation(Location own, Location caller) {
-  auto named = dyn_cast<NameLoc>(own);
-  if (!named) return caller;
-  std::vector<std::string> scopes = listIn(caller, "scopes");
-  std::vector<std::string> classes = listIn(caller, "classes");
-  const std::string prefix = scopes.empty() ? "" : scopes.back() + ".";
-  for (auto [scope, kind] : llvm::zip(listIn(own, "scopes"), listIn(own, "classes"))) {
-    const StringRef inner = StringRef(scope).split('.').second;
-    if (inner.empty()) continue;
-    scopes.push_back(prefix + inner.str());
-    classes.push_back(kind);
-  }
-  if (auto outer = dyn_cast<NameLoc>(caller)) caller = outer.getChildLoc();
-  auto file = own->findInstanceOf<FileLineColLoc>();
-  const bool isUsers = file && !file.getFilename().getValue().contains("-packages/torch/") &&
-                       !file.getFilename().getValue().starts_with("<eval_with_key>") &&
-                       !file.getFilename().getValue().contains("/meshwright/_torch.py");
-  return inLayers(isUsers ? named.getChildLoc() : caller, scopes, classes);
-}
-
-/// Copies an ONNX model's ops to `place`, with `bound` for its inputs and its state by name.
-/// Returns its outputs by name, and as further outputs the values that it assigns to buffers.
-nb::dict splice(Graph& graph, const Place& place, const std::string& path, const nb::dict& bound) {
-  ImportedModel model = graph.require(importOnnx(graph.context(), path, {}));
-  std::vector<std::string> names;
-  const std::vector<Value> values = graph.build(place, [&](nn::Builder& builder) {
-    SmallVector<Value> outputs;
-    IRMapping mapping;
-    for (Operation& op : modelBody(*model.module)->without_terminator()) {
-      if (auto output = dyn_cast<nn::OutputOp>(op)) {
-        names.push_back(output.getLabel().str());
-        outputs.push_back(mapping.lookup(output.getValue()));
-      } else if (auto assign = dyn_cast<nn::AssignOp>(op)) {
-        names.push_back(
-            (kUpdatePrefix + assign.getState().getDefiningOp<nn::Source>().getLabel()).str());
-        outputs.push_back(mapping.lookup(assign.getValue()));
-      } else if (auto source = dyn_cast<nn::Source>(op)) {
-        const std::string label = source.getLabel().str();
-        const auto stored = model.weights.find(label);
-        const Value value =
-            bound.contains(label.c_str()) || stored == model.weights.end()
-                ? nb::cast<Value>(bound[label.c_str()])
-                : builder.constant(toAttribute(&graph.context(), stored->second)).value();
-        if (value.getType() != op.getResult(0).getType()) {
-          throw Error("the export of '" + label + "' has another type than its tensor");
-        }
-        mapping.map(op.getResult(0), value);
-      } else {
-        builder.clone(op, mapping)->setLoc(splicedLocation(op.getLoc(), place.location));
-      }
-    }
-    return outputs;
-  });
-  nb::dict outputs;
-  for (auto [name, value] : llvm::zip_equal(names, values)) outputs[nb::cast(name)] = value;
-  return outputs;
-}
-
-/// The plan, as one that only runs the model if `trains` is false.
-PlanFile planFor(const Graph& graph, bool trains) {
-  if (graph.searched()) return graph.searched()->plan;
-  return trains ? graph.plan() : graph.plan().withoutOptimizer();
-}
-
-void search(Graph& graph, bool trains, bool forCuda) {
-  if (graph.searched() || !graph.plan().message().has_auto_()) return;
-  const nb::gil_scoped_release release;
-  const ImportedModel model = graph.finished();
-  graph.setSearched(graph.require(searchPlan(*model.module, planFor(graph, trains), forCuda)));
-}
-
-ProgramFile compile(Graph& graph, bool trains, bool forCuda) {
-  const nb::gil_scoped_release release;
-  ImportedModel model = graph.finished();
-  CompiledModel compiled =
-      graph.require(compileModel(model, planFor(graph, trains), {.forCuda = forCuda}));
-  graph.setSegment(graph.require(pipelineOf(*model.module)).segment());
-  return {std::move(compiled.program), std::move(compiled.weights)};
-}
-
-std::string explain(Graph& graph, bool trains, const std::string& pattern) {
-  const nb::gil_scoped_release release;
-  ImportedModel model = graph.finished();
-  return graph.require(compileModel(model, planFor(graph, trains), {.explain = true}))
-      .explanation.about(pattern);
-}
-
-std::string report(Graph& graph, bool trains, bool forCuda) {
-  const nb::gil_scoped_release release;
-  ImportedModel model = graph.finished();
-  const PlanFile plan = planFor(graph, trains);
-  const CompiledModel compiled = graph.require(compileModel(model, plan, {.forCuda = forCuda}));
-  return jsonReport(*model.module, compiled.program, plan, graph.searched());
-}
-
-std::string reportPage(Graph& graph, bool trains, bool forCuda, const std::string& title) {
-  const nb::gil_scoped_release release;
-  ImportedModel model = graph.finished();
-  const PlanFile plan = planFor(graph, trains);
-  const CompiledModel compiled =
-      graph.require(compileModel(model, plan, {.forCuda = forCuda, .listActivations = true}));
-  return require(htmlReport(*model.module, compiled, plan, graph.searched(), {title}));
-}
-
-/// `start` is as for `Program.set_starts`.
-Attribute initFrom(nb::handle start, RankedTensorType type) {
-  if (nb::isinstance<nb::tuple>(start)) {
-    const auto distribution = nn::symbolizeDistribution(nb::cast<std::string>(start[0])).value();
-    return nn::draw(type.getContext(), distribution, nb::cast<double>(start[1]),
-                    nb::cast<double>(start[2]), nb::cast<std::string>(start[4]),
-                    nb::cast<int64_t>(start[3]));
-  }
-  auto element = toAttribute(type.getContext(), borrowTensor(start)).getSplatValue<TypedAttr>();
-  return DenseElementsAttr::get(type.clone(element.getType()), Attribute(element));
-}
-
-void save(Graph& graph, bool trains, const std::string& path, const nb::dict& weights,
-          const nb::dict& starts) {
-  ImportedModel model = graph.finished();
-  model.weights = borrowTensors(weights);
-  Block& body = *modelBody(*model.module);
-  for (auto source : body.getOps<nn::Source>()) {
-    const std::string label = source.getLabel().str();
-    if (!starts.contains(label.c_str())) continue;
-    source->setAttr("init", initFrom(starts[label.c_str()], typeOf(source->getResult(0))));
-  }
-  const nb::gil_scoped_release release;
-  graph.require(applyPlan(*model.module, planFor(graph, trains)));
-  // A later plan may refer to the values' names too.
-  for (Operation& op : body) {
-    const Attribute name = factOf(op.getLoc(), kNameFact);
-    if (name && !isa<dist::ShardOp>(op)) op.setAttr(nn::kNameAttr, name);
-  }
-  graph.require(writeModel(model, path));
 }
 
 }  // namespace
@@ -213,6 +52,9 @@ Graph::Graph(const std::string& planText, const std::string& planName, const std
   context_.getDiagEngine().registerHandler([this](Diagnostic& diagnostic) { record(diagnostic); });
   plan_ = require(planName.empty() ? PlanFile::read(context_, "")
                                    : PlanFile::parse(context_, planText, planName));
+  if (plan().message().has_cluster()) {
+    plan_->setCluster(plan().message().cluster(), llvm::sys::path::parent_path(planName).str());
+  }
   // The second layer would keep a parameter of its own, which nothing trains.
   if (plan().message().tie_size() > 0) {
     emitError(plan().locate("tie", 0))
@@ -311,6 +153,15 @@ ImportedModel Graph::finished() {
   return model;
 }
 
+Location inLayers(Location location, ArrayRef<std::string> scopes, ArrayRef<std::string> classes) {
+  mlir::Builder builder(location.getContext());
+  for (const auto& [key, list] : {std::pair("scopes", scopes), std::pair("classes", classes)}) {
+    location =
+        withFact(location, key, builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(list)));
+  }
+  return NameLoc::get(builder.getStringAttr(scopes.empty() ? "" : scopes.back()), location);
+}
+
 Type elementTypeNamed(MLIRContext* context, const std::string& name) {
   mlir::Builder builder(context);
   for (const Type type : std::initializer_list<Type>{
@@ -363,6 +214,14 @@ void bindGraph(nb::module_& module) {
            [](Graph& /*self*/, Value parameter) {
              parameter.getDefiningOp<nn::ParameterOp>().setFrozen(true);
            })
+      .def("count_own_steps",
+           [](Graph& self, Value parameter) {
+             parameter.getDefiningOp()->setAttr(kOwnStepsAttr, UnitAttr::get(&self.context()));
+           })
+      .def("keep_state",
+           [](Graph& self, Value parameter) {
+             parameter.getDefiningOp()->setAttr(kKeepsStateAttr, UnitAttr::get(&self.context()));
+           })
       .def("set_precision",
            [](Graph& self, const std::string& name) {
              self.module()->setAttr(nn::kPrecisionAttr, StringAttr::get(&self.context(), name));
@@ -370,14 +229,9 @@ void bindGraph(nb::module_& module) {
       .def("set_cpu", [](Graph& self,
                          const std::string& name) { self.require(chooseCpu(self.module(), name)); })
       .def("call", callFunction)
-      .def("splice", splice)
-      .def("take_warnings", &Graph::takeWarnings)
-      .def("search", search)
-      .def("compile", compile)
-      .def("explain", explain)
-      .def("report", report)
-      .def("report_page", reportPage)
-      .def("save", save);
+      .def("take_warnings", &Graph::takeWarnings);
+  bindCompilation(graph);
+  bindSplice(graph);
   bindPipeline(module, graph);
   bindShardings(module, graph);
 }

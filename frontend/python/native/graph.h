@@ -55,6 +55,9 @@ class Graph {
   /// The pipeline's `segment`, as the last compilation settled it.
   const std::string& segment() const { return segment_; }
   void setSegment(std::string segment) { segment_ = std::move(segment); }
+  /// The parameters that the last compilation's step changes.
+  const std::vector<std::string>& updated() const { return updated_; }
+  void setUpdated(std::vector<std::string> labels) { updated_ = std::move(labels); }
   /// What came of the plan's `auto`; or null.
   const SearchResult* searched() const { return searched_.get(); }
   void setSearched(SearchResult result);
@@ -69,9 +72,13 @@ class Graph {
   std::optional<PlanFile> plan_;
   std::shared_ptr<const SearchResult> searched_;
   std::string segment_;
+  std::vector<std::string> updated_;
   std::string errors_;
   std::vector<std::string> warnings_;
 };
+
+/// In the form that the ONNX import gives its ops.
+Location inLayers(Location location, ArrayRef<std::string> scopes, ArrayRef<std::string> classes);
 
 /// From NumPy's name.
 Type elementTypeNamed(MLIRContext* context, const std::string& name);
@@ -86,6 +93,8 @@ dist::MeshAttr parseMesh(Location place, const std::string& text);
 /// Builds the function of that name.
 std::vector<Value> callFunction(Graph& graph, const Place& place, const std::string& name,
                                 const nb::tuple& arguments);
+void bindCompilation(nb::class_<Graph>& graph);
+void bindSplice(nb::class_<Graph>& graph);
 void bindPipeline(nb::module_& module, nb::class_<Graph>& graph);
 void bindShardings(nb::module_& module, nb::class_<Graph>& graph);
 

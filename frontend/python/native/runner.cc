@@ -7,6 +7,7 @@
 #include "frontend/python/native/saved.h"
 #include "frontend/python/native/world.h"
 #include "runtime/checkpoint/load.h"
+#include "runtime/checkpoint/other_runs.h"
 #include "runtime/checkpoint/writer.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/initial_values.h"
@@ -208,20 +209,33 @@ class Runner {
     return nb::make_tuple(names, values, seconds);
   }
 
-  /// Without `waits`, finishSave() must follow.
-  void save(const std::string& folder, int64_t keep, bool waits, double timeout) {
+  /// As `_OtherRuns` in _native.pyi.
+  nb::tuple otherRuns(const std::string& folder, int64_t fromGeneration, int64_t fromStep,
+                      int64_t keep) const {
+    const OtherRuns others = findOtherRuns(
+        folder, {fromGeneration, fromStep, keep, session().progress().steps}, session().program());
+    nb::dict steps;
+    for (const auto& [generation, step] : others.stepsByGeneration) {
+      steps[nb::int_(generation)] = step;
+    }
+    return nb::make_tuple(steps, others.newestGeneration);
+  }
+
+  /// The checkpoints of the `spared` generations stay. Without `waits`, finishSave() must follow.
+  void save(const std::string& folder, int64_t keep, const Sizes& spared, bool waits,
+            double timeout) {
     const Turn turn(*this, "saves a checkpoint");
+    CheckpointWriter& writer = writer_.emplace(folder, session(), keep);
+    writer.spare({spared.begin(), spared.end()});
     World& world = World::instance();
     if (session().processes().size() == world.launch().worldSize) {
-      writer_.emplace(folder, session(), keep);
-      return require(waits ? writer_->save() : writer_->start(/*snapshots=*/true));
+      return require(waits ? writer.save() : writer.start(/*snapshots=*/true));
     }
     const bool isForGpus = session().program().target().kind() == program::Target::CUDA;
     ProcessGroup& copies = *world.join(isForGpus, toDuration(timeout)).processes;
     meet(copies, "saves a checkpoint");
     require(
-        copies.agree(copies.isFirst() ? saveCheckpoint(folder, session(), keep) : absl::OkStatus(),
-                     "saving a checkpoint"));
+        copies.agree(copies.isFirst() ? writer.save() : absl::OkStatus(), "saving a checkpoint"));
   }
 
   void finishSave() {
@@ -290,6 +304,7 @@ void bindRunner(nb::module_& module) {
       .def("filling", &Runner::filling)
       .def("outputs", &Runner::outputs)
       .def("run", &Runner::run)
+      .def("other_runs", &Runner::otherRuns)
       .def("save", &Runner::save)
       .def("finish_save", &Runner::finishSave)
       .def("world_size", [](const Runner& self) { return self.session().program().world_size(); })

@@ -1,6 +1,7 @@
 #include "frontend/python/native/saved.h"
 
 #include "frontend/python/native/world.h"
+#include "runtime/checkpoint/folder.h"
 #include "runtime/checkpoint/load.h"
 #include "runtime/io/weight_files.h"
 #include "runtime/program/data_type.h"
@@ -82,6 +83,8 @@ const Manifest::Tensor& savedTensor(const CheckpointReader& reader, const std::s
 
 void bindSaved(nb::module_& module) {
   module.def("names_checkpoint", namesCheckpoint);
+  module.def("checkpoint_folder",
+             [](const std::string& path) { return checkpointFolder(path).string(); });
   module.def("may_start_afresh", [](const std::string& name) { return mayStartAfresh(name); });
   module.def("open_checkpoint", openCheckpoint);
   module.def("open_weights",
@@ -89,6 +92,7 @@ void bindSaved(nb::module_& module) {
   nb::class_<CheckpointReader>(module, "Checkpoint")
       .def("state", savedState)
       .def("read", readSaved)
+      .def("generation", [](const CheckpointReader& self) { return self.manifest().generation; })
       .def("progress", [](const CheckpointReader& self) {
         return Sizes{self.manifest().steps, self.manifest().dataPosition};
       });

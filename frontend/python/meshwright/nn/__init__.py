@@ -2,9 +2,9 @@
 
 from meshwright._state import Buffer, Parameter
 from meshwright.nn import functional, init
-from meshwright.nn.attention import MultiheadAttention
-from meshwright.nn.containers import LayerDict, LayerList, ParameterList, Sequential
-from meshwright.nn.convolution import (
+from meshwright.nn._attention import MultiheadAttention
+from meshwright.nn._containers import LayerDict, LayerList, ParameterList, Sequential
+from meshwright.nn._convolution import (
     Conv1d,
     Conv2d,
     Conv3d,
@@ -12,17 +12,17 @@ from meshwright.nn.convolution import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
-from meshwright.nn.layers import BatchNorm, Embedding, GroupNorm, LayerNorm, Linear, PReLU, RMSNorm
-from meshwright.nn.module import Layer
-from meshwright.nn.parallel import (
+from meshwright.nn._layers import BatchNorm, Embedding, GroupNorm, LayerNorm, Linear, PReLU, RMSNorm
+from meshwright.nn._module import Layer
+from meshwright.nn._parallel import (
     ColumnParallelLinear,
     ColumnSequenceParallelLinear,
     RowParallelLinear,
     RowSequenceParallelLinear,
     VocabParallelEmbedding,
 )
-from meshwright.nn.pipeline import LayerDesc, PipelineLayer
-from meshwright.nn.stateless import (
+from meshwright.nn._pipeline import LayerDesc, PipelineLayer
+from meshwright.nn._stateless import (
     CELU,
     ELU,
     GELU,

@@ -36,7 +36,7 @@ def l1_loss(input: TensorLike, target: TensorLike, reduction: str = "mean") -> T
 
 
 def smooth_l1_loss(
-    input: TensorLike, target: TensorLike, reduction: str = "mean", beta: float = 1.0
+    input: TensorLike, target: TensorLike, reduction: str = "mean", *, beta: float = 1.0
 ) -> Tensor:
     return call("smooth_l1_loss", *_compared(input, target), beta, _reduction(reduction))
 
@@ -65,6 +65,7 @@ def binary_cross_entropy_with_logits(
     target: TensorLike,
     weight: TensorLike | None = None,
     reduction: str = "mean",
+    *,
     pos_weight: TensorLike | None = None,
 ) -> Tensor:
     tensors = *operands(input, target), optional(weight), optional(pos_weight)
@@ -77,8 +78,8 @@ def cross_entropy(
     weight: TensorLike | None = None,
     ignore_index: int = -100,
     reduction: str = "mean",
-    label_smoothing: float = 0.0,
     *,
+    label_smoothing: float = 0.0,
     axis: int | None = None,
 ) -> Tensor:
     """The classes lie along dimension 1, unless `axis` says otherwise, as -1 does for tokens."""

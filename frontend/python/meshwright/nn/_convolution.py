@@ -10,8 +10,8 @@ from meshwright._errors import error
 from meshwright._tensor import Tensor
 from meshwright._tracing import TensorLike
 from meshwright.nn import functional
-from meshwright.nn.layers import scaled_uniform
-from meshwright.nn.module import Layer
+from meshwright.nn._layers import scaled_uniform
+from meshwright.nn._module import Layer
 
 
 class _Kernel(Layer):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,8 +15,8 @@ from meshwright._pipeline import segment_text
 from meshwright._tensor import Tensor
 from meshwright._tracing import cursor, moved_to
 from meshwright._trees import map_with_paths
-from meshwright.nn.containers import LayerList
-from meshwright.nn.module import Layer
+from meshwright.nn._containers import LayerList
+from meshwright.nn._module import Layer
 
 LossFunction = Callable[..., Tensor]
 
@@ -26,10 +27,7 @@ class LayerDesc:
     def __init__(self, make: Callable[..., Layer], /, *arguments: Any, **keywords: Any) -> None:
         if not callable(make) or isinstance(make, Layer):
             raise error(f"a LayerDesc takes a layer's class and its arguments, and not {make!r}")
-        self.make, self.arguments, self.keywords = make, arguments, keywords
-
-    def build(self) -> Layer:
-        return self.make(*self.arguments, **self.keywords)
+        self._build = functools.partial(make, *arguments, **keywords)
 
 
 class _Function(Layer):
@@ -43,7 +41,7 @@ class _Function(Layer):
 def _built(entry: object, index: int) -> Layer:
     if isinstance(entry, type):
         entry = LayerDesc(entry)
-    made = entry.build() if isinstance(entry, LayerDesc) else entry
+    made = entry._build() if isinstance(entry, LayerDesc) else entry
     if isinstance(made, Layer):
         return made
     if callable(made) and not type(made).__module__.startswith("torch."):
@@ -72,12 +70,13 @@ class PipelineLayer(LayerList):
         layers: Iterable[LayerDesc | Callable[..., Any]],
         loss_fn: LossFunction | Sequence[LossFunction] | None = None,
         num_stages: int = 1,
+        *,
         segment: str | Sequence[int] = "uniform",
         virtual_stages: int | None = None,
     ) -> None:
         super().__init__(_built(entry, index) for index, entry in enumerate(layers))
         # In a list they are no members, so that they do not count as entries.
-        self.loss_functions = [loss_fn] if callable(loss_fn) else list(loss_fn or ())
+        self._loss_functions = [loss_fn] if callable(loss_fn) else list(loss_fn or ())
         self._has_virtual_stages = virtual_stages is not None
         self.num_stages = operator.index(num_stages)
         self.virtual_stages = 1 if virtual_stages is None else operator.index(virtual_stages)
@@ -122,12 +121,12 @@ class PipelineLayer(LayerList):
 
     def loss(self, outputs: Any, labels: Any, index: int = 0) -> Tensor:
         """That loss function's result, which is computed on the last stage."""
-        if not 0 <= index < len(self.loss_functions):
+        if not 0 <= index < len(self._loss_functions):
             raise error(
-                f"the pipeline has {len(self.loss_functions)} loss functions, and none with the "
+                f"the pipeline has {len(self._loss_functions)} loss functions, and none with the "
                 f"index {index}; give it one as loss_fn="
             )
-        function = self.loss_functions[index]
+        function = self._loss_functions[index]
         with self._inside(len(self) - 1, self[-1]):
             loss = function(outputs) if labels is None else function(outputs, labels)
         if not isinstance(loss, Tensor) or not loss.is_floating_point():

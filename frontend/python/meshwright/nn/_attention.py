@@ -11,8 +11,8 @@ from meshwright._state import Parameter
 from meshwright._tensor import Tensor
 from meshwright._tracing import TensorLike, as_tensor, call_all
 from meshwright.nn import functional, init
-from meshwright.nn.layers import Linear
-from meshwright.nn.module import Layer
+from meshwright.nn._layers import Linear
+from meshwright.nn._module import Layer
 
 
 def _added_to_scores(mask: TensorLike, dtype: Any) -> Tensor:

@@ -12,7 +12,7 @@ from meshwright._captures import number_text
 from meshwright._errors import error, user_line
 from meshwright._sharded_state import ShardedWeight, model_state
 from meshwright._state import Buffer, Parameter, Variable, stored_names
-from meshwright._tracing import active, cursor, moved_to
+from meshwright._tracing import Trace, active, cursor, moved_to
 
 
 class Mismatch(NamedTuple):
@@ -66,10 +66,17 @@ class Layer:
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} defines no forward()")
 
+    def _watch(self, trace: Trace) -> None:
+        """The trace holds until a member, the precision or a numeric attribute changes."""
+        if id(self) not in trace.watched:
+            # While the members live, no other takes the id of one.
+            trace.watched[id(self)] = list(self._members.values())
+            trace.assume(lambda: [(name, id(member)) for name, member in self._members.items()])
+            trace.assume(lambda: (self._edits, self._precision))
+
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         at = cursor()
-        at.trace.assume(lambda: [(name, id(member)) for name, member in self._members.items()])
-        at.trace.assume(lambda: self._edits)
+        self._watch(at.trace)
         if self._precision:
             at.trace.graph.set_precision(self._precision)
         if path := at.trace.names.path(self):
@@ -117,21 +124,21 @@ class Layer:
             + ")"
         )
 
-    def add_module(self, name: str, layer: Layer) -> None:
-        if not isinstance(layer, Layer):
+    def add_module(self, name: str, module: Layer) -> None:
+        if not isinstance(module, Layer):
             raise error(
-                f"a {type(layer).__qualname__} is no Layer; wrap a PyTorch module in from_torch()"
+                f"a {type(module).__qualname__} is no Layer; wrap a PyTorch module in from_torch()"
             )
-        setattr(self, name, layer)
+        setattr(self, name, module)
 
-    add_sublayer = add_module
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        setattr(self, name, param)
 
-    def register_parameter(self, name: str, parameter: Parameter | None) -> None:
-        setattr(self, name, parameter)
-
-    def register_buffer(self, name: str, value: Any, persistent: bool = True) -> None:
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """One that is not persistent is left out of `state_dict`, but not out of checkpoints."""
-        setattr(self, name, value if value is None or isinstance(value, Buffer) else Buffer(value))
+        setattr(
+            self, name, tensor if tensor is None or isinstance(tensor, Buffer) else Buffer(tensor)
+        )
         (self._unsaved.discard if persistent else self._unsaved.add)(name)
 
     # Modes.
@@ -217,16 +224,16 @@ class Layer:
     def sublayers(self) -> list[Layer]:
         return list(self.modules())[1:]
 
-    def get_submodule(self, path: str) -> Layer:
-        found = dict(self._walk("")).get(path)
+    def get_submodule(self, target: str) -> Layer:
+        found = dict(self._walk("")).get(target)
         if found is None:
-            raise error(f"{type(self).__name__} has no layer '{path}'")
+            raise error(f"{type(self).__name__} has no layer '{target}'")
         return found
 
-    def apply(self, function: Callable[[Layer], object]) -> Self:
+    def apply(self, fn: Callable[[Layer], object]) -> Self:
         for child in self.children():
-            child.apply(function)
-        function(self)
+            child.apply(fn)
+        fn(self)
         return self
 
     def _named_state(self, prefix: str = "", saved: bool = False) -> Iterator[tuple[str, Variable]]:
@@ -264,10 +271,8 @@ class Layer:
         named = self._named_state(saved=True)
         return model_state({structured_name_prefix + name: state for name, state in named}, rank)
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Mismatch:
-        return load_variables(dict(self._named_state(saved=True)), state, strict)
-
-    set_state_dict = load_state_dict
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Mismatch:
+        return load_variables(dict(self._named_state(saved=True)), state_dict, strict)
 
 
 def _joined(path: str, name: str) -> str:

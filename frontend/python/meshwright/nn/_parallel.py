@@ -16,7 +16,7 @@ from meshwright._state import Parameter
 from meshwright._tensor import Tensor
 from meshwright._tracing import TensorLike, as_tensor
 from meshwright.nn import functional, init
-from meshwright.nn.module import Layer
+from meshwright.nn._module import Layer
 
 
 class _Parallel(Layer):
@@ -117,9 +117,19 @@ class ColumnSequenceParallelLinear(ColumnParallelLinear):
     _sequence = "_"
 
     def __init__(
-        self, in_features: int, out_features: int, *, gather_output: bool = False, **options: Any
+        self,
+        in_features: int,
+        out_features: int,
+        *,
+        has_bias: bool = True,
+        gather_output: bool = False,
+        mp_group: ProcessMesh | None = None,
+        dtype: Any = None,
     ) -> None:
-        super().__init__(in_features, out_features, gather_output=gather_output, **options)
+        super().__init__(
+            in_features, out_features, has_bias=has_bias, mp_group=mp_group, dtype=dtype
+        )
+        self.gather_output = gather_output
 
 
 class RowSequenceParallelLinear(RowParallelLinear):

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from meshwright._state import Parameter
-from meshwright.nn.module import Layer
+from meshwright.nn._module import Layer
 
 
 class _List(Layer):
-    def __init__(self, items: Iterable[Any] = ()) -> None:
+    def __init__(self, items: Iterable[Any] = (), /) -> None:
         self.extend(items)
 
     def _put(self, name: str, item: Any) -> None:
         self.add_module(name, item)
 
-    def append(self, item: Any) -> Self:
+    def append(self, item: Any, /) -> Self:
         self._put(str(len(self)), item)
         return self
 
-    def extend(self, items: Iterable[Any]) -> Self:
+    def extend(self, items: Iterable[Any], /) -> Self:
         for item in items:
             self.append(item)
         return self
@@ -70,7 +70,7 @@ class Sequential(_List):
 
 
 class LayerDict(Layer):
-    def __init__(self, layers: Mapping[str, Layer] | None = None) -> None:
+    def __init__(self, layers: Mapping[str, Layer] | None = None, /) -> None:
         for name, layer in (layers or {}).items():
             self.add_module(name, layer)
 

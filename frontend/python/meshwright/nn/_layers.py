@@ -12,7 +12,7 @@ from meshwright._state import Buffer, Parameter
 from meshwright._tensor import Tensor
 from meshwright._tracing import TensorLike
 from meshwright.nn import functional, init
-from meshwright.nn.module import Layer
+from meshwright.nn._module import Layer
 
 
 def scaled_uniform(shape: Sequence[int], fan_in: int, dtype: Any) -> Parameter:
