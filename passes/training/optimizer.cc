@@ -126,7 +126,7 @@ Tensor declareCounter(nn::Builder& builder, const Twine& label) {
 }
 
 /// How many steps were made before this one, as a float64.
-Tensor countSteps(nn::Builder& builder, const Twine& label, Tensor proceeds) {
+Tensor stepsBefore(nn::Builder& builder, const Twine& label, Tensor proceeds) {
   const Tensor counter = declareCounter(builder, label);
   builder.create<nn::AssignOp>(counter,
                                proceeds ? select(proceeds, counter + 1, counter) : counter + 1);
@@ -142,7 +142,8 @@ void countOwnSteps(nn::Builder& builder, ArrayRef<Trained> trained, ArrayRef<nn:
   }
   for (const Trained& each : trained) {
     for (const StringRef label : labelsMarked(each.parameter, kOwnStepsAttr)) {
-      update.countAlone(each.parameter, countSteps(builder, label + kOwnStepsSuffix, proceeds) + 1);
+      update.countAlone(each.parameter,
+                        stepsBefore(builder, label + kOwnStepsSuffix, proceeds) + 1);
     }
   }
 }
@@ -199,7 +200,7 @@ LogicalResult attachOptimizer(ModuleOp module) {
   if (scaling) keepBuffersFinite(*body);
 
   const auto [factor, proceeds] = correctionFor(builder, *options, scaling, *trained);
-  const Tensor step = countSteps(builder, kStepCounter, proceeds);
+  const Tensor step = stepsBefore(builder, kStepCounter, proceeds);
   const Tensor rate = learningRate(*options, step);
   builder.create<nn::MetricOp>("lr", rate.value(), /*training=*/true);
 
