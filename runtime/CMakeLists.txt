@@ -11,14 +11,21 @@ add_library(meshwright_io STATIC
   io/checksums.cc
   io/file.cc
   io/file_kind.cc
+  io/file_mappings.cc
+  io/folder_member.cc
+  io/inflate.cc
+  io/input_limits.cc
   io/mapped_pages.cc
+  io/npy.cc
   io/npz.cc
   io/safetensors.cc
+  io/safetensors_header.cc
   io/tensor_set.cc
   io/weight_files.cc
   io/zip.cc
   program/attachments.cc
   program/program_file.cc
+  support/host.cc
   support/errors.cc)
 target_link_libraries(meshwright_io
   PUBLIC meshwright_schema absl::status absl::statusor absl::strings
@@ -33,10 +40,15 @@ endif()
 # validateProgram(), apart so that the compiler can use it without oneDNN.
 add_library(meshwright_validation STATIC
   validation/attention.cc
+  validation/collectives.cc
   validation/communication.cc
   validation/convolution.cc
+  validation/extent.cc
   validation/lockstep.cc
+  validation/matmul.cc
+  validation/placements.cc
   validation/places.cc
+  validation/strides.cc
   validation/tasks.cc
   validation/tensors.cc
   validation/validate.cc)
@@ -91,6 +103,7 @@ add_library(meshwright_runtime STATIC
   executor/data_conversion.cc
   executor/dataset.cc
   executor/executor.cc
+  executor/host_memory.cc
   executor/sequence.cc
   executor/shuffle.cc
   executor/trace.cc
@@ -113,7 +126,6 @@ add_library(meshwright_runtime STATIC
   session/step_board.cc
   session/step_relay.cc
   session/tied_copies.cc
-  support/host.cc
   support/json_text.cc
   support/thread_pool.cc
   support/wait_point.cc)

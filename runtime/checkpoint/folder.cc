@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "runtime/io/folder_member.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -131,6 +132,7 @@ absl::StatusOr<Manifest> readManifest(const std::string& checkpoint) {
                                             others.empty() ? "a folder that `dist-run --save` wrote"
                                                            : "one of " + formatNames(others)));
   }
+  MW_RETURN_IF_ERROR(checkIsPlainFile(path));
   MW_ASSIGN_OR_RETURN(const auto file, MappedFile::open(path));
   auto manifest = parseManifest(asText(file->bytes()));
   if (manifest.ok()) return manifest;

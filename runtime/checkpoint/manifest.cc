@@ -7,12 +7,14 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "runtime/io/checksums.h"
+#include "runtime/io/folder_member.h"
+#include "runtime/io/input_limits.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/pieces.h"
 #include "runtime/program/roles.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/limits.h"
 #include "runtime/support/status_macros.h"
-#include "runtime/validation/validate.h"
 
 namespace meshwright {
 namespace {
@@ -68,19 +70,19 @@ absl::StatusOr<std::vector<uint32_t>> checksumsFrom(const Json& value) {
 
 absl::StatusOr<Manifest::Piece> pieceFrom(const Json& object, std::span<const int64_t> shape) {
   Manifest::Piece piece{.file = object.at("file").get<std::string>()};
-  if (!piece.file.ends_with(".safetensors") ||
-      piece.file.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+  if (!isShardName(piece.file)) {
     return invalidInput("'", piece.file, "' is not a safetensors file in the checkpoint's folder");
   }
   MW_ASSIGN_OR_RETURN(piece.checksums, checksumsFrom(object.at("crc32c")));
+  if (listFrom(object.at("ranges")).size() != shape.size()) return notTiled(shape);
   TensorPart block;
   for (const Json& ranges : listFrom(object.at("ranges"))) {
     IndexRanges& indices = block.emplace_back();
     for (const Json& pair : listFrom(ranges)) {
       const int64_t previous = indices.empty() ? 0 : indices.back().end;
       MW_ASSIGN_OR_RETURN(indices.emplace_back(), rangeFrom(pair));
-      if (block.size() > shape.size() || indices.back().begin < previous ||
-          indices.back().length() < 0 || indices.back().end > shape[block.size() - 1]) {
+      if (indices.back().begin < previous || indices.back().length() < 0 ||
+          indices.back().end > shape[block.size() - 1]) {
         return notTiled(shape);
       }
     }
@@ -106,9 +108,7 @@ absl::Status fillTensor(Manifest::Tensor& tensor, const Json& object, uint64_t b
   for (const Json& size : listFrom(object.at("shape"))) {
     MW_ASSIGN_OR_RETURN(tensor.shape.emplace_back(), countFrom(size));
   }
-  if (tensor.shape.size() > kMostDimensions || !checkedByteSize(byteWidth(*type), tensor.shape)) {
-    return invalidInput("its shape ", formatShape(tensor.shape), " is impossible");
-  }
+  MW_RETURN_IF_ERROR(checkShapeLimits(byteWidth(*type), tensor.shape));
   tensor.masterOf = object.value("master_of", "");
   tensor.aliases = object.value("aliases", std::vector<std::string>());
   std::vector<Portion> portions;
@@ -117,7 +117,11 @@ absl::Status fillTensor(Manifest::Tensor& tensor, const Json& object, uint64_t b
     portions.push_back(tensor.pieces.back().portion);
   }
   if (!portionsTile(portions, tensor.shape)) return notTiled(tensor.shape);
+  std::set<std::string_view> files;
   for (const Manifest::Piece& piece : tensor.pieces) {
+    if (!files.insert(piece.file).second) {
+      return invalidInput("it has two pieces in '", piece.file, "'");
+    }
     if (piece.checksums.size() !=
         blockCount(piece.portion.elements() * byteWidth(*type), blockBytes)) {
       return invalidInput("its piece in '", piece.file, "' has the wrong number of checksums");
@@ -142,7 +146,10 @@ absl::Status checkMasters(const Manifest& manifest) {
 
 absl::StatusOr<DataOrder> dataOrderFrom(const Json& object) {
   DataOrder order;
-  if (object.contains("shuffle_seed")) order.shuffleSeed = object.at("shuffle_seed").get<int64_t>();
+  if (const auto seed = object.find("shuffle_seed"); seed != object.end()) {
+    if (!seed->is_number_integer()) return invalidInput("its shuffle_seed is not an integer");
+    order.shuffleSeed = seed->get<int64_t>();
+  }
   MW_ASSIGN_OR_RETURN(order.batchRows, countFrom(object.at("batch_rows")));
   MW_ASSIGN_OR_RETURN(order.extraRows, countFrom(object.at("extra_rows")));
   return order;
@@ -174,12 +181,17 @@ absl::StatusOr<Manifest> manifestFrom(Json& document) {
     }
   }
   std::set<std::string> names;
+  size_t aliases = 0;
   for (const Json& object : listFrom(document.at("tensors"))) {
     Manifest::Tensor& tensor = manifest.tensors.emplace_back();
     tensor.name = object.at("name").get<std::string>();
     if (!names.insert(tensor.name).second) return invalidInput("'", tensor.name, "' appears twice");
     MW_RETURN_IF_ERROR(withPrefix(fillTensor(tensor, object, manifest.blockBytes),
                                   absl::StrCat("tensor '", tensor.name, "': ")));
+    aliases += tensor.aliases.size();
+    if (names.size() + aliases > kMostTensors) {
+      return invalidInput("it names more tensors than the limit of ", kMostTensors);
+    }
   }
   MW_RETURN_IF_ERROR(checkMasters(manifest));
   if (version > 1 || document.contains("crc32c")) {
@@ -256,6 +268,7 @@ std::string encodeManifest(const Manifest& manifest) {
 }
 
 absl::StatusOr<Manifest> parseManifest(std::string_view text) {
+  MW_RETURN_IF_ERROR(checkJsonLimits(text));
   Json document = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (document.is_discarded()) return invalidInput("it is not valid JSON");
   try {

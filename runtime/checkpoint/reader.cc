@@ -2,6 +2,7 @@
 
 #include "absl/strings/strip.h"
 #include "runtime/checkpoint/folder.h"
+#include "runtime/io/folder_member.h"
 #include "runtime/io/mapped_pages.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/program/data_type.h"
@@ -16,7 +17,8 @@ struct Shard {
   uint32_t headerChecksum = 0;
 };
 
-absl::StatusOr<Shard> readShard(const std::string& path) {
+absl::StatusOr<Shard> readShard(const std::string& checkpoint, const std::string& name) {
+  MW_ASSIGN_OR_RETURN(const std::string path, folderMember(manifestPath(checkpoint), name));
   MW_ASSIGN_OR_RETURN(const auto file, MappedFile::open(path));
   absl::StatusOr<TensorSet> tensors = parseSafetensors(file->bytes(), file);
   MW_RETURN_IF_ERROR(withPrefix(tensors.status(), absl::StrCat("'", path, "' is not valid: ")));
@@ -42,7 +44,8 @@ absl::Status CheckpointReader::mapFiles(const std::string& checkpoint) {
     std::vector<TensorPiece>& pieces = pieces_[tensor.name];
     for (const Manifest::Piece& piece : tensor.pieces) {
       if (!shards.contains(piece.file)) {
-        absl::StatusOr<Shard> shard = readShard(checkpointFolder(checkpoint) / piece.file);
+        absl::StatusOr<Shard> shard = readShard(checkpoint, piece.file);
+        if (absl::IsResourceExhausted(shard.status())) return shard.status();
         if (!shard.ok()) {
           return damaged("for '", tensor.name, "', ",
                          absl::StripSuffix(shard.status().message(), "; write or copy it again"));

@@ -3,18 +3,21 @@
 #include <sys/mman.h>
 
 #include "runtime/support/errors.h"
+#include "runtime/support/host.h"
+#include "runtime/support/status_macros.h"
 
 namespace meshwright::cpu {
 
 absl::StatusOr<std::unique_ptr<Arena>> Arena::allocate(uint64_t bytes) {
+  constexpr std::string_view kRemedy = "raise the memory limit, or use a smaller batch";
+  MW_RETURN_IF_ERROR(checkMemoryFor("a rank, with its scratch space,", bytes, kRemedy));
   constexpr size_t kHugePage = 2 << 20;
   const size_t mappedBytes = bytes + kHugePage;
   void* mapping =
       mmap(nullptr, mappedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("cannot allocate the ", formatBytes(bytes),
-                     " that a rank needs; raise the memory limit, or use a smaller batch"));
+        absl::StrCat("cannot allocate the ", formatBytes(bytes), " that a rank needs; ", kRemedy));
   }
   std::unique_ptr<Arena> arena(new Arena);
   arena->mapping_ = mapping;

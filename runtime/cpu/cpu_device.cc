@@ -12,7 +12,6 @@
 #include "runtime/cpu/matmul.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/errors.h"
-#include "runtime/support/host.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright::cpu {
@@ -136,27 +135,12 @@ class CpuDevice final : public Device {
   std::unique_ptr<Arena> arena_;
 };
 
-absl::Status checkMemory(const program::Program& program, std::span<const int> ranks) {
-  uint64_t needed = 0;
-  for (int rank : ranks) {
-    const uint64_t bytes = classOf(program, rank).arena_bytes();
-    needed += std::min(bytes, UINT64_MAX - needed);
-  }
-  const std::optional<uint64_t> available = availableMemory();
-  if (!available || needed <= *available) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the program needs ", formatBytes(needed), " of memory for ", ranks.size(),
-      ranks.size() == 1 ? " rank" : " ranks", ", and ", formatBytes(*available),
-      " is available; use a smaller batch, or a plan that keeps fewer copies of the weights"));
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> createDevices(const program::Program& program,
                                                                    std::span<const int> ranks,
                                                                    const DeviceOptions& options) {
   MW_RETURN_IF_ERROR(checkHostSupports(program.target()));
-  MW_RETURN_IF_ERROR(checkMemory(program, ranks));
   MW_ASSIGN_OR_RETURN(const auto kernels, KernelLibrary::load(program));
   std::vector<std::unique_ptr<Device>> devices;
   while (devices.size() < ranks.size()) {

@@ -19,8 +19,7 @@ struct DeviceOptions {
   std::optional<GemmMethod> gemmMethod;  // By default, the fastest for each shape.
 };
 
-// A device for each of `ranks` of a valid program. Fails if this machine lacks the instructions or
-// the memory for them.
+// A device for each of `ranks` of a valid program. Fails if this machine lacks their instructions.
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> createDevices(const program::Program& program,
                                                                    std::span<const int> ranks,
                                                                    const DeviceOptions& options);

@@ -4,6 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "runtime/io/input_limits.h"
 #include "runtime/support/errors.h"
 
 namespace meshwright {
@@ -53,6 +54,7 @@ std::string encodeProbes(const ProbeList& list) {
 absl::StatusOr<ProbeList> parseProbes(std::string_view text) {
   absl::Status unreadable = invalidInput(
       "cannot read dist-compile's list of probes; use dist-compile and dist-run of one release");
+  if (!checkJsonLimits(text).ok()) return unreadable;
   try {
     auto list = nlohmann::json::parse(text).get<ProbeList>();
     if (!isInOrder(list)) return unreadable;

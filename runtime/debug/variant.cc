@@ -104,7 +104,14 @@ absl::StatusOr<StepResults> Variant::step(StepKind kind, const program::Program&
                                           StateReader state, const Progress& progress) {
   MW_RETURN_IF_ERROR(takeState(original, state));
   session_->setProgress(progress);
-  return runOneStep(*session_, kind, data_, [](const StepReport&) { return absl::OkStatus(); });
+  const auto quiet = [](const StepReport&) { return absl::OkStatus(); };
+  MW_ASSIGN_OR_RETURN(StepResults results, runOneStep(*session_, kind, data_, quiet));
+  for (size_t index = 0; index < probes_.probes.size(); ++index) {
+    if (results.outputs.contains(probeName(index))) continue;
+    return invalidInput("the variant has no output for ", probes_.probes[index].text,
+                        "; use dist-compile and dist-run of one release");
+  }
+  return results;
 }
 
 }  // namespace meshwright

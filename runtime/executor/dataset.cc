@@ -8,6 +8,7 @@
 #include "runtime/executor/shuffle.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/layout.h"
+#include "runtime/support/checked_size.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -101,7 +102,10 @@ absl::StatusOr<Dataset::Column> Dataset::bindColumn(const program::Tensor& input
   for (Part& part : column.parts) {
     const absl::StatusOr<int64_t> entries = countEntries(input, part.tensor, entry);
     MW_RETURN_IF_ERROR(withPrefix(entries.status(), inFile(part.path)));
-    part.firstEntry = std::exchange(column.entries, column.entries + *entries);
+    const std::optional<int64_t> total = checkedSum(column.entries, *entries);
+    if (!total)
+      return invalidInput(inFiles(files), "'", input.name(), "' has too many rows to count");
+    part.firstEntry = std::exchange(column.entries, *total);
   }
   std::vector<int64_t> whole = {column.entries};
   whole.insert(whole.end(), entry.begin(), entry.end());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/program/attention.h"
 #include "runtime/program/instruction.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -32,6 +33,16 @@ Collective collectiveOf(const RankContext& context, const program::Instruction& 
           .destination = arena + placeOf(context, start.destination(), call),
           .description = absl::StrCat("the ", instructionName(context.program, instruction),
                                       atLocation(context.program, instruction.location()))};
+}
+
+// Of the operand at that place in operandsOf(). What a kernel writes is not known.
+bool isWrittenByLibrary(const program::Instruction& instruction, size_t place) {
+  if (instruction.has_convolution()) return place == writtenBy(instruction.convolution());
+  if (instruction.has_attention()) {
+    const program::Attention& attention = instruction.attention();
+    return isWritten(attention, attention.matrices(static_cast<int>(place)).role());
+  }
+  return (instruction.has_copy() && place == 1) || (instruction.has_matmul() && place == 2);
 }
 
 }  // namespace
@@ -125,7 +136,8 @@ std::optional<std::vector<Sequence::Reader>> Sequence::readersOf(
     for (const program::Operand* operand : operandsOf(*action.instruction)) {
       const uint64_t offset = arenaOffset(*operand, *action.call);
       if (offset < end && offset + operand->bytes() > begin) {
-        if (action.operation == nullptr || offset < begin || offset + operand->bytes() > end) {
+        if (action.operation == nullptr || offset < begin || offset + operand->bytes() > end ||
+            isWrittenByLibrary(*action.instruction, position - action.firstOperand)) {
           return std::nullopt;
         }
         readers.push_back({position, offset - begin});

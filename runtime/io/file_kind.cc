@@ -7,15 +7,15 @@ namespace meshwright {
 
 FileKind kindOfFile(std::string_view contents) {
   constexpr size_t kFirstNameEnd = 512;
+  // First, since a header's length may look like the start of any other kind.
+  if (contents.size() > 8 && contents.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) {
+    return FileKind::kSafetensors;
+  }
   if (contents.starts_with("\x93NUMPY")) return FileKind::kNpy;
   if (contents.starts_with("PK\3\4") || contents.starts_with("PK\5\6")) {
     return absl::StrContains(contents.substr(0, kFirstNameEnd), "/data.pkl")
                ? FileKind::kTorchArchive
                : FileKind::kZip;
-  }
-  // Before pickles, since a header's length may look like the start of one.
-  if (contents.size() > 8 && contents.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) {
-    return FileKind::kSafetensors;
   }
   const bool isPickle =
       contents.size() > 1 && contents[0] == '\x80' && contents[1] >= 2 && contents[1] <= 5;
@@ -34,6 +34,13 @@ absl::Status checkIsDownloaded(std::string_view path, std::string_view contents)
                         "that shows it");
   }
   return absl::OkStatus();
+}
+
+absl::Status asErrorOfFile(const absl::Status& status, std::string_view path,
+                           std::string_view format) {
+  return withPrefix(status, absl::IsResourceExhausted(status)
+                                ? absl::StrCat("cannot read '", path, "': ")
+                                : absl::StrCat("'", path, "' is not a valid ", format, " file: "));
 }
 
 }  // namespace meshwright

@@ -16,4 +16,8 @@ FileKind kindOfFile(std::string_view contents);
 // An error if the file is empty, or is what a failed download leaves: a Git LFS pointer or a page.
 absl::Status checkIsDownloaded(std::string_view path, std::string_view contents);
 
+// A parser's error, with the file named. Too little memory is not the file's fault.
+absl::Status asErrorOfFile(const absl::Status& status, std::string_view path,
+                           std::string_view format);
+
 }  // namespace meshwright

@@ -7,10 +7,6 @@
 
 namespace meshwright {
 
-// MappedFile says which memory is a read-only view of a file, whose pages can be had again.
-void addFileMapping(std::span<const std::byte> mapping);
-void removeFileMapping(std::span<const std::byte> mapping);
-
 // Follows a reader through one buffer in ascending order, and unmaps the pages behind it. They stay
 // in the system's cache. A buffer that is no mapped file is left alone.
 class PageTrail {

@@ -1,4 +1,4 @@
-// NumPy's .npy arrays, and the .npz archives of numpy.savez and numpy.savez_compressed.
+// The .npz archives of numpy.savez and numpy.savez_compressed.
 #pragma once
 
 #include <memory>
@@ -9,10 +9,7 @@
 
 namespace meshwright {
 
-// A stored, little-endian array in C order points into `bytes`, which `owner` keeps alive. Any
-// other is converted in memory.
-absl::StatusOr<HostTensor> parseNpy(std::span<const std::byte> bytes,
-                                    const std::shared_ptr<const void>& owner);
+// A stored array is as from parseNpy(). A compressed one is unpacked in memory.
 absl::StatusOr<TensorSet> parseNpz(std::span<const std::byte> bytes,
                                    const std::shared_ptr<const void>& owner);
 

@@ -9,10 +9,13 @@
 #include "absl/strings/match.h"
 #include "runtime/io/file.h"
 #include "runtime/io/file_kind.h"
+#include "runtime/io/folder_member.h"
+#include "runtime/io/npy.h"
 #include "runtime/io/npz.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/host.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
@@ -23,11 +26,13 @@ namespace fs = std::filesystem;
 absl::StatusOr<std::vector<std::string>> dataFilesIn(const std::string& folder) {
   std::vector<std::string> paths;
   std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const std::string extension = absl::AsciiStrToLower(entry.path().extension().string());
-    const bool isHidden = entry.path().filename().string().starts_with('.');
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string extension = absl::AsciiStrToLower(entry->path().extension().string());
+    const bool isHidden = entry->path().filename().string().starts_with('.');
     if (!isHidden && (extension == ".npy" || extension == ".npz" || extension == ".safetensors")) {
-      paths.push_back(entry.path());
+      MW_RETURN_IF_ERROR(checkIsPlainFile(entry->path()));
+      paths.push_back(entry->path());
     }
   }
   if (error) return invalidInput("cannot list '", folder, "': ", error.message());
@@ -59,6 +64,7 @@ absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor) {
 }
 
 absl::StatusOr<std::span<std::byte>> allocateTensorData(HostTensor& tensor, size_t bytes) {
+  MW_RETURN_IF_ERROR(checkMemoryFor("a tensor", bytes, "raise the limit, or free some"));
   void* memory = ::operator new(bytes, std::nothrow);
   if (memory == nullptr) {
     return absl::ResourceExhaustedError(
@@ -105,18 +111,15 @@ absl::StatusOr<TensorSet> readTensorFile(const std::string& path) {
     return invalidInput("'", path, "' is text, and only .safetensors, .npz and .npy files are ",
                         "read; load it in Python, and write its arrays with numpy.savez");
   }
-  const auto invalid = [&](const absl::Status& status, std::string_view format) {
-    return withPrefix(status, absl::StrCat("'", path, "' is not a valid ", format, " file: "));
-  };
   if (kind == FileKind::kNpy) {
     absl::StatusOr<HostTensor> array = parseNpy(file->bytes(), file);
-    if (!array.ok()) return invalid(array.status(), ".npy");
+    if (!array.ok()) return asErrorOfFile(array.status(), path, ".npy");
     return TensorSet{{fs::path(path).stem(), *std::move(array)}};
   }
   const bool isZip = kind == FileKind::kZip;
   auto tensors = isZip ? parseNpz(file->bytes(), file) : parseSafetensors(file->bytes(), file);
   if (tensors.ok()) return tensors;
-  return invalid(tensors.status(), isZip ? ".npz" : "safetensors");
+  return asErrorOfFile(tensors.status(), path, isZip ? ".npz" : "safetensors");
 }
 
 absl::StatusOr<std::vector<TensorFile>> readDataFiles(std::span<const std::string> paths) {

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "runtime/io/file.h"
+#include "runtime/io/folder_member.h"
+#include "runtime/io/input_limits.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -18,6 +20,8 @@ using Json = nlohmann::json;
 
 absl::StatusOr<TensorSet> readIndexed(const std::string& path) {
   MW_ASSIGN_OR_RETURN(const auto text, MappedFile::open(path));
+  MW_RETURN_IF_ERROR(withPrefix(checkJsonLimits(asText(text->bytes())),
+                                absl::StrCat("cannot use '", path, "': ")));
   const Json index = Json::parse(asText(text->bytes()), nullptr, /*allow_exceptions=*/false);
   const auto files = index.find("weight_map");
   if (files == index.end() || !files->is_object() ||
@@ -30,13 +34,13 @@ absl::StatusOr<TensorSet> readIndexed(const std::string& path) {
   for (const auto& [name, value] : files->items()) {
     const auto file = value.get<std::string>();
     const std::string place = absl::StrCat("'", path, "' puts '", name, "' in '", file, "'");
-    if (!file.ends_with(".safetensors") ||
-        file.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+    if (!isShardName(file)) {
       return invalidInput(place, ", which is not a safetensors file beside it; save the model ",
                           "with save_pretrained(safe_serialization=True)");
     }
     if (!shards.contains(file)) {
-      absl::StatusOr<TensorSet> shard = readSafetensors(fs::path(path).parent_path() / file);
+      const absl::StatusOr<std::string> member = folderMember(path, file);
+      absl::StatusOr<TensorSet> shard = member.ok() ? readSafetensors(*member) : member.status();
       MW_RETURN_IF_ERROR(withPrefix(shard.status(), place + ": "));
       shards[file] = *std::move(shard);
     }
@@ -82,7 +86,9 @@ std::optional<std::string> findWeightsIn(const std::string& folder) {
 }
 
 absl::StatusOr<TensorSet> readWeightFiles(const std::string& path) {
-  const std::string file = findWeightsIn(path).value_or(path);
+  const std::optional<std::string> found = findWeightsIn(path);
+  if (found) MW_RETURN_IF_ERROR(checkIsPlainFile(*found));
+  const std::string file = found.value_or(path);
   return file.ends_with(".json") ? readIndexed(file) : readTensorFile(file);
 }
 

@@ -1,13 +1,14 @@
 #include "runtime/io/zip.h"
 
-#define ZLIB_CONST
 #include <zlib.h>
 
 #include <algorithm>
 #include <cstring>
 
 #include "runtime/io/file.h"
+#include "runtime/io/inflate.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/limits.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
@@ -26,7 +27,6 @@ constexpr uint16_t kZip64FieldTag = 1;
 constexpr uint16_t kStored = 0;
 constexpr uint16_t kDeflated = 8;
 constexpr uint16_t kEncryptedFlag = 1;
-constexpr uint64_t kBestDeflateRatio = 1032;
 
 // Reads little-endian fields in order. Past the end it gives zeros, and remembers that.
 class FieldReader {
@@ -141,22 +141,19 @@ absl::StatusOr<ZipMember> readMember(std::span<const std::byte> archive, FieldRe
   }
   member.deflated = method == kDeflated;
   const bool possible =
-      member.deflated ? member.size / kBestDeflateRatio <= storedSize : member.size == storedSize;
+      member.deflated ? canInflateTo(storedSize, member.size) : member.size == storedSize;
   if (!possible) return damaged();
   return member;
-}
-
-// Hands zlib, which counts in 32 bits, the next stretch of `remaining` bytes.
-void refill(uInt& available, uint64_t& remaining) {
-  if (available > 0) return;
-  available = static_cast<uInt>(std::min<uint64_t>(remaining, 1 << 30));
-  remaining -= available;
 }
 
 }  // namespace
 
 absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte> archive) {
   MW_ASSIGN_OR_RETURN(const Directory directory, findDirectory(archive));
+  if (directory.members > kMostTensors) {
+    return invalidInput("it has ", directory.members, " members, and the limit is ", kMostTensors,
+                        "; stack the arrays, or split the archive");
+  }
   FieldReader reader(archive, directory.offset);
   std::vector<ZipMember> members;
   uint64_t totalBytes = 0;
@@ -170,25 +167,14 @@ absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte>
 }
 
 absl::Status inflateZipMember(const ZipMember& member, std::span<std::byte> destination) {
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) {
-    return absl::ResourceExhaustedError("there is not enough memory to inflate it");
-  }
-  auto* const output = reinterpret_cast<Bytef*>(destination.data());
-  stream.next_in = reinterpret_cast<const Bytef*>(member.contents.data());
-  stream.next_out = output;
-  uint64_t inputLeft = member.contents.size();
-  uint64_t outputLeft = destination.size();
-  int result = Z_OK;
-  while (result == Z_OK) {
-    refill(stream.avail_in, inputLeft);
-    refill(stream.avail_out, outputLeft);
-    result = inflate(&stream, Z_NO_FLUSH);
-  }
-  const bool whole = result == Z_STREAM_END && stream.total_out == destination.size();
-  inflateEnd(&stream);
-  if (!whole || crc32_z(0, output, destination.size()) != member.crc) return damaged();
-  return absl::OkStatus();
+  MW_ASSIGN_OR_RETURN(const Inflated outcome,
+                      inflateInto(member.contents, Deflation::kRaw, destination));
+  if (destination.size() < member.size)
+    return outcome == Inflated::kStart ? absl::OkStatus() : damaged();
+  const auto* const output = reinterpret_cast<const Bytef*>(destination.data());
+  const bool isWhole =
+      outcome == Inflated::kAll && crc32_z(0, output, destination.size()) == member.crc;
+  return isWhole ? absl::OkStatus() : damaged();
 }
 
 }  // namespace meshwright

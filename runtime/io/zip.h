@@ -22,7 +22,7 @@ struct ZipMember {
 
 absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte> archive);
 
-// `destination` has the member's size. Verifies the checksum.
+// Fills `destination` from the member's start. If that takes all of it, verifies the checksum.
 absl::Status inflateZipMember(const ZipMember& member, std::span<std::byte> destination);
 
 }  // namespace meshwright

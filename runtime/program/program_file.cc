@@ -6,9 +6,11 @@
 
 #include "runtime/io/checksums.h"
 #include "runtime/io/file.h"
+#include "runtime/io/file_kind.h"
 #include "runtime/io/mapped_pages.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/limits.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
@@ -59,8 +61,12 @@ absl::StatusOr<FileHeader> readHeader(const std::string& path, std::string_view 
                      "; upgrade Meshwright, or compile the model again with this version"));
   }
   if (header.version > 1 && header.weightsChecksum != 0) return damaged(path, "corrupt");
+  if (header.programBytes > kMostProgramMessageBytes) {
+    return damaged(path, absl::StrCat("corrupt: it claims ", formatBytes(header.programBytes),
+                                      " of code and constants, and the limit is 2 GiB"));
+  }
   const uint64_t expected = weightsOffset(header) + header.weightsBytes + tableBytes(header);
-  if (std::max({header.programBytes, header.weightsBytes, expected}) > file.size()) {
+  if (std::max(header.weightsBytes, expected) > file.size()) {
     return damaged(path, absl::StrCat("truncated: it has ", file.size(), " bytes of ", expected));
   }
   if (expected < file.size()) {
@@ -124,12 +130,18 @@ absl::StatusOr<ProgramFile> readProgramFile(const std::string& path) {
 
   ProgramFile result;
   const std::string_view encoded = contents.substr(sizeof header, header.programBytes);
-  if (checksum(encoded) != header.programChecksum || !result.program.ParseFromString(encoded)) {
+  if (checksum(encoded) != header.programChecksum) {
     return damaged(path, "corrupt: its code does not match its checksum");
+  }
+  if (!result.program.ParseFromString(encoded)) {
+    return damaged(path, "corrupt: its code cannot be decoded");
   }
   const auto weights = file->bytes().subspan(weightsOffset(header), header.weightsBytes);
   result.checksums = weightChecksums(path, header, file->bytes());
   auto tensors = parseSafetensors(weights, file);
+  if (absl::IsResourceExhausted(tensors.status())) {
+    return asErrorOfFile(tensors.status(), path, "program");
+  }
   if (!tensors.ok()) {
     return damaged(path, absl::StrCat("corrupt in its weights: ", tensors.status().message()));
   }

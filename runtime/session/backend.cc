@@ -7,6 +7,7 @@
 #include "runtime/comm/process_transport.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/backend.h"
+#include "runtime/executor/host_memory.h"
 #include "runtime/launch/placement.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/host.h"
@@ -96,6 +97,7 @@ absl::StatusOr<Backend> createCudaBackend(const program::Program& program,
 
 absl::StatusOr<Backend> createBackend(const program::Program& program,
                                       const BackendOptions& options) {
+  MW_RETURN_IF_ERROR(checkHostMemory(program, *options.membership.processes));
   return program.target().kind() == program::Target::CUDA ? createCudaBackend(program, options)
                                                           : createCpuBackend(program, options);
 }

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "absl/numeric/int128.h"
 #include "runtime/program/data_type.h"
+#include "runtime/support/limits.h"
 #include "runtime/support/status_macros.h"
 #include "runtime/validation/checks.h"
-#include "runtime/validation/validate.h"
+#include "runtime/validation/strides.h"
 
 namespace meshwright::validation {
 namespace {
@@ -41,17 +41,6 @@ bool hasKnownType(const Attention::Matrix& matrix) {
   return type == program::F32 || type == program::F16 || type == program::BF16;
 }
 
-// Each stride passes all that the smaller ones reach.
-bool hasDistinctElements(std::vector<std::pair<int64_t, int64_t>> stridesAndSizes) {
-  std::ranges::sort(stridesAndSizes);
-  absl::int128 reach = 0;
-  for (const auto& [stride, size] : stridesAndSizes) {
-    if (size > 1 && stride <= reach) return false;
-    reach += absl::int128(size - 1) * stride;
-  }
-  return true;
-}
-
 absl::Status checkMatrix(const Attention& attention, const Attention::Matrix& matrix) {
   const std::string name(Attention::Role_Name(matrix.role()));
   if (!hasKnownType(matrix)) return invalidInput("its ", name, " has the type ", matrix.type());
@@ -60,25 +49,15 @@ absl::Status checkMatrix(const Attention& attention, const Attention::Matrix& ma
                         attention.batch_size(), " batch dimensions");
   }
   const auto [rows, columns] = shapeOf(attention, matrix.role());
-  std::vector<std::pair<int64_t, int64_t>> dims{{matrix.row_stride(), rows},
-                                                {matrix.column_stride(), columns}};
-  for (int dim = 0; dim < attention.batch_size(); ++dim) {
-    dims.emplace_back(matrix.batch_strides(dim), attention.batch(dim));
-  }
+  const StridedDims dims = stridedDims(matrix, attention.batch(), rows, columns);
   const bool isRead = !isWritten(attention, matrix.role());
   const bool mayBeTransposed =
       isRead && matrix.role() != Attention::MASK && matrix.role() != Attention::KEPT;
-  if (std::ranges::min(dims).first < 0 || (!isRead && !hasDistinctElements(dims)) ||
+  if (!haveUsableStrides(dims) || (!isRead && !haveDistinctElements(dims)) ||
       (matrix.column_stride() != 1 && (!mayBeTransposed || matrix.row_stride() != 1))) {
-    return invalidInput("its ", name, " cannot have the strides ", matrix.row_stride(), " and ",
-                        matrix.column_stride(), ", and ", formatShape(matrix.batch_strides()),
-                        " for the batch");
+    return impossibleStrides(name, matrix);
   }
-  absl::int128 extent = 1;
-  for (const auto& [stride, size] : dims) extent += absl::int128(size - 1) * stride;
-  if (extent <= matrix.data().bytes() / byteWidth(matrix.type())) return absl::OkStatus();
-  return invalidInput("its ", name, " has ", matrix.data().bytes(), " bytes, too few for ", extent,
-                      " elements of ", dataTypeName(matrix.type()));
+  return checkHolds(name, matrix.data(), extentOf(dims), matrix.type());
 }
 
 }  // namespace

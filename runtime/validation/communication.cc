@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/instruction.h"
+#include "runtime/support/limits.h"
 #include "runtime/support/status_macros.h"
 #include "runtime/validation/checks.h"
 #include "runtime/validation/lockstep.h"
@@ -59,6 +60,20 @@ absl::StatusOr<Queue> queueOf(const program::Program& program, const program::Ra
   if (open.empty()) return queue;
   return invalidInput("never waits for ",
                       describe(program, open.begin()->second, rankClass.ranks(0)));
+}
+
+// A replay takes every rank through its queue, where the other checks take only each class.
+absl::Status checkReplayEnds(const program::Program& program, std::span<const Queue> classQueues) {
+  constexpr int64_t kChecksPerTransfer = 16;
+  int64_t checks = 0;
+  for (int index = 0; const Queue& queue : classQueues) {
+    const int64_t ranks = program.rank_classes(index++).ranks_size();
+    for (const Started& transfer : queue) {
+      checks += ranks * (kChecksPerTransfer + (transfer.start().counts_size() / 8));
+    }
+  }
+  return checkCount("checks to pass, since its classes of ranks cannot move in lockstep", checks,
+                    kMostValidationChecks);
 }
 
 class Replay {
@@ -171,8 +186,10 @@ absl::Status checkCommunication(const program::Program& program, bool train) {
     classQueues.push_back(*std::move(queue));
     for (int rank : rankClass.ranks()) queues[rank] = classQueues.back();
   }
-  if (finishesInLockstep(program, {classQueues.begin(), classQueues.end()}))
+  if (finishesInLockstep(program, {classQueues.begin(), classQueues.end()})) {
     return absl::OkStatus();
+  }
+  MW_RETURN_IF_ERROR(checkReplayEnds(program, classQueues));
   return Replay(program, std::move(queues)).run();
 }
 

@@ -1,7 +1,7 @@
 #include "runtime/validation/places.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <vector>
 
 #include "runtime/program/data_type.h"
 #include "runtime/program/instruction.h"
@@ -14,8 +14,8 @@ namespace {
 using program::Start;
 
 // By rank: how many bytes into an all-gather's destination its own piece lands.
-std::unordered_map<int, uint64_t> landingsOf(const program::Program& program, const Start& start) {
-  std::unordered_map<int, uint64_t> landings;
+std::vector<uint64_t> landingsOf(const program::Program& program, const Start& start) {
+  std::vector<uint64_t> landings(program.world_size());
   for (const auto& group : program.group_sets(start.group_set()).groups()) {
     uint64_t landing = 0;
     for (int member = 0; member < group.ranks_size(); ++member) {
@@ -50,7 +50,7 @@ absl::Status checkTransferPlaces(const program::Program& program,
                                  const program::RankClass& rankClass, const program::TaskCall& call,
                                  const Start& start) {
   const bool varies = start.source().shift() != 0 || start.destination().shift() != 0;
-  std::unordered_map<int, uint64_t> landings;
+  std::vector<uint64_t> landings;
   for (int member = 0; member < rankClass.ranks_size(); ++member) {
     const auto placeOf = [&](const program::Operand& operand) {
       return arenaOffset(operand, call) + shiftOf(operand, rankClass, member);

@@ -1,14 +1,14 @@
-// Checks meshes, tensors, their layouts, and their places in the arenas.
+// Checks meshes, tensors and their layouts.
 #include <algorithm>
 #include <map>
 #include <set>
 
+#include "runtime/io/input_limits.h"
 #include "runtime/program/data_type.h"
-#include "runtime/program/portion.h"
 #include "runtime/program/roles.h"
+#include "runtime/support/limits.h"
 #include "runtime/support/status_macros.h"
 #include "runtime/validation/checks.h"
-#include "runtime/validation/validate.h"
 
 namespace meshwright::validation {
 namespace {
@@ -72,6 +72,18 @@ absl::Status checkFlat(const program::Mesh& mesh, const Tensor& tensor, std::set
   return invalidInput("its position ", flat.position(), " is outside its bucket");
 }
 
+// No rank holds more ranges of a dimension, whose factors make up its size, than this.
+int64_t mostRangesOf(const program::DimLayout& layout) {
+  int64_t ranges = 1;
+  int64_t digits = 1;  // The most values that a rank holds of the factors so far.
+  for (const program::DimLayout::Factor& factor : layout.factors()) {
+    const bool isWhole = factor.axes().empty();
+    if (!isWhole) ranges = digits;
+    digits *= isWhole ? factor.size() : std::ranges::max(factor.blocks());
+  }
+  return ranges;
+}
+
 absl::Status checkLayout(const program::Mesh& mesh, const Tensor& tensor) {
   if (tensor.layout_size() != tensor.shape_size()) {
     return invalidInput("it has ", tensor.layout_size(), " layouts for ", tensor.shape_size(),
@@ -88,6 +100,9 @@ absl::Status checkLayout(const program::Mesh& mesh, const Tensor& tensor) {
       return invalidInput("dimension ", dim, " of ", tensor.shape(dim), " has the factors ",
                           formatShape(sizes));
     }
+    MW_RETURN_IF_ERROR(checkCount("factors in a dimension", std::ssize(sizes), kMostDimensions));
+    MW_RETURN_IF_ERROR(checkCount("separate ranges of a dimension on one rank",
+                                  mostRangesOf(tensor.layout(dim)), kMostRangesPerDimension));
   }
   return tensor.has_flat() ? checkFlat(mesh, tensor, usedAxes) : absl::OkStatus();
 }
@@ -111,9 +126,7 @@ absl::Status checkTensor(const program::Program& program, const Tensor& tensor) 
       !isFloatingPoint(tensor.type())) {
     return invalidInput("it is ", dataTypeName(tensor.type()), ", which cannot be drawn at random");
   }
-  if (tensor.shape_size() > kMostDimensions || !checkedByteSize(width, tensor.shape())) {
-    return invalidInput("its shape ", formatShape(tensor.shape()), " is impossible");
-  }
+  MW_RETURN_IF_ERROR(checkShapeLimits(width, tensor.shape()));
   if (tensor.role() == Tensor::METRIC &&
       (!isFloatingPoint(tensor.type()) || !tensor.shape().empty())) {
     return invalidInput("a metric must be a float scalar, but it is ", dataTypeName(tensor.type()),
@@ -121,66 +134,6 @@ absl::Status checkTensor(const program::Program& program, const Tensor& tensor) 
   }
   MW_RETURN_IF_ERROR(checkIndex("mesh", tensor.mesh(), program.meshes_size()));
   return checkLayout(program.meshes(tensor.mesh()), tensor);
-}
-
-// Without listing the indices, of which there may be too many until the size is known to fit.
-int64_t heldElements(const program::Mesh& mesh, const Tensor& tensor,
-                     std::span<const int64_t> coordinates) {
-  if (std::ranges::count(tensor.shape(), 0) > 0) return 0;
-  int64_t elements = 1;
-  for (int dim = 0; dim < tensor.shape_size(); ++dim) {
-    if (tensor.layout(dim).factors().empty()) elements *= tensor.shape(dim);
-    for (const program::DimLayout::Factor& factor : tensor.layout(dim).factors()) {
-      int64_t block = 0;
-      for (int axis : factor.axes()) block = block * mesh.axes(axis).size() + coordinates[axis];
-      elements *= factor.axes().empty() ? factor.size() : factor.blocks(static_cast<int>(block));
-    }
-  }
-  return elements;
-}
-
-// Ranks of a mesh, with their coordinates.
-using Members = std::vector<std::pair<int, std::vector<int64_t>>>;
-
-Members membersOf(const program::Mesh& mesh, const program::RankClass& rankClass) {
-  Members members;
-  for (int rank : rankClass.ranks()) {
-    if (auto found = meshCoordinates(mesh, rank)) members.emplace_back(rank, *std::move(found));
-  }
-  return members;
-}
-
-absl::Status checkPlacement(const program::Program& program, const program::RankClass& rankClass,
-                            const Members& members, const Tensor& tensor,
-                            const program::RankClass::Placement* placement) {
-  const program::Mesh& mesh = program.meshes(tensor.mesh());
-  const int64_t width = byteWidth(tensor.type());
-  if (placement != nullptr && members.empty()) {
-    return checkInArena(rankClass, placement->offset(), 0, width);
-  }
-  for (const auto& [rank, coordinates] : members) {
-    int64_t elements = heldElements(mesh, tensor, coordinates);
-    if (tensor.has_flat()) {
-      const Tensor::Flat& flat = tensor.flat();
-      if (elements > *flat.cuts().rbegin() - flat.position()) {
-        return invalidInput("rank ", rank, "'s block of ", elements, " elements at ",
-                            flat.position(), " overruns its bucket of ", *flat.cuts().rbegin());
-      }
-      const FlatPlace place = flatPlace(mesh, flat, coordinates, elements);
-      elements = place.offset + place.range.length();
-    }
-    const int64_t bytes = elements * width;
-    if (placement != nullptr) {
-      MW_RETURN_IF_ERROR(checkInArena(rankClass, placement->offset(), bytes, width));
-    } else if (bytes > 0 && tensor.role() != Tensor::INPUT) {
-      return invalidInput("rank ", rank, " holds a part of it, but has no place for that");
-    }
-  }
-  return absl::OkStatus();
-}
-
-std::string prefixFor(const Tensor& tensor) {
-  return absl::StrCat("tensor '", tensor.name(), "': ");
 }
 
 absl::Status checkMasters(const program::Program& program) {
@@ -219,25 +172,6 @@ absl::Status checkMeshesAndTensors(const program::Program& program) {
     }
   }
   return checkMasters(program);
-}
-
-absl::Status checkPlacements(const program::Program& program, const program::RankClass& rankClass) {
-  std::vector<const program::RankClass::Placement*> placements(program.tensors_size());
-  for (const program::RankClass::Placement& placement : rankClass.placements()) {
-    MW_RETURN_IF_ERROR(checkIndex("tensor", placement.tensor(), program.tensors_size()));
-    if (placements[placement.tensor()] != nullptr) {
-      return invalidInput(prefixFor(program.tensors(placement.tensor())), "it is placed twice");
-    }
-    placements[placement.tensor()] = &placement;
-  }
-  std::vector<Members> byMesh;
-  for (const program::Mesh& mesh : program.meshes()) byMesh.push_back(membersOf(mesh, rankClass));
-  for (int index = 0; const Tensor& tensor : program.tensors()) {
-    const absl::Status status =
-        checkPlacement(program, rankClass, byMesh[tensor.mesh()], tensor, placements[index++]);
-    if (!status.ok()) return withPrefix(status, prefixFor(tensor));
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace meshwright::validation

@@ -28,6 +28,11 @@ absl::Status checkKernel(const program::Kernel& kernel, program::Target::Kind ta
     return invalidInput("kernel '", kernel.symbol(), "' has ", kernel.work_items(),
                         " work items of cost ", kernel.item_cost());
   }
+  if (kernel.arithmetic() < 0 || kernel.touched_bytes() < 0 ||
+      kernel.touched_bytes() > INT64_MAX / 2) {
+    return invalidInput("kernel '", kernel.symbol(), "' does ", kernel.arithmetic(),
+                        " instructions on ", kernel.touched_bytes(), " bytes");
+  }
   if (target == program::Target::CUDA && (kernel.work_items() > INT32_MAX || kernel.threads() < 1 ||
                                           kernel.threads() > kMostThreads)) {
     return invalidInput("kernel '", kernel.symbol(), "' has ", kernel.work_items(), " blocks of ",
@@ -125,6 +130,7 @@ absl::Status checkProgram(const program::Program& program) {
   if (program.world_size() < 1 || program.world_size() > kMostRanks) {
     return invalidInput("it has ", program.world_size(), " ranks, not 1 to ", kMostRanks);
   }
+  MW_RETURN_IF_ERROR(checkExtent(program));
   for (const program::Kernel& kernel : program.kernels()) {
     MW_RETURN_IF_ERROR(checkKernel(kernel, target));
   }
@@ -144,6 +150,10 @@ absl::Status checkProgram(const program::Program& program) {
 absl::Status validateProgram(const program::Program& program) {
   absl::Status status = validation::checkProgram(program);
   if (status.ok()) return status;
+  if (absl::IsOutOfRange(status)) {
+    return invalidInput("the program is too large: ", status.message(),
+                        "; use fewer micro-batches or ranks, or a smaller model");
+  }
   return invalidInput("the program is not valid: ", status.message(),
                       "; compile it again with this version of Meshwright");
 }

@@ -25,6 +25,7 @@ add_executable(runtime_tests
   io_test.cc
   launcher_test.cc
   layout_test.cc
+  limits_test.cc
   processes_test.cc
   session_test.cc
   stored_formats_test.cc

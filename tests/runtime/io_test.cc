@@ -1,5 +1,8 @@
+#include <fcntl.h>
+
 #include "runtime/io/checksums.h"
 #include "runtime/io/file.h"
+#include "runtime/io/folder_member.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/program/program_file.h"
 #include "tests/runtime/support/helpers.h"
@@ -28,6 +31,18 @@ TEST(AtomicFile, TargetChangesOnlyOnCommit) {
   EXPECT_EQ(readFile(path).value(), "new");
 }
 
+TEST(AtomicFile, HasNoNameForAKilledProcessToLeave) {
+  const TemporaryFolder folder;
+  if (!FileDescriptor(open(folder.path().c_str(), O_WRONLY | O_TMPFILE, 0600)).isOpen()) {
+    GTEST_SKIP() << "this file system has no unnamed files";
+  }
+  AtomicFile file = AtomicFile::create(folder / "file").value();
+  ASSERT_OK(file.write("text"));
+  EXPECT_THAT(filesIn(folder.path()), ElementsAre());
+  ASSERT_OK(file.commit());
+  EXPECT_THAT(filesIn(folder.path()), ElementsAre("file"));
+}
+
 TEST(AtomicFile, WritesThroughALinkAndNamesBadPaths) {
   const TemporaryFolder folder;
   std::filesystem::create_symlink("target", folder / "link");
@@ -35,6 +50,27 @@ TEST(AtomicFile, WritesThroughALinkAndNamesBadPaths) {
   EXPECT_EQ(readFile(folder / "target").value(), "text");
   EXPECT_TRUE(failsWith(checkWritable(folder.path()), {"it is a folder"}));
   EXPECT_TRUE(failsWith(checkWritable(folder / "absent/file"), {"absent' does not exist"}));
+}
+
+TEST(Files, ReadsNothingThatHasNoEnd) {
+  const TemporaryFolder folder;
+  EXPECT_EQ(readFile("/dev/null").value(), "");
+  EXPECT_TRUE(failsWith(readFile("/dev/zero"), {"it is a device"}));
+  std::filesystem::resize_file(folder.write("sparse", ""), uint64_t{5} << 30);
+  EXPECT_TRUE(failsWith(readFile(folder / "sparse"), {"more than 4.0 GiB"}));
+}
+
+TEST(Files, AMemberIsNamedFromWithinItsFolder) {
+  const TemporaryFolder folder;
+  const std::string index = folder.write("model/index", "");
+  const std::string member = folder.write("model/below/member", "");
+  const std::string other = folder.write("other", "");
+  EXPECT_EQ(folderMember(index, "below/member").value(), member);
+  for (const std::string name : {"../other", "below/../../other", other.c_str()}) {
+    EXPECT_TRUE(failsWith(folderMember(index, name), {"is outside the folder"}));
+  }
+  std::filesystem::create_directory_symlink("..", folder / "model/up");
+  EXPECT_TRUE(failsWith(folderMember(index, "up/other"), {"leads out of the folder"}));
 }
 
 // data/write_tensor_files.py wrote these with NumPy and the safetensors package.
@@ -95,7 +131,9 @@ TEST(Safetensors, RefusesBadHeaders) {
                         {"dtype 'Q'"}));
   EXPECT_TRUE(failsWith(
       parsing(R"({"a":{"dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", 0),
-      {"does not fill"}));
+      {"impossible"}));
+  EXPECT_TRUE(failsWith(parsing(R"({"a":{"dtype":"U8","shape":[2],"data_offsets":[0,1]}})", 1),
+                        {"does not fill"}));
 }
 
 TEST(ProgramFile, ReadsBackAndNoticesAnyChangedByte) {

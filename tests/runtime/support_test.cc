@@ -43,6 +43,8 @@ TEST(Host, ObeysTheTightestControlGroup) {
   root.write("sys/fs/cgroup/job/memory.max", "12345\n");
   EXPECT_EQ(usableCores(root.path()), 1);
   EXPECT_EQ(availableMemory(root.path()), 12345);
+  root.write("sys/fs/cgroup/job/memory.stat", "anon 2000\nfile 9000\nshmem 300\n");
+  EXPECT_EQ(availableMemory(root.path()), 10045);
 
   root.write("proc/self/cgroup", "4:memory:/\n2:cpu,cpuacct:/\n");
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "777\n");
@@ -52,6 +54,8 @@ TEST(Host, ObeysTheTightestControlGroup) {
   root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
   EXPECT_EQ(usableCores(root.path()), 1);
   EXPECT_EQ(availableMemory(root.path()), 777);
+  root.write("sys/fs/cgroup/memory/memory.stat", "rss 1\ntotal_cache 50\ntotal_rss 700\n");
+  EXPECT_EQ(availableMemory(root.path()), 77);
 }
 
 // The expected texts are those of Python's json.dumps.

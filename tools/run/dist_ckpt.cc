@@ -63,10 +63,11 @@ absl::Status show(const std::string& checkpoint) {
   MW_RETURN_IF_ERROR(reader.verify());
   const Manifest& manifest = reader.manifest();
   uint64_t bytes = 0;
+  constexpr size_t kWidestColumn = 120;
   size_t nameWidth = 0;
   for (const Manifest::Tensor& tensor : manifest.tensors) {
     for (const TensorPiece& piece : reader.pieces(tensor)) bytes += piece.values.data.size();
-    nameWidth = std::max(nameWidth, tensor.name.size());
+    nameWidth = std::max(nameWidth, std::min(tensor.name.size(), kWidestColumn));
   }
   absl::PrintF("step %d, data position %d, %d tensors, %s\n", manifest.steps, manifest.dataPosition,
                manifest.tensors.size(), formatBytes(bytes));
