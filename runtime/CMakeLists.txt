@@ -64,9 +64,11 @@ add_library(meshwright_runtime STATIC
   checkpoint/merge.cc
   checkpoint/other_runs.cc
   checkpoint/reader.cc
+  checkpoint/resume.cc
   checkpoint/save_plan.cc
   checkpoint/shard_file.cc
   checkpoint/writer.cc
+  comm/agreement.cc
   comm/collective_work.cc
   comm/in_process.cc
   comm/message_plan.cc
@@ -76,9 +78,12 @@ add_library(meshwright_runtime STATIC
   comm/process_transport.cc
   comm/reduction.cc
   comm/remote_work.cc
+  comm/roll_call.cc
   comm/shared_communicator.cc
   comm/shared_ledger.cc
   comm/socket_link.cc
+  comm/stall_watch.cc
+  comm/stalls.cc
   cpu/arena.cc
   cpu/attention.cc
   cpu/convolution.cc
@@ -108,6 +113,7 @@ add_library(meshwright_runtime STATIC
   executor/shuffle.cc
   executor/trace.cc
   launch/children.cc
+  launch/last_resort.cc
   launch/launch.cc
   launch/launcher.cc
   launch/placement.cc

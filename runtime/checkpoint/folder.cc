@@ -116,6 +116,14 @@ fs::path checkpointFolder(const std::string& checkpoint) {
   return manifest.has_parent_path() ? manifest.parent_path() : fs::path(".");
 }
 
+std::vector<fs::path> manifestsIn(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  for (const std::string& name : filesIn(folder)) {
+    if (isManifestName(name)) paths.push_back(folder / name);
+  }
+  return paths;
+}
+
 absl::StatusOr<Manifest> readManifest(const std::string& checkpoint) {
   const fs::path path = manifestPath(checkpoint);
   if (std::error_code error; !fs::exists(path, error) && !error) {
@@ -124,9 +132,7 @@ absl::StatusOr<Manifest> readManifest(const std::string& checkpoint) {
       if (newest.ok() && path.filename() == olderName(newest->steps)) return newest;
     }
     std::vector<std::string> others;
-    for (const std::string& name : filesIn(checkpointFolder(checkpoint))) {
-      if (isManifestName(name)) others.push_back(checkpointFolder(checkpoint) / name);
-    }
+    for (const fs::path& other : manifestsIn(checkpointFolder(checkpoint))) others.push_back(other);
     return absl::NotFoundError(absl::StrCat("there is no checkpoint in '", checkpoint, "': '",
                                             path.string(), "' does not exist; name ",
                                             others.empty() ? "a folder that `dist-run --save` wrote"

@@ -13,7 +13,7 @@
 namespace meshwright {
 
 std::string shardName(int64_t generation, int rank);
-// A shard has this after its name until it is whole and durable.
+// Where a file cannot be without a name, a shard has this after its own until it is durable.
 inline constexpr std::string_view kUnfinishedSuffix = ".partial";
 
 // A checkpoint is named by its manifest, or by its folder if it is the newest there.
@@ -23,6 +23,9 @@ std::filesystem::path checkpointFolder(const std::string& checkpoint);
 
 // NotFound if there is no checkpoint.
 absl::StatusOr<Manifest> readManifest(const std::string& checkpoint);
+
+// All that a folder has, whole or not.
+std::vector<std::filesystem::path> manifestsIn(const std::filesystem::path& folder);
 
 struct KeptCheckpoint {
   std::filesystem::path path;

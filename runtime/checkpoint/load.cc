@@ -5,6 +5,8 @@
 
 #include "absl/strings/strip.h"
 #include "runtime/checkpoint/folder.h"
+#include "runtime/comm/agreement.h"
+#include "runtime/io/checksums.h"
 #include "runtime/io/weight_files.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/random.h"
@@ -127,21 +129,21 @@ absl::StatusOr<StatePieces> matchState(const Session& session, const CheckpointR
   return invalidInput("the program has no ", formatNames(extra), kWeightsAlone);
 }
 
-absl::Status checkAllReadOne(const std::string& checkpoint, const Manifest& manifest,
-                             ProcessGroup& processes) {
-  const std::string own = absl::StrCat(manifest.generation, " ", manifest.steps);
-  MW_ASSIGN_OR_RETURN(const std::string first, processes.share(own, kLoading));
-  if (own == first) return absl::OkStatus();
-  return invalidInput("ranks 0 and ", processes.index(), " see different checkpoints in '",
-                      checkpoint, "'; load one that is shared and that no run is replacing");
-}
-
 }  // namespace
 
 bool namesCheckpoint(const std::string& path) {
   std::error_code error;
   if (!fs::is_directory(path, error)) return isManifestName(fs::path(path).filename());
   return fs::exists(manifestPath(path), error) || !findWeightsIn(path);
+}
+
+absl::Status checkAllLoadOne(const Manifest& manifest, ProcessGroup& processes) {
+  if (processes.size() == 1) return absl::OkStatus();
+  // The manifest has the checksums of all the values.
+  const Fact fact{"the checkpoint",
+                  absl::StrCat("step ", manifest.steps, " with the checksum ",
+                               absl::Hex(checksum(encodeManifest(manifest)), absl::kZeroPad8))};
+  return checkAgreement(processes, {&fact, 1});
 }
 
 bool mayStartAfresh(std::string_view name) {
@@ -163,7 +165,7 @@ absl::Status loadCheckpoint(const std::string& checkpoint, Session& session, Ste
   const absl::StatusOr<CheckpointReader> reader = CheckpointReader::open(checkpoint);
   MW_RETURN_IF_ERROR(processes.agree(reader.status(), kLoading));
   const Manifest& manifest = reader->manifest();
-  MW_RETURN_IF_ERROR(processes.agree(checkAllReadOne(checkpoint, manifest, processes), kLoading));
+  MW_RETURN_IF_ERROR(checkAllLoadOne(manifest, processes));
   absl::StatusOr<StatePieces> state = matchState(session, *reader, purpose);
   MW_RETURN_IF_ERROR(withPrefix(state.status(), absl::StrCat("the checkpoint '", checkpoint,
                                                              "' does not fit the program: ")));

@@ -12,6 +12,9 @@ namespace meshwright {
 // Whether `path` is meant as a checkpoint, and not as a file or a folder of weights.
 bool namesCheckpoint(const std::string& path);
 
+// Every process calls it, and all fail if some have read another checkpoint.
+absl::Status checkAllLoadOne(const Manifest& manifest, ProcessGroup& processes);
+
 // Whether it is optimizer state that a run can take up without: the loss scale's.
 bool mayStartAfresh(std::string_view name);
 

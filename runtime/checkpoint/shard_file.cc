@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 #include <cstring>
 
@@ -18,6 +19,11 @@ namespace {
 
 // Small enough to be summed and written while it is in the processor's cache.
 constexpr int64_t kChunkBytes = 2 << 20;
+constexpr int64_t kFlushBytes = 8 << 20;
+
+std::string pathOfOpen(const FileDescriptor& file) {
+  return absl::StrCat("/proc/self/fd/", file.get());
+}
 
 template <typename Bits>
 bool exceeds(std::span<const std::byte> bytes, Bits infinity) {
@@ -65,12 +71,12 @@ uint64_t shardBytes(const SavePlan& plan, int rank) {
   return bytes;
 }
 
-absl::Status ShardFile::capture(const SavePlan& plan, Executor& executor, const Options& options) {
+absl::Status ShardFile::capture(const SavePlan& plan, Executor& executor, bool snapshots) {
   MW_ASSIGN_OR_RETURN(const SafetensorsHeader header, headerOf(plan, executor.rank()));
-  MW_ASSIGN_OR_RETURN(file_, openForWriting(absl::StrCat(path_, kUnfinishedSuffix)));
+  MW_RETURN_IF_ERROR(open());
   MW_RETURN_IF_ERROR(append(asBytes(header.bytes)));
   const uint64_t total = shardBytes(plan, executor.rank());
-  if (options.snapshots) memory_ = cpu::Arena::allocate(total).value_or(nullptr);
+  if (snapshots) memory_ = cpu::Arena::allocate(total).value_or(nullptr);
   std::vector<std::byte> buffer(memory_ ? 0 : std::min<uint64_t>(total, kChunkBytes));
   std::byte* next = memory_ ? memory_->data() : buffer.data();
   if (memory_) snapshot_ = {next, total};
@@ -84,11 +90,10 @@ absl::Status ShardFile::capture(const SavePlan& plan, Executor& executor, const 
     for (int64_t done = 0; done < size; done += kChunkBytes) {
       const std::span<std::byte> chunk(next, std::min(kChunkBytes, size - done));
       MW_RETURN_IF_ERROR(executor.read(entry.tensor, chunk, entry.first + (done / width)));
-      if (options.refusesNan && tensor.role == program::Tensor::PARAMETER &&
-          holdsNan(tensor.type, chunk)) {
+      if (tensor.role == program::Tensor::PARAMETER && holdsNan(tensor.type, chunk)) {
         return invalidInput(
-            "training has diverged: '", name, "' holds NaN, so the earlier checkpoint ",
-            "is kept; mend the cause, such as the data or too high an lr, and --load it");
+            "training has diverged: '", name, "' holds NaN, so it is not saved, and ",
+            "earlier checkpoints are kept; mend the cause, such as the data or too high an lr");
       }
       summers[name].add(chunk);
       if (memory_) {
@@ -105,8 +110,18 @@ absl::Status ShardFile::capture(const SavePlan& plan, Executor& executor, const 
   return absl::OkStatus();
 }
 
+// A file with no name is gone with its process, however that ends.
+absl::Status ShardFile::open() {
+  constexpr mode_t kMode = 0666;
+  const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
+  file_ = FileDescriptor(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode));
+  isNameless_ = file_.isOpen() && access(pathOfOpen(file_).c_str(), F_OK) == 0;
+  if (isNameless_) return absl::OkStatus();
+  MW_ASSIGN_OR_RETURN(file_, openForWriting(absl::StrCat(path_, kUnfinishedSuffix)));
+  return absl::OkStatus();
+}
+
 absl::Status ShardFile::append(std::span<const std::byte> bytes) {
-  constexpr int64_t kFlushBytes = 8 << 20;
   while (!bytes.empty()) {
     const size_t count = std::min<size_t>(bytes.size(), kFlushBytes);
     MW_RETURN_IF_ERROR(file_.write(bytes.first(count), path_));
@@ -116,20 +131,38 @@ absl::Status ShardFile::append(std::span<const std::byte> bytes) {
     // Only a hint, which lets the disk work while the rest is written.
     sync_file_range(file_.get(), flushed_, written_ - flushed_, SYNC_FILE_RANGE_WRITE);
     flushed_ = written_;
+    MW_RETURN_IF_ERROR(proceed_());
   }
   return absl::OkStatus();
+}
+
+// In parts, since one long fsync() could not be told from a disk that has stalled.
+absl::Status ShardFile::awaitDisk() {
+  constexpr unsigned kAll =
+      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+  for (int64_t done = 0; done + kFlushBytes < written_; done += kFlushBytes) {
+    if (sync_file_range(file_.get(), done, kFlushBytes, kAll) != 0) {
+      if (errno == ENOSYS || errno == EINVAL || errno == EOPNOTSUPP) break;
+      // The error of a write is told only once.
+      return fileError("write", path_);
+    }
+    MW_RETURN_IF_ERROR(proceed_());
+  }
+  return fsync(file_.get()) == 0 ? absl::OkStatus() : fileError("write", path_);
 }
 
 absl::Status ShardFile::complete() {
   const absl::Status written = append(std::exchange(snapshot_, {}));
   memory_.reset();
   MW_RETURN_IF_ERROR(written);
+  MW_RETURN_IF_ERROR(awaitDisk());
   const FileDescriptor file = std::move(file_);
-  if (fsync(file.get()) != 0 ||
-      std::rename(absl::StrCat(path_, kUnfinishedSuffix).c_str(), path_.c_str()) != 0) {
-    return fileError("write", path_);
-  }
-  return absl::OkStatus();
+  const int result =
+      isNameless_
+          ? linkat(AT_FDCWD, pathOfOpen(file).c_str(), AT_FDCWD, path_.c_str(), AT_SYMLINK_FOLLOW)
+          : std::rename(absl::StrCat(path_, kUnfinishedSuffix).c_str(), path_.c_str());
+  // The link is a change of the file too.
+  return result == 0 && fsync(file.get()) == 0 ? absl::OkStatus() : fileError("write", path_);
 }
 
 }  // namespace meshwright

@@ -1,6 +1,7 @@
 // Writes one rank's file of a checkpoint, in two steps of which only the first holds up training.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -17,27 +18,27 @@ uint64_t shardBytes(const SavePlan& plan, int rank);
 
 class ShardFile {
  public:
-  struct Options {
-    // Whether capture() copies the state to memory. If not, it writes it, a little at a time.
-    bool snapshots = false;
-    // Whether to refuse weights that are worth less than those that they would replace.
-    bool refusesNan = false;
-  };
+  // `proceed` is called between the parts of a long file, and its error gives the file up.
+  ShardFile(std::string path, std::function<absl::Status()> proceed)
+      : path_(std::move(path)), proceed_(std::move(proceed)) {}
 
-  explicit ShardFile(std::string path) : path_(std::move(path)) {}
-
-  // Takes the rank's pieces. After it the state may change.
-  absl::Status capture(const SavePlan& plan, Executor& executor, const Options& options);
+  // Takes the rank's pieces. After it the state may change. With `snapshots` it copies them to
+  // memory, and otherwise it writes them, a little at a time. It refuses weights that hold NaN.
+  absl::Status capture(const SavePlan& plan, Executor& executor, bool snapshots);
   // The header's, and then those of each piece's blocks, in the order of the tensors' names.
   const std::vector<uint32_t>& checksums() const { return checksums_; }
   // Makes the file durable, and only then gives it its name. Any thread may call it.
   absl::Status complete();
 
  private:
+  absl::Status open();
   absl::Status append(std::span<const std::byte> bytes);
+  absl::Status awaitDisk();
 
   const std::string path_;
+  const std::function<absl::Status()> proceed_;
   FileDescriptor file_;
+  bool isNameless_ = false;
   int64_t written_ = 0;
   int64_t flushed_ = 0;
   std::unique_ptr<cpu::Arena> memory_;

@@ -33,15 +33,14 @@ bool fitsInMemory(uint64_t bytes, int processes) {
   return !available || bytes * std::min(processes, kMostNeighbours) <= *available / 2;
 }
 
+absl::Status onSavingRank(int rank, const Session& session, const absl::Status& status) {
+  if (session.program().world_size() == 1 || absl::IsCancelled(status)) return status;
+  return withPrefix(status, absl::StrCat("rank ", rank, " failed in ", kSaving, ": "));
+}
+
 }  // namespace
 
 struct CheckpointWriter::Save {
-  absl::Status awaitWrites() const {
-    absl::Status status;
-    for (const std::shared_future<absl::Status>& write : writes) status.Update(write.get());
-    return status;
-  }
-
   absl::Status noting(absl::Status status) {
     if (!status.ok()) hasFailed = true;
     return status;
@@ -49,7 +48,9 @@ struct CheckpointWriter::Save {
 
   absl::Status commitOnceWritten(const std::string& folder, int64_t keep,
                                  const std::set<int64_t>& spared) const {
-    MW_RETURN_IF_ERROR(awaitWrites());
+    absl::Status written;
+    for (const auto& [rank, write] : writes) written.Update(write.get());
+    MW_RETURN_IF_ERROR(written);
     for (auto pause = 1ms;; pause = std::min(2 * pause, 100ms)) {
       const bool isLastLook = othersHaveStopped;
       const std::set<std::string> finished = claim.finishedShards();
@@ -66,12 +67,10 @@ struct CheckpointWriter::Save {
     }
   }
 
-  // The first process's last step, once no other is writing.
-  absl::Status conclude() {
-    othersHaveStopped = true;
-    absl::Status status = commit.get();
-    if (!status.ok()) claim.discard();
-    return status;
+  // Refines the Activity::Scope of a rank that waits for the background.
+  void operator()(Sighting& seen) const {
+    seen.usesFile = true;
+    seen.progress += partsWritten;
   }
 
   FolderClaim claim;  // These two are the first process's.
@@ -79,7 +78,8 @@ struct CheckpointWriter::Save {
   std::map<int, ShardFile> files;  // Of the local ranks.
   std::atomic<bool> othersHaveStopped = false;
   std::atomic<bool> hasFailed = false;
-  std::vector<std::shared_future<absl::Status>> writes;
+  std::atomic<uint64_t> partsWritten = 0;
+  std::map<int, std::shared_future<absl::Status>> writes;
   std::future<absl::Status> commit;
 };
 
@@ -91,33 +91,59 @@ CheckpointWriter::CheckpointWriter(std::string folder, Session& session, int64_t
 
 CheckpointWriter::~CheckpointWriter() {
   if (!underWay_) return;
-  const bool hasWritten = underWay_->awaitWrites().ok();
+  const bool hasWritten = awaitWrites(*underWay_).ok();
   if (!underWay_->commit.valid()) return;
-  if (hasWritten) underWay_->commit.wait_for(3s);
-  underWay_->conclude().IgnoreError();
+  if (hasWritten) underWay_->commit.wait_for(givesUp_ != nullptr && *givesUp_ ? 250ms : 1s);
+  conclude(*underWay_).IgnoreError();
+}
+
+absl::Status CheckpointWriter::awaitWrites(const Save& save) {
+  absl::Status status;
+  for (const auto& [rank, write] : save.writes) {
+    const Activity::Scope waiting(session_.transport().activityOf(rank), kSaving, save);
+    status.Update(onSavingRank(rank, session_, write.get()));
+  }
+  return status;
+}
+
+// The first process's last step, once no other is writing.
+absl::Status CheckpointWriter::conclude(Save& save) {
+  const Activity::Scope waiting(session_.transport().activityOf(0), kSaving, save);
+  save.othersHaveStopped = true;
+  const absl::Status status = save.commit.get();
+  if (!status.ok()) save.claim.discard();
+  return onSavingRank(0, session_, status);
 }
 
 absl::Status CheckpointWriter::capture(Save& save, bool snapshots) {
   const int64_t generation = save.manifest.generation;
+  const auto proceed = [this, &save] {
+    ++save.partsWritten;
+    if (givesUp_ == nullptr || !*givesUp_) return absl::OkStatus();
+    return absl::CancelledError(
+        absl::StrCat("interrupted while saving step ", save.manifest.steps));
+  };
   uint64_t bytes = 0;
   for (int rank : session_.transport().localRanks()) {
     if (!plan_.shards.contains(rank)) continue;
-    save.files.try_emplace(rank, fs::path(folder_) / shardName(generation, rank));
+    save.files.try_emplace(rank, fs::path(folder_) / shardName(generation, rank), proceed);
     bytes += shardBytes(plan_, rank);
   }
-  const ShardFile::Options options{
-      .snapshots = snapshots && fitsInMemory(bytes, session_.processes().size()),
-      .refusesNan = generation > 1};
+  snapshots = snapshots && fitsInMemory(bytes, session_.processes().size());
   // On a file system that is not shared, this leads to the clearer error of the two.
   std::error_code ignored;
   fs::create_directories(folder_, ignored);
   FirstError error;
-  MW_RETURN_IF_ERROR(session_.onEveryRank([&](Executor& executor) {
-    if (const auto file = save.files.find(executor.rank()); file != save.files.end()) {
-      error.record(file->second.capture(plan_, executor, options));
+  const auto captureRank = [&](Executor& executor) {
+    const int rank = executor.rank();
+    if (const auto file = save.files.find(rank); file != save.files.end()) {
+      const auto usesFile = [](Sighting& seen) { seen.usesFile = true; };
+      const Activity::Scope writing(executor.activity(), kSaving, usesFile);
+      error.record(onSavingRank(rank, session_, file->second.capture(plan_, executor, snapshots)));
     }
     return absl::OkStatus();
-  }));
+  };
+  MW_RETURN_IF_ERROR(session_.onEveryRank(captureRank, kSaving));
   return session_.processes().agree(error.status(), kSaving);
 }
 
@@ -158,6 +184,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
   MW_RETURN_IF_ERROR(finish());
   MW_RETURN_IF_ERROR(session_.checkStateIsWhole());
   ProcessGroup& processes = session_.processes();
+  const Activity::Scope saving(processes.activity(), kSaving);
   auto owner = std::make_unique<Save>();
   Save& save = *owner;
   absl::StatusOr<FolderClaim> claim = FolderClaim();
@@ -178,8 +205,8 @@ absl::Status CheckpointWriter::start(bool snapshots) {
     return status;
   }
   for (auto& [rank, file] : save.files) {
-    save.writes.emplace_back(
-        std::async(kInBackground, [&save, own = &file] { return save.noting(own->complete()); }));
+    save.writes[rank] =
+        std::async(kInBackground, [&save, own = &file] { return save.noting(own->complete()); });
   }
   if (processes.isFirst()) {
     save.commit = std::async(kInBackground, [this, &save] {
@@ -196,8 +223,8 @@ absl::Status CheckpointWriter::finish() {
   if (!underWay_) return absl::OkStatus();
   const std::unique_ptr<Save> save = std::move(underWay_);
   ProcessGroup& processes = session_.processes();
-  absl::Status status = processes.agree(save->awaitWrites(), kSaving);
-  if (processes.isFirst()) status.Update(save->conclude());
+  absl::Status status = processes.agree(awaitWrites(*save), kSaving);
+  if (processes.isFirst()) status.Update(conclude(*save));
   const absl::Status agreed = processes.agree(status, kSaving);
   return status.ok() ? agreed : status;
 }

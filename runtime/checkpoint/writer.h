@@ -1,7 +1,9 @@
 // Saves a session's state as checkpoints.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -24,6 +26,8 @@ class CheckpointWriter {
 
   // The folder's checkpoints of these generations stay, and do not count among those kept.
   void spare(std::set<int64_t> generations) { spared_ = std::move(generations); }
+  // A save that takes a while fails as soon as `flag`, which outlives the writer, is set.
+  void giveUpWhen(const std::atomic<bool>& flag) { givesUp_ = &flag; }
 
   // Finishes the previous save, and begins one of the present state. It becomes visible as soon as
   // all ranks have written, with no further call. With `snapshots` the ranks copy their pieces to
@@ -41,11 +45,14 @@ class CheckpointWriter {
 
   absl::Status capture(Save& save, bool snapshots);
   absl::Status describe(Save& save);
+  absl::Status awaitWrites(const Save& save);
+  absl::Status conclude(Save& save);
 
   const std::string folder_;
   Session& session_;
   const int64_t keep_;
   std::set<int64_t> spared_;
+  const std::atomic<bool>* givesUp_ = nullptr;
   const SavePlan plan_;
   std::unique_ptr<Save> underWay_;
 };

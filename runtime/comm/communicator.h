@@ -15,6 +15,8 @@
 
 namespace meshwright {
 
+class Activity;
+
 // One member's side of a collective. The fields mean what they do in program::Start.
 struct Collective {
   program::Start::Kind kind = program::Start::KIND_UNSPECIFIED;
@@ -64,6 +66,8 @@ class Transport {
   virtual int worldSize() const = 0;
   // The ranks that run in this process, ascending: all of them, or one under a launcher.
   virtual std::vector<int> localRanks() const = 0;
+  // What a local rank is doing. The transport's timeout goes by it.
+  virtual Activity& activityOf(int rank) = 0;
   // Called once for each local rank, from that rank's thread. May block until all ranks call it.
   virtual absl::StatusOr<std::unique_ptr<Communicator>> connect(int rank, Device& device) = 0;
   // Copies host memory from the process that runs `root` to the others, between steps. Every
@@ -73,7 +77,7 @@ class Transport {
   // call it.
   virtual void abort(const absl::Status& reason) = 0;
   // An error once any process has aborted or died. Does not block, and any thread may call it.
-  virtual absl::Status poll() { return absl::OkStatus(); }
+  virtual absl::Status poll() = 0;
 };
 
 }  // namespace meshwright

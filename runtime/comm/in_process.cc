@@ -9,9 +9,11 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <utility>
 
-#include "absl/strings/str_join.h"
 #include "runtime/comm/collective_work.h"
+#include "runtime/comm/stall_watch.h"
+#include "runtime/comm/stalls.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/first_error.h"
 #include "runtime/support/status_macros.h"
@@ -42,7 +44,16 @@ struct Group {
 
 class InProcessTransport final : public Transport {
  public:
-  explicit InProcessTransport(const InProcessOptions& options) : options_(options) {}
+  explicit InProcessTransport(const InProcessOptions& options)
+      : options_(options), activities_(options.worldSize) {
+    if (!options.timeout || options.worldSize == 1) return;
+    const Clock::duration timeout = *options.timeout;
+    const auto judge = [this, timeout](std::span<const Sighting> ranks, Clock::duration) {
+      if (const absl::Status stall = findStall(ranks, timeout); !stall.ok()) abort(stall);
+      return failure_.status();
+    };
+    failure_.record(watch_.start(activities_, timeout, StallWatch::periodFor(timeout, 1), judge));
+  }
 
   int worldSize() const override { return options_.worldSize; }
 
@@ -51,6 +62,8 @@ class InProcessTransport final : public Transport {
     std::iota(ranks.begin(), ranks.end(), 0);
     return ranks;
   }
+
+  Activity& activityOf(int rank) override { return activities_[rank]; }
 
   absl::StatusOr<std::unique_ptr<Communicator>> connect(int rank, Device& device) override;
 
@@ -68,13 +81,14 @@ class InProcessTransport final : public Transport {
 
   absl::StatusOr<std::unique_ptr<Transfer>> prepare(int rank, const Collective& collective);
   const FirstError& failure() const { return failure_; }
-  const InProcessOptions& options() const { return options_; }
 
  private:
   const InProcessOptions options_;
   FirstError failure_;
   std::mutex mutex_;
   std::map<std::vector<int>, Group> groups_;
+  std::vector<Activity> activities_;
+  StallWatch watch_;
 };
 
 class InProcessTransfer final : public Transfer {
@@ -82,6 +96,7 @@ class InProcessTransfer final : public Transfer {
   InProcessTransfer(InProcessTransport& transport, Group& group, Meeting& meeting, int member,
                     std::string description)
       : transport_(transport),
+        activity_(transport.activityOf(meeting.collective.members[member])),
         changes_(group.changes),
         meeting_(meeting),
         member_(member),
@@ -103,44 +118,43 @@ class InProcessTransfer final : public Transfer {
     const auto allStarted = [&] {
       return meeting_.arrivals >= round_ * members_ || failure.isSet();
     };
-    if (!changes_.await(allStarted, transport_.options().timeout)) transport_.abort(timedOut());
+    await(allStarted, [&](size_t member) { return meeting_.roundsStarted[member] < round_; });
     if (failure.isSet()) return failure.status();
     takeChunks();
     // A chunk that has been taken is always finished.
-    changes_.await([&] { return meeting_.chunksDone >= round_ * chunks_; });
+    await([&] { return meeting_.chunksDone >= round_ * chunks_; },
+          [&](size_t member) { return std::cmp_not_equal(member, member_); });
     return absl::OkStatus();
   }
 
  private:
+  void await(absl::FunctionRef<bool()> ready, absl::FunctionRef<bool(size_t member)> mayBeLate) {
+    if (ready()) return;
+    const auto listLate = [&](Sighting& seen) {
+      if (ready()) return;
+      for (size_t member = 0; member < members_; ++member) {
+        if (mayBeLate(member)) seen.awaited.push_back(meeting_.collective.members[member]);
+      }
+    };
+    const Activity::Scope waiting(activity_, description_, listLate);
+    changes_.await(ready);
+  }
+
   void takeChunks() {
     const uint64_t end = round_ * chunks_;
     uint64_t done = 0;
     for (uint64_t next = meeting_.chunksTaken; next < end;) {
       if (!meeting_.chunksTaken.compare_exchange_weak(next, next + 1)) continue;
       meeting_.work.doChunk(next % chunks_);
+      activity_.advance();
       ++done;
       next = meeting_.chunksTaken;
     }
     if (done > 0 && meeting_.chunksDone.fetch_add(done) + done == end) changes_.notify();
   }
 
-  absl::Status timedOut() const {
-    const std::vector<int>& ranks = meeting_.collective.members;
-    std::vector<int> late;
-    for (size_t member = 0; member < members_; ++member) {
-      if (meeting_.roundsStarted[member] < round_) late.push_back(ranks[member]);
-    }
-    // The last member came just as the time ran out.
-    if (late.empty()) return absl::OkStatus();
-    const std::chrono::duration<double> seconds =
-        transport_.options().timeout.value_or(Clock::duration());
-    return absl::DeadlineExceededError(
-        absl::StrCat("rank ", ranks[member_], " waited ", seconds.count(), " s for rank",
-                     late.size() > 1 ? "s " : " ", absl::StrJoin(late, ", "), " to start ",
-                     description_, "; if the ranks are only slow, raise the timeout"));
-  }
-
   InProcessTransport& transport_;
+  Activity& activity_;
   WaitPoint& changes_;
   Meeting& meeting_;
   const int member_;

@@ -12,7 +12,7 @@ namespace meshwright {
 struct InProcessOptions {
   int worldSize = 1;
   bool spin = false;                       // See WaitPoint.
-  std::optional<Clock::duration> timeout;  // For each wait.
+  std::optional<Clock::duration> timeout;  // See findStall().
 };
 
 // Its devices must do their work as it is queued. After an abort, a peer may still be working on a

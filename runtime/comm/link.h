@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
+#include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "runtime/support/wait_point.h"
 
@@ -21,6 +24,8 @@ struct Message {
 // One thread at a time uses a link, and only during its calls does it touch a message.
 class Link {
  public:
+  static constexpr size_t kMostNewsBytes = 504;
+
   virtual ~Link() = default;
 
   // Tags count from 0. With one tag, a link joins only process 0 with each of the others.
@@ -32,6 +37,18 @@ class Link {
   virtual absl::Status progress() = 0;
   // Returns when progress may be possible, after a wait that has lasted for `waited` so far.
   virtual void idle(Clock::duration waited) = 0;
+
+  // Whether progress() fails when a peer has died, and after that failure, which one it was.
+  virtual bool noticesDeaths() const { return false; }
+  virtual std::optional<int> deadPeer() const { return std::nullopt; }
+  // For a link that does not notice: announce() is not to wait for that peer.
+  virtual void noteDeath(int peer) {}
+
+  // News goes between process 0 and another, beside the messages, and is not empty. It is dropped
+  // while earlier news has yet to leave.
+  virtual void tell(int peer, std::string_view news) = 0;
+  // Makes progress, and passes on the news that has come: at least each peer's latest.
+  virtual absl::Status hear(absl::FunctionRef<void(int peer, std::string_view news)> listener) = 0;
 
   // Tells process 0 of a failure, or from there all others. Gives up after a second.
   virtual void announce(const absl::Status& failure) = 0;

@@ -6,11 +6,15 @@
 #include <array>
 #include <filesystem>
 #include <future>
+#include <map>
+#include <numeric>
+#include <set>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "runtime/comm/mpi_plugin.h"
 #include "runtime/comm/process_group.h"
+#include "runtime/comm/stalls.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
@@ -80,10 +84,11 @@ class MpiLink final : public Link {
           ", and MPI says ", lifetime_->rank, " of ", lifetime_->size,
           "; use the mpirun of the MPI that Meshwright was built with, or srun --mpi=pmix"));
     }
+    MW_RETURN_IF_ERROR(listen());
     return check(mpi_.post(0, heard_.data(), kNoticeBytes, -1, failureTag(), &hearing_));
   }
 
-  int tagCount() const override { return failureTag(); }
+  int tagCount() const override { return newsTag(); }
 
   absl::Status post(Message& message) override {
     for (std::span rest = message.bytes; !rest.empty();) {
@@ -107,17 +112,33 @@ class MpiLink final : public Link {
     std::this_thread::sleep_for(std::min<Clock::duration>(waited / 32, 1ms));
   }
 
+  void noteDeath(int peer) override { deadPeer_ = peer; }
+
+  void tell(int peer, std::string_view news) override {
+    Letter& letter = outboxes_[peer];
+    if (letter.pending > 0) return;
+    letter.page.sender = options_.rank;
+    letter.page.bytes = news.copy(letter.page.text.data(), letter.page.text.size());
+    mpi_.post(1, &letter.page, sizeof letter.page, peer, newsTag(), &letter.pending);
+  }
+
+  absl::Status hear(absl::FunctionRef<void(int, std::string_view)> listener) override {
+    MW_RETURN_IF_ERROR(readNews(listener));
+    return progress();
+  }
+
   void announce(const absl::Status& failure) override {
     encodeStatus(failure).copy(told_.data(), kNoticeBytes - 1);
-    const bool isFirst = options_.rank == 0;
-    for (int peer = isFirst ? 1 : 0; peer < (isFirst ? options_.worldSize : 1); ++peer) {
-      mpi_.post(1, told_.data(), kNoticeBytes, peer, failureTag(), &telling_);
+    for (const int peer : neighbours()) {
+      if (peer != deadPeer_)
+        mpi_.post(1, told_.data(), kNoticeBytes, peer, failureTag(), &telling_);
     }
     const Clock::time_point begin = Clock::now();
     for (; telling_ > 0 && Clock::now() < begin + 1s; idle(Clock::now() - begin)) mpi_.progress();
   }
 
   absl::Status close() override {
+    MW_RETURN_IF_ERROR(exchangeFarewells());
     isClosed_ = true;
     lifetime_->shouldEnd.set_value(true);
     return awaitAll(lifetime_->ended, "end");
@@ -127,17 +148,75 @@ class MpiLink final : public Link {
   // Short enough to be sent without waiting for the receiver.
   static constexpr int kNoticeBytes = 2048;
 
+  struct Letter {
+    struct {
+      int32_t sender = 0;
+      uint32_t bytes = 0;  // A sender's last has none.
+      std::array<char, kMostNewsBytes> text{};
+    } page;
+    int pending = 0;
+  };
+
   int failureTag() const { return lifetime_->largestTag; }
+  int newsTag() const { return failureTag() - 1; }
+
+  std::vector<int> neighbours() const {
+    if (options_.rank != 0) return {0};
+    std::vector<int> others(options_.worldSize - 1);
+    std::iota(others.begin(), others.end(), 1);
+    return others;
+  }
+
+  absl::Status listen() {
+    return check(mpi_.post(0, &inbox_.page, sizeof inbox_.page, -1, newsTag(), &inbox_.pending));
+  }
+
+  absl::Status readNews(absl::FunctionRef<void(int, std::string_view)> listener) {
+    while (true) {
+      MW_RETURN_IF_ERROR(check(mpi_.progress()));
+      if (inbox_.pending > 0) return absl::OkStatus();
+      const auto& [sender, bytes, text] = inbox_.page;
+      if (bytes == 0) {
+        departed_.insert(sender);
+      } else {
+        listener(sender, {text.data(), std::min<size_t>(bytes, text.size())});
+      }
+      MW_RETURN_IF_ERROR(listen());
+    }
+  }
+
+  // MPI may not end while a message is on its way, and news is not counted.
+  absl::Status exchangeFarewells() {
+    std::vector<int> untold = neighbours();
+    std::vector<int> late = untold;
+    for (const Clock::time_point begin = Clock::now();; idle(Clock::now() - begin)) {
+      MW_RETURN_IF_ERROR(readNews([](int, std::string_view) {}));
+      std::erase_if(late, [&](int peer) {
+        return departed_.contains(peer) && !std::ranges::binary_search(untold, peer) &&
+               outboxes_[peer].pending == 0;
+      });
+      if (late.empty()) return absl::OkStatus();
+      std::erase_if(untold, [&](int peer) {
+        const bool isFree = outboxes_[peer].pending == 0;
+        tell(peer, "");
+        return isFree;
+      });
+      if (options_.timeout && Clock::now() - begin > *options_.timeout) {
+        return timeoutError(options_.rank, late, *options_.timeout, "the end of the run");
+      }
+    }
+  }
 
   absl::Status awaitAll(std::promise<absl::Status>& promise, std::string_view action) const {
     std::future<absl::Status> result = promise.get_future();
     if (!options_.timeout || result.wait_for(*options_.timeout) == std::future_status::ready) {
       return result.get();
     }
-    return absl::DeadlineExceededError(absl::StrCat(
-        "rank ", options_.rank, " waited ",
-        std::chrono::duration<double>(*options_.timeout).count(), " s for the other ranks to ",
-        action, " MPI; if they are only slow, raise the timeout"));
+    return absl::DeadlineExceededError(
+        absl::StrCat("rank ", options_.rank, " waited ", formatSeconds(*options_.timeout),
+                     " for the other ranks to ", action,
+                     " MPI; look for a rank that does not say so too, or if it is only slow, raise "
+                     "the timeout"));
   }
 
   const MeshwrightMpi& mpi_;
@@ -145,6 +224,10 @@ class MpiLink final : public Link {
   const std::shared_ptr<Lifetime> lifetime_ = std::make_shared<Lifetime>();
   std::array<char, kNoticeBytes> heard_{};
   std::array<char, kNoticeBytes> told_{};
+  Letter inbox_;
+  std::map<int, Letter> outboxes_;
+  std::set<int> departed_;
+  std::optional<int> deadPeer_;
   int hearing_ = 0;
   int telling_ = 0;
   bool isClosed_ = false;

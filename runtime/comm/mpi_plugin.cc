@@ -12,6 +12,7 @@ struct Posted {
   bool isSend;
 };
 
+bool ownsMpi = false;  // Or another library has started it, such as mpi4py.
 MPI_Comm world = MPI_COMM_NULL;
 std::vector<MPI_Request> requests;
 std::vector<Posted> posted;  // One for each request.
@@ -27,18 +28,31 @@ const char* errorText(int code) {
 }
 
 const char* initialize(int* rank, int* size, int* largestTag) {
+  int isStarted = 0;
+  int hasEnded = 0;
+  MPI_Initialized(&isStarted);
+  MPI_Finalized(&hasEnded);
+  if (hasEnded != 0) return "this process has already ended it";
+  ownsMpi = isStarted == 0;
   int provided = 0;
-  if (const int code = MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided)) {
+  if (const int code = ownsMpi ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided)
+                               : MPI_Query_thread(&provided)) {
     return errorText(code);
   }
-  if (provided < MPI_THREAD_SERIALIZED) return "it was built without MPI_THREAD_SERIALIZED";
-  world = MPI_COMM_WORLD;
+  if (ownsMpi && provided < MPI_THREAD_SERIALIZED) {
+    return "it was built without MPI_THREAD_SERIALIZED";
+  }
+  if (!ownsMpi && provided < MPI_THREAD_MULTIPLE) {
+    return "another library of this process has started it without MPI_THREAD_MULTIPLE";
+  }
+  // Its own communicator keeps the tags and the error handler apart from another library's.
+  if (const int code = MPI_Comm_dup(MPI_COMM_WORLD, &world)) return errorText(code);
   MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN);
   MPI_Comm_rank(world, rank);
   MPI_Comm_size(world, size);
   int* bound = nullptr;
   int found = 0;
-  MPI_Comm_get_attr(world, MPI_TAG_UB, static_cast<void*>(&bound), &found);
+  MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found);
   constexpr int kLeastBound = 32767;
   *largestTag = found != 0 ? *bound : kLeastBound;
   return nullptr;
@@ -82,11 +96,18 @@ const char* progress() {
 
 const char* finalize() {
   for (size_t index = 0; index < requests.size(); ++index) {
-    if (!posted[index].isSend) MPI_Cancel(&requests[index]);
-    MPI_Request_free(&requests[index]);
+    if (posted[index].isSend) {
+      MPI_Request_free(&requests[index]);
+    } else {
+      // Only the wait makes sure that nothing is written to the buffer any more.
+      MPI_Cancel(&requests[index]);
+      MPI_Wait(&requests[index], MPI_STATUS_IGNORE);
+    }
   }
   requests.clear();
   posted.clear();
+  MPI_Comm_free(&world);
+  if (!ownsMpi) return nullptr;
   return MPI_Finalize() == MPI_SUCCESS ? nullptr : "MPI_Finalize failed";
 }
 

@@ -16,7 +16,7 @@ struct MeshwrightMpi {
   const char* (*post)(int isSend, void* data, int bytes, int peer, int tag, int* pending);
   // Takes 1 from the `*pending` of each message that has finished. Does not block.
   const char* (*progress)();
-  // Cancels the receives that are left, and waits for the other processes.
+  // Cancels the receives that are left, and ends MPI unless another library had started it.
   const char* (*finalize)();
 };
 

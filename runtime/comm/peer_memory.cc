@@ -3,12 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <random>
 
@@ -25,8 +23,6 @@ constexpr std::string_view kPurpose = "looking for shared memory";
 
 // What a process tells the others.
 struct Card {
-  // A process number means the same to those who agree on these two.
-  std::array<char, 40> boot{};
   uint64_t numbering = 0;
   pid_t process = 0;
   int region = -1;  // The first process's descriptor.
@@ -34,16 +30,13 @@ struct Card {
   std::byte* tokenAddress = nullptr;
   uint64_t token = 0;
 
-  bool isBeside(const Card& other) const {
-    return boot[0] != 0 && numbering != 0 && boot == other.boot && numbering == other.numbering;
-  }
+  bool isBeside(const Card& other) const { return numbering != 0 && numbering == other.numbering; }
 };
 
 void describeThisProcess(Card& card) {
   const char* setting = std::getenv("MESHWRIGHT_SHARED_MEMORY");
   if (setting != nullptr && std::string_view(setting) == "0") return;
-  readFile("/proc/sys/kernel/random/boot_id").value_or("").copy(card.boot.data(), card.boot.size());
-  if (struct stat status{}; stat("/proc/self/ns/pid", &status) == 0) card.numbering = status.st_ino;
+  card.numbering = processNumbering();
   card.process = getpid();
   std::random_device random;
   card.token = (uint64_t{random()} << 32) | random();

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "absl/strings/str_join.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -31,23 +30,18 @@ std::vector<int> latePeers(std::span<const Message> messages) {
   return late;
 }
 
-}  // namespace
-
-std::string formatRanks(std::span<const int> ranks) {
-  constexpr size_t kMostShown = 16;
-  const auto shown = ranks.first(std::min(ranks.size(), kMostShown));
-  std::string text =
-      absl::StrCat(ranks.size() > 1 ? "ranks " : "rank ", absl::StrJoin(shown, ", "));
-  if (ranks.size() > kMostShown)
-    absl::StrAppend(&text, " and ", ranks.size() - kMostShown, " more");
-  return text;
+bool namesItsOrigin(const absl::Status& failure) {
+  const std::string_view message = failure.message();
+  return absl::IsCancelled(failure) || message.starts_with("rank") || message.starts_with("step ");
 }
+
+}  // namespace
 
 absl::Status timeoutError(int rank, std::span<const int> late, Clock::duration timeout,
                           std::string_view operation) {
-  return absl::DeadlineExceededError(absl::StrCat(
-      "rank ", rank, " waited ", std::chrono::duration<double>(timeout).count(), " s for ",
-      formatRanks(late), " in ", operation, "; if the ranks are only slow, raise the timeout"));
+  return absl::DeadlineExceededError(
+      absl::StrCat("rank ", rank, " waited ", formatSeconds(timeout), " for ", formatRanks(late),
+                   " in ", operation, "; if the ranks are only slow, raise the timeout"));
 }
 
 std::string encodeStatus(const absl::Status& status) {
@@ -60,10 +54,31 @@ absl::Status decodeStatus(std::string_view bytes) {
   return {static_cast<absl::StatusCode>(bytes.front()), bytes.substr(1)};
 }
 
+ProcessGroup::ProcessGroup(int index, int size, std::unique_ptr<Link> link,
+                           std::optional<Clock::duration> timeout)
+    : index_(index), size_(size), link_(std::move(link)), timeout_(timeout) {
+  // Even with no timeout the others are to hear from this process.
+  const Clock::duration limit = timeout.value_or(Clock::duration::max());
+  rollCall_.emplace(index, size, limit);
+  const auto judge = [this](std::span<const Sighting> own, Clock::duration elapsed) {
+    return useLink([&](Link& link) { return rollCall_->take(link, own.front(), elapsed); });
+  };
+  failure_.record(watch_.start({&activity_, 1}, limit, StallWatch::periodFor(limit, size), judge));
+}
+
+std::unique_lock<std::mutex> ProcessGroup::lockLink() {
+  const std::lock_guard turn(turnstile_);
+  return std::unique_lock(linkMutex_);
+}
+
 absl::Status ProcessGroup::useLink(absl::FunctionRef<absl::Status(Link&)> use) {
-  const std::lock_guard lock(linkMutex_);
+  const std::unique_lock lock = lockLink();
   if (!link_ || linkIsSpent_) return failure_.status();
-  if (!failure_.isSet()) failure_.record(use(*link_));
+  if (!failure_.isSet()) {
+    const absl::Status status = use(*link_);
+    const std::optional<int> dead = status.ok() ? std::nullopt : link_->deadPeer();
+    failure_.record(dead ? rollCall_->mourn(*dead) : status);
+  }
   // Read once: nobody may learn of a failure, and free a message, while the link is still in use.
   const absl::Status failure = failure_.status();
   if (!failure.ok()) {
@@ -92,29 +107,30 @@ absl::Status ProcessGroup::post(std::span<Message> messages) {
 }
 
 bool ProcessGroup::haveFinished(std::span<const Message> messages) {
-  const std::lock_guard lock(linkMutex_);
+  const std::unique_lock lock = lockLink();
   return std::ranges::none_of(messages, isPending);
 }
 
 absl::Status ProcessGroup::await(std::span<const Message> messages, std::string_view purpose,
                                  absl::FunctionRef<absl::Status()> meanwhile) {
-  Clock::duration waited{};
-  Clock::time_point previous = Clock::now();
-  for (bool isFirstLook = true;; isFirstLook = false) {
+  const auto listLate = [&](Sighting& seen) {
+    const std::unique_lock lock = lockLink();
+    seen.awaited = latePeers(messages);
+    // Each part of a long message that arrives is progress.
+    for (const Message& message : messages) seen.progress += message.pending;
+  };
+  std::optional<Activity::Scope> waiting;
+  for (const Clock::time_point begin = Clock::now();;) {
     bool arrived = false;
     MW_RETURN_IF_ERROR(useLink([&](Link& link) -> absl::Status {
-      if (!isFirstLook && std::ranges::any_of(messages, isPending)) link.idle(waited);
+      if (waiting && std::ranges::any_of(messages, isPending)) link.idle(Clock::now() - begin);
       MW_RETURN_IF_ERROR(link.progress());
       arrived = std::ranges::none_of(messages, isPending);
-      if (arrived || !timeout_ || waited < *timeout_) return absl::OkStatus();
-      return timeoutError(index_, latePeers(messages), *timeout_, purpose);
+      return absl::OkStatus();
     }));
     if (arrived || !link_) return absl::OkStatus();
+    if (!waiting) waiting.emplace(activity_, purpose, listLate);
     MW_RETURN_IF_ERROR(meanwhile());
-    // A longer gap was no wait for a peer: this process was suspended.
-    constexpr Clock::duration kLongestGap = std::chrono::milliseconds(250);
-    const Clock::time_point now = Clock::now();
-    waited += std::min(now - std::exchange(previous, now), kLongestGap);
   }
 }
 
@@ -179,22 +195,36 @@ absl::Status ProcessGroup::sendToFirst(int from, std::span<std::byte> bytes,
 
 absl::Status ProcessGroup::agree(const absl::Status& own, std::string_view purpose) {
   MW_ASSIGN_OR_RETURN(const std::vector<std::string> all, gather(encodeStatus(own), purpose));
-  const auto error = std::ranges::find_if_not(all, &std::string::empty);
-  MW_ASSIGN_OR_RETURN(const std::string agreed, share(error == all.end() ? "" : *error, purpose));
-  return decodeStatus(agreed);
+  absl::Status first;
+  if (const auto error = std::ranges::find_if_not(all, &std::string::empty); error != all.end()) {
+    first = decodeStatus(*error);
+    if (std::ranges::count(all, *error) < size_ && !namesItsOrigin(first)) {
+      first = withPrefix(first,
+                         absl::StrCat("rank ", error - all.begin(), " failed in ", purpose, ": "));
+    }
+  }
+  MW_ASSIGN_OR_RETURN(const std::string text, share(encodeStatus(first), purpose));
+  const absl::Status agreed = decodeStatus(text);
+  if (!agreed.ok()) agreedFailure_ = agreed.message();
+  return agreed;
 }
 
 absl::Status ProcessGroup::inThisRank(const absl::Status& failure) const {
+  const bool isAgreed = !agreedFailure_.empty() && failure.message().ends_with(agreedFailure_);
+  if (size_ == 1 || isAgreed || namesItsOrigin(failure)) return failure;
   return withPrefix(failure, absl::StrCat("rank ", index_, " failed: "));
 }
 
 absl::Status ProcessGroup::finish(const absl::Status& outcome) {
   if (!outcome.ok()) {
     abort(inThisRank(outcome));
-    return outcome;
+    // The outcome may be a consequence of the first failure, or say more about it.
+    const absl::Status first = failure_.status();
+    return outcome.message().ends_with(first.message()) ? outcome : first;
   }
   MW_RETURN_IF_ERROR(agree(outcome, "the end of the run"));
-  const std::lock_guard lock(linkMutex_);
+  watch_.stop();
+  const std::unique_lock lock = lockLink();
   return !link_ || std::exchange(linkIsSpent_, true) ? failure_.status() : link_->close();
 }
 

@@ -10,15 +10,16 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/comm/activity.h"
 #include "runtime/comm/link.h"
+#include "runtime/comm/roll_call.h"
+#include "runtime/comm/stall_watch.h"
+#include "runtime/comm/stalls.h"
 #include "runtime/support/first_error.h"
 
 namespace meshwright {
 
-// "rank 3", or "ranks 1, 2, 3".
-std::string formatRanks(std::span<const int> ranks);
-
-// That `rank` waited for `late` in `operation`.
+// That `rank` waited for `late` in `operation`, before the group was there to say more, or after.
 absl::Status timeoutError(int rank, std::span<const int> late, Clock::duration timeout,
                           std::string_view operation);
 
@@ -32,16 +33,17 @@ class ProcessGroup {
  public:
   // A process on its own, whose calls do nothing.
   ProcessGroup() = default;
-  // Process `index` runs the rank of that number. The timeout is for each wait.
+  // Process `index` runs the rank of that number. A thread watches for stalls until finish().
   ProcessGroup(int index, int size, std::unique_ptr<Link> link,
-               std::optional<Clock::duration> timeout)
-      : index_(index), size_(size), link_(std::move(link)), timeout_(timeout) {}
+               std::optional<Clock::duration> timeout);
 
   int index() const { return index_; }
   int size() const { return size_; }
   std::optional<Clock::duration> timeout() const { return timeout_; }
   // The first process is the one that reports, and writes what there is only one of.
   bool isFirst() const { return index_ == 0; }
+  // That of this process's rank.
+  Activity& activity() { return activity_; }
 
   absl::Status broadcast(int root, std::span<std::byte> bytes, std::string_view purpose);
   // The first process's text, for all.
@@ -50,12 +52,13 @@ class ProcessGroup {
   absl::StatusOr<std::vector<std::string>> gather(std::string text, std::string_view purpose);
   // Copies bytes from process `from` to the first. It is nothing to the others.
   absl::Status sendToFirst(int from, std::span<std::byte> bytes, std::string_view purpose);
-  // Waits for all, and returns the error of the lowest process that has one. That is not final.
+  // Waits for all, and returns the error of the lowest process that has one, with its rank unless
+  // all have the same. That is not final.
   absl::Status agree(const absl::Status& own, std::string_view purpose);
-  // The last call. Succeeds only if `outcome` is a success in every process.
+  // The last call. Gives the run's first failure, unless `outcome` is a success in every process.
   absl::Status finish(const absl::Status& outcome);
 
-  // Words a failure for the other processes.
+  // Puts this process's rank before a failure that names none.
   absl::Status inThisRank(const absl::Status& failure) const;
   // Any thread may call these two.
   void abort(const absl::Status& reason);
@@ -73,6 +76,7 @@ class ProcessGroup {
 
  private:
   absl::Status exchange(std::vector<Message> messages, std::string_view purpose);
+  std::unique_lock<std::mutex> lockLink();
   absl::Status useLink(absl::FunctionRef<absl::Status(Link&)> use);
 
   const int index_ = 0;
@@ -80,8 +84,13 @@ class ProcessGroup {
   const std::unique_ptr<Link> link_;
   const std::optional<Clock::duration> timeout_;
   FirstError failure_;
-  std::mutex linkMutex_;
+  std::string agreedFailure_;  // The message of the latest.
+  Activity activity_;
+  std::mutex turnstile_;  // Keeps a thread that polls from shutting the others out of the link.
+  std::mutex linkMutex_;  // Guards the next two as well.
   bool linkIsSpent_ = false;
+  std::optional<RollCall> rollCall_;
+  StallWatch watch_;
 };
 
 }  // namespace meshwright

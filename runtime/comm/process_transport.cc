@@ -160,6 +160,7 @@ class ProcessTransport final : public Transport {
 
   int worldSize() const override { return processes_->size(); }
   std::vector<int> localRanks() const override { return {processes_->index()}; }
+  Activity& activityOf(int) override { return processes_->activity(); }
 
   absl::StatusOr<std::unique_ptr<Communicator>> connect(int, Device&) override {
     if (memory_) return createSharedCommunicator(*processes_, *memory_, spin_);

@@ -75,6 +75,7 @@ class SharedTransfer final : public Transfer {
       const bool isDone = work_.doChunk(owner, next % count);
       shared_.ledger.endAccess();
       if (!isDone) return false;
+      shared_.processes.activity().advance();
       if (++meeting_.chunksDone == round_ * work_.chunkCount()) group_.notify();
       next = taken;
     }
@@ -84,22 +85,19 @@ class SharedTransfer final : public Transfer {
   absl::Status await(absl::FunctionRef<bool()> ready) {
     // How soon a sleeper hears of a failure.
     constexpr Clock::duration kNap = 10ms;
-    // A longer gap was no wait for a peer: this process was suspended.
-    constexpr Clock::duration kLongestGap = 250ms;
     if (ready() || (shared_.spin && spinUntil(ready))) return absl::OkStatus();
-    const std::optional<Clock::duration> timeout = shared_.processes.timeout();
-    Clock::duration waited{};
-    for (Clock::time_point previous = Clock::now(); !ready();) {
-      if (timeout && waited >= *timeout) shared_.processes.abort(timedOut(*timeout));
+    const auto listLate = [&](Sighting& seen) {
+      if (!ready()) seen.awaited = lateRanks();
+    };
+    const Activity::Scope waiting(shared_.processes.activity(), description_, listLate);
+    while (!ready()) {
       MW_RETURN_IF_ERROR(shared_.processes.poll());
       group_.sleepUnless(ready, kNap);
-      const Clock::time_point now = Clock::now();
-      waited += std::min(now - std::exchange(previous, now), kLongestGap);
     }
     return absl::OkStatus();
   }
 
-  absl::Status timedOut(Clock::duration timeout) const {
+  std::vector<int> lateRanks() const {
     std::vector<int> late;
     for (size_t member = 0; member < ranks_.size(); ++member) {
       if (meeting_.seats()[member].roundsStarted < round_) late.push_back(ranks_[member]);
@@ -109,7 +107,7 @@ class SharedTransfer final : public Transfer {
       late = ranks_;
       late.erase(late.begin() + member_);
     }
-    return timeoutError(ranks_[member_], late, timeout, description_);
+    return late;
   }
 
   // A peer that has failed, and not died, has said why.

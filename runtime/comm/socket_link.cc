@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 #include <deque>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -21,7 +22,7 @@ namespace {
 constexpr size_t kMostFrameBytes = 256 << 10;
 
 struct FrameHeader {
-  enum class Kind : uint32_t { kData, kFailure, kFarewell };
+  enum class Kind : uint32_t { kData, kFailure, kFarewell, kNews };
   Kind kind;
   uint32_t bytes;
 };
@@ -41,6 +42,12 @@ class Connection {
     (message.isSend ? sends_ : receives_).push_back({&message, message.bytes});
     return deliver();
   }
+
+  void tell(std::string_view news) {
+    if (output_.size() < 2 * kMostFrameBytes) queueFrame(FrameHeader::Kind::kNews, news);
+  }
+  std::string takeNews() { return std::exchange(news_, {}); }
+  bool isBroken() const { return isBroken_; }
 
   // Takes the place of the messages that have not been sent.
   void queueLast(FrameHeader::Kind kind, std::string_view text) {
@@ -70,9 +77,8 @@ class Connection {
     const ssize_t received = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (received < 0 && (errno == EAGAIN || errno == EINTR)) return absl::OkStatus();
     if (received <= 0) {
-      hasEnded_ = true;
-      return absl::UnavailableError(absl::StrCat(
-          "rank ", peer_, " has died, or the connection to it broke; see that rank's messages"));
+      hasEnded_ = isBroken_ = true;
+      return absl::UnavailableError(absl::StrCat("the connection to rank ", peer_, " broke"));
     }
     input_.append(buffer.data(), received);
     MW_RETURN_IF_ERROR(parseFrames());
@@ -110,6 +116,8 @@ class Connection {
       rest.remove_prefix(sizeof header + header.bytes);
       if (header.kind == FrameHeader::Kind::kData) {
         arrived_.emplace_back(body);
+      } else if (header.kind == FrameHeader::Kind::kNews) {
+        news_ = body;
       } else if (header.kind == FrameHeader::Kind::kFarewell) {
         hasEnded_ = true;
       } else {
@@ -140,7 +148,9 @@ class Connection {
   std::string output_;               // Frames that the socket has yet to take.
   std::string input_;                // The start of a frame.
   std::deque<std::string> arrived_;  // Data that no receive has taken.
+  std::string news_;
   bool hasEnded_ = false;
+  bool isBroken_ = false;
 };
 
 class SocketLink final : public Link {
@@ -161,12 +171,28 @@ class SocketLink final : public Link {
     for (size_t index = 0; auto& [peer, connection] : connections_) {
       const int events = watched_[index++].revents;
       if ((events & POLLOUT) != 0) connection.write();
-      if ((events & ~POLLOUT) != 0) status.Update(connection.read(buffer_));
+      if ((events & ~POLLOUT) == 0) continue;
+      const absl::Status read = connection.read(buffer_);
+      if (status.ok() && connection.isBroken()) deadPeer_ = peer;
+      status.Update(read);
     }
     return status;
   }
 
   void idle(Clock::duration) override { watch(kLongestSleepMilliseconds); }
+
+  bool noticesDeaths() const override { return true; }
+  std::optional<int> deadPeer() const override { return deadPeer_; }
+
+  void tell(int peer, std::string_view news) override { connections_.at(peer).tell(news); }
+
+  absl::Status hear(absl::FunctionRef<void(int, std::string_view)> listener) override {
+    MW_RETURN_IF_ERROR(progress());
+    for (auto& [peer, connection] : connections_) {
+      if (const std::string news = connection.takeNews(); !news.empty()) listener(peer, news);
+    }
+    return absl::OkStatus();
+  }
 
   void announce(const absl::Status& failure) override {
     sendLast(FrameHeader::Kind::kFailure, encodeStatus(failure));
@@ -199,6 +225,7 @@ class SocketLink final : public Link {
   std::map<int, Connection> connections_;
   std::vector<pollfd> watched_;  // In the order of the connections.
   std::vector<char> buffer_;
+  std::optional<int> deadPeer_;
 };
 
 }  // namespace

@@ -3,19 +3,16 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "absl/status/statusor.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
-#include "runtime/support/wait_point.h"
 
 namespace meshwright::cuda {
 
 struct Options {
-  std::optional<Clock::duration> timeout;  // How long a rank waits for another.
-  bool graphs = true;                      // Whether a step is replayed as a CUDA graph.
-  bool tf32 = false;                       // Whether float32 matmuls may round their operands.
+  bool graphs = true;  // Whether a step is replayed as a CUDA graph.
+  bool tf32 = false;   // Whether float32 matmuls may round their operands.
 };
 
 // The GPUs that this process sees: at least one, or else an error. It starts the driver, which does
@@ -27,9 +24,8 @@ absl::StatusOr<std::unique_ptr<Device>> createDevice(const program::Program& pro
                                                      const Options& options);
 
 // Connects devices that createDevice() made. `host` links the processes: it carries broadcasts and
-// aborts, and its connect() is never called. Every process calls this at the same point, since it
-// broadcasts. A world of one rank loads no NCCL.
-absl::StatusOr<std::unique_ptr<Transport>> createNcclTransport(std::unique_ptr<Transport> host,
-                                                               const Options& options);
+// aborts and keeps the timeout, and its connect() is never called. Every process calls this at the
+// same point, since it broadcasts. A world of one rank loads no NCCL.
+absl::StatusOr<std::unique_ptr<Transport>> createNcclTransport(std::unique_ptr<Transport> host);
 
 }  // namespace meshwright::cuda

@@ -8,7 +8,6 @@
 #include <map>
 #include <numeric>
 
-#include "absl/strings/str_join.h"
 #include "runtime/cuda/nccl_collective.h"
 #include "runtime/cuda/nccl_groups.h"
 #include "runtime/cuda/polling.h"
@@ -21,17 +20,22 @@ namespace meshwright::cuda {
 namespace {
 
 // Starting NCCL takes seconds even when no rank is late.
-constexpr Clock::duration kLeastSetUpTimeout = std::chrono::minutes(1);
+constexpr Clock::duration kSetUpPatience = std::chrono::minutes(1);
 // Ahead of compute, so that a transfer starts as soon as there is room on the GPU.
 constexpr int kStreamPriority = -1;
 
-// "rank 1", or "one of the ranks 1, 2, 3". NCCL does not tell which of them is late.
-std::string describePeers(std::vector<int> members, int rank) {
-  constexpr size_t kMostListed = 8;
-  std::erase(members, rank);
-  if (members.size() > kMostListed) return absl::StrCat("one of ", members.size(), " other ranks");
-  return absl::StrCat(members.size() == 1 ? "rank " : "one of the ranks ",
-                      absl::StrJoin(members, ", "));
+std::vector<int> peersIn(const Collective& collective, int rank) {
+  std::vector<int> peers = collective.members;
+  if (collective.kind == program::Start::SEND_RECV) {
+    peers.clear();
+    for (const program::Piece& piece : collective.pieces) {
+      const int sender = collective.members[piece.sender()];
+      const int receiver = collective.members[piece.receiver()];
+      if (sender == rank || receiver == rank) peers.push_back(sender == rank ? receiver : sender);
+    }
+  }
+  std::erase(peers, rank);
+  return peers;
 }
 
 // A collective that needs no peer.
@@ -58,9 +62,11 @@ class LocalTransfer final : public Transfer {
 
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(Transport& run, int rank, CudaDevice& device,
-                   std::optional<Clock::duration> timeout)
-      : rank_(rank), timeout_(timeout), device_(device), groups_(run, rank, device.gpu()) {}
+  NcclCommunicator(Transport& run, int rank, CudaDevice& device)
+      : rank_(rank),
+        activity_(run.activityOf(rank)),
+        device_(device),
+        groups_(run, rank, device.gpu()) {}
   ~NcclCommunicator() override;
 
   absl::Status joinWorld(int worldSize, const ncclUniqueId& id);
@@ -70,19 +76,20 @@ class NcclCommunicator final : public Communicator {
  private:
   class NcclTransfer;
 
-  Patience setUpPatience(const std::vector<int>& members) const;
+  NcclWait setUpWait(std::vector<int> members) const;
   absl::StatusOr<ncclComm_t> commFor(const std::vector<int>& members, int member);
-  absl::StatusOr<ncclUniqueId> shareId(const std::vector<int>& members, const Patience& patience);
+  absl::StatusOr<ncclUniqueId> shareId(const std::vector<int>& members, const NcclWait& wait);
   absl::StatusOr<std::optional<KeyCodec>> codecFor(const Collective& collective);
   absl::Status reserveScratch(size_t bytes);
 
   const int rank_;
-  const std::optional<Clock::duration> timeout_;
+  Activity& activity_;
   CudaDevice& device_;
   NcclGroups groups_;
   Owned<CUstream> stream_;
   std::unique_ptr<Watchdog> watchdog_;
   ncclComm_t world_ = nullptr;
+  std::vector<int> otherRanks_;
   std::map<std::vector<int>, ncclComm_t> comms_;  // By members, in member order.
   PinnedMemory idOnHost_;
   DeviceMemory idOnDevice_;
@@ -96,13 +103,13 @@ class NcclCommunicator final : public Communicator {
 
 class NcclCommunicator::NcclTransfer final : public Transfer {
  public:
-  NcclTransfer(NcclCommunicator& owner, NcclCollective collective, ncclComm_t comm,
-               Patience patience, CUevent event)
+  NcclTransfer(NcclCommunicator& owner, NcclCollective collective, ncclComm_t comm, NcclWait wait,
+               CUevent event)
       : owner_(owner),
         collective_(std::move(collective)),
         comm_(comm),
-        patience_(std::move(patience)),
-        number_(owner.watchdog_->watch(patience_)),
+        wait_(std::move(wait)),
+        number_(owner.watchdog_->watch(wait_)),
         event_(event) {}
 
   absl::Status start() override {
@@ -112,12 +119,12 @@ class NcclCommunicator::NcclTransfer final : public Transfer {
     MW_RETURN_IF_ERROR(owner_.device_.gpu().enter());
     MW_RETURN_IF_ERROR(MW_DRIVER_CALL(cuEventRecord, event_, owner_.device_.stream()));
     MW_RETURN_IF_ERROR(MW_DRIVER_CALL(cuStreamWaitEvent, stream, event_, 0));
-    MW_RETURN_IF_ERROR(owner_.watchdog_->enqueueMark(number_, stream));
+    MW_RETURN_IF_ERROR(owner_.watchdog_->enqueueBegin(number_, stream));
     MW_RETURN_IF_ERROR(collective_.enqueueBefore(scratch, stream));
     MW_RETURN_IF_ERROR(owner_.groups_.issue(
-        comm_, patience_, [&] { return collective_.callNccl(scratch, comm_, stream); }));
+        comm_, wait_, [&] { return collective_.callNccl(scratch, comm_, stream); }));
     MW_RETURN_IF_ERROR(collective_.enqueueAfter(scratch, stream));
-    MW_RETURN_IF_ERROR(owner_.watchdog_->enqueueMark(Watchdog::kNoTransfer, stream));
+    MW_RETURN_IF_ERROR(owner_.watchdog_->enqueueEnd(number_, stream));
     return MW_DRIVER_CALL(cuEventRecord, event_, stream);
   }
 
@@ -130,7 +137,7 @@ class NcclCommunicator::NcclTransfer final : public Transfer {
   NcclCommunicator& owner_;
   const NcclCollective collective_;
   ncclComm_t comm_;
-  const Patience patience_;
+  const NcclWait wait_;
   const uint32_t number_;
   // A wait refers to the latest record before it, so one event serves both directions.
   CUevent event_;
@@ -139,13 +146,14 @@ class NcclCommunicator::NcclTransfer final : public Transfer {
 NcclCommunicator::~NcclCommunicator() {
   if (watchdog_ == nullptr) return;
   device_.gpu().enter().IgnoreError();
-  // The watchdog bounds these waits. After a failure, NCCL may still be in the middle of a call.
+  // The timeout bounds these waits. After a failure, NCCL may still be in the middle of a call.
   for (CUstream stream : {device_.stream(), stream_.get()}) {
-    if (poll().ok()) groups_.await({}, [&] { return isDone(stream); }).IgnoreError();
+    if (poll().ok())
+      groups_.await({"the GPU's last work"}, [&] { return isDone(stream); }).IgnoreError();
   }
   watchdog_->stop();
   device_.dropGraphs();
-  groups_.shutDown();
+  groups_.shutDown({"leaving NCCL", otherRanks_});
   // What followed an aborted transfer in the stream may still use the scratch memory.
   // In a graph, that work is part of the device's stream.
   for (CUstream stream : {stream_.get(), device_.stream()}) {
@@ -153,10 +161,9 @@ NcclCommunicator::~NcclCommunicator() {
   }
 }
 
-Patience NcclCommunicator::setUpPatience(const std::vector<int>& members) const {
-  Patience patience{timeout_, describePeers(members, rank_) + " to connect over NCCL"};
-  if (timeout_) patience.limit = std::max(*timeout_, kLeastSetUpTimeout);
-  return patience;
+NcclWait NcclCommunicator::setUpWait(std::vector<int> members) const {
+  std::erase(members, rank_);
+  return {"connecting over NCCL", std::move(members), kSetUpPatience};
 }
 
 absl::Status NcclCommunicator::joinWorld(int worldSize, const ncclUniqueId& id) {
@@ -165,10 +172,12 @@ absl::Status NcclCommunicator::joinWorld(int worldSize, const ncclUniqueId& id) 
   MW_ASSIGN_OR_RETURN(stream_, gpu.createStream(kStreamPriority));
   MW_ASSIGN_OR_RETURN(idOnHost_, gpu.allocatePinned(sizeof(id)));
   MW_ASSIGN_OR_RETURN(idOnDevice_, gpu.allocate(sizeof(id), "NCCL"));
-  MW_ASSIGN_OR_RETURN(watchdog_, Watchdog::create(rank_, device_, groups_));
+  MW_ASSIGN_OR_RETURN(watchdog_, Watchdog::create(activity_, device_, groups_));
   std::vector<int> ranks(worldSize);
   std::iota(ranks.begin(), ranks.end(), 0);
-  MW_ASSIGN_OR_RETURN(world_, groups_.join(id, worldSize, rank_, setUpPatience(ranks)));
+  const NcclWait wait = setUpWait(ranks);
+  otherRanks_ = wait.peers;
+  MW_ASSIGN_OR_RETURN(world_, groups_.join(id, worldSize, rank_, wait));
   comms_[ranks] = world_;
   return absl::OkStatus();
 }
@@ -177,16 +186,16 @@ absl::Status NcclCommunicator::joinWorld(int worldSize, const ncclUniqueId& id) 
 // in the order of the program, which cannot deadlock. ncclCommSplit would need all ranks at once.
 absl::StatusOr<ncclComm_t> NcclCommunicator::commFor(const std::vector<int>& members, int member) {
   if (const auto known = comms_.find(members); known != comms_.end()) return known->second;
-  const Patience patience = setUpPatience(members);
-  MW_ASSIGN_OR_RETURN(const ncclUniqueId id, shareId(members, patience));
-  MW_ASSIGN_OR_RETURN(ncclComm_t comm, groups_.join(id, members.size(), member, patience));
+  const NcclWait wait = setUpWait(members);
+  MW_ASSIGN_OR_RETURN(const ncclUniqueId id, shareId(members, wait));
+  MW_ASSIGN_OR_RETURN(ncclComm_t comm, groups_.join(id, members.size(), member, wait));
   comms_[members] = comm;
   return comm;
 }
 
 // The first member makes an id, and sends it to the others over the world's communicator.
 absl::StatusOr<ncclUniqueId> NcclCommunicator::shareId(const std::vector<int>& members,
-                                                       const Patience& patience) {
+                                                       const NcclWait& wait) {
   CUstream stream = stream_.get();
   std::byte* buffer = idOnDevice_.get();
   const bool makesId = rank_ == members.front();
@@ -197,7 +206,7 @@ absl::StatusOr<ncclUniqueId> NcclCommunicator::shareId(const std::vector<int>& m
     MW_RETURN_IF_ERROR(MW_DRIVER_CALL(cuMemcpyHtoDAsync, devicePointer(buffer), idOnHost_.get(),
                                       sizeof(id), stream));
   }
-  MW_RETURN_IF_ERROR(groups_.issue(world_, patience, [&] {
+  MW_RETURN_IF_ERROR(groups_.issue(world_, wait, [&] {
     if (!makesId) {
       return MW_NCCL_CALL(ncclRecv, buffer, sizeof(id), ncclUint8, members.front(), world_, stream);
     }
@@ -209,7 +218,7 @@ absl::StatusOr<ncclUniqueId> NcclCommunicator::shareId(const std::vector<int>& m
   }));
   MW_RETURN_IF_ERROR(MW_DRIVER_CALL(cuMemcpyDtoHAsync, idOnHost_.get(), devicePointer(buffer),
                                     sizeof(id), stream));
-  MW_RETURN_IF_ERROR(groups_.await(patience, [&] { return isDone(stream); }));
+  MW_RETURN_IF_ERROR(groups_.await(wait, [&] { return isDone(stream); }));
   std::memcpy(&id, idOnHost_.get(), sizeof(id));
   return id;
 }
@@ -251,9 +260,8 @@ absl::StatusOr<std::unique_ptr<Transfer>> NcclCommunicator::prepare(const Collec
   MW_RETURN_IF_ERROR(reserveScratch(calls.scratchBytes()));
   MW_ASSIGN_OR_RETURN(Owned<CUevent> event, device_.gpu().createEvent());
   events_.push_back(std::move(event));
-  Patience patience{timeout_,
-                    absl::StrCat(describePeers(members, rank_), " in ", collective.description)};
-  return std::make_unique<NcclTransfer>(*this, std::move(calls), comm, std::move(patience),
+  NcclWait wait{collective.description, peersIn(collective, rank_)};
+  return std::make_unique<NcclTransfer>(*this, std::move(calls), comm, std::move(wait),
                                         events_.back().get());
 }
 
@@ -261,9 +269,8 @@ absl::StatusOr<std::unique_ptr<Transfer>> NcclCommunicator::prepare(const Collec
 
 absl::StatusOr<std::unique_ptr<Communicator>> connectNccl(Transport& run, int rank,
                                                           CudaDevice& device,
-                                                          const ncclUniqueId& worldId,
-                                                          std::optional<Clock::duration> timeout) {
-  auto communicator = std::make_unique<NcclCommunicator>(run, rank, device, timeout);
+                                                          const ncclUniqueId& worldId) {
+  auto communicator = std::make_unique<NcclCommunicator>(run, rank, device);
   if (run.worldSize() > 1) MW_RETURN_IF_ERROR(communicator->joinWorld(run.worldSize(), worldId));
   return communicator;
 }

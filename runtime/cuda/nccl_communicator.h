@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "runtime/comm/communicator.h"
 #include "runtime/cuda/cuda_device.h"
@@ -14,7 +13,6 @@ namespace meshwright::cuda {
 // failure, and gives it from poll(). In a world of one, no NCCL function is called.
 absl::StatusOr<std::unique_ptr<Communicator>> connectNccl(Transport& run, int rank,
                                                           CudaDevice& device,
-                                                          const ncclUniqueId& worldId,
-                                                          std::optional<Clock::duration> timeout);
+                                                          const ncclUniqueId& worldId);
 
 }  // namespace meshwright::cuda

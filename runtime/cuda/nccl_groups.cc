@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "runtime/cuda/polling.h"
-#include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright::cuda {
@@ -13,12 +12,6 @@ namespace {
 // Ending a communicator may wait for the other ranks of the machine, which may be busy or dead.
 constexpr Clock::duration kLongestCleanEnd = std::chrono::minutes(2);
 constexpr Clock::duration kLongestAbort = std::chrono::seconds(10);
-
-absl::Status onRank(int rank, const absl::Status& status) {
-  if (status.ok()) return status;
-  return absl::InternalError(absl::StrCat("on rank ", rank, ", ", status.message(),
-                                          "; set NCCL_DEBUG=WARN to learn more"));
-}
 
 // Whether the communicator's last call has finished.
 absl::StatusOr<bool> isSettled(ncclComm_t comm) {
@@ -30,15 +23,15 @@ absl::StatusOr<bool> isSettled(ncclComm_t comm) {
 
 }  // namespace
 
-absl::Status Patience::check(int rank, Clock::duration waited) const {
-  if (!limit || waited < *limit) return absl::OkStatus();
-  return absl::DeadlineExceededError(
-      absl::StrCat("rank ", rank, " waited ", std::chrono::duration<double>(*limit).count(),
-                   " s for ", subject, "; if the ranks are only slow, raise the timeout"));
+absl::Status NcclGroups::onThisRank(const absl::Status& status) const {
+  if (status.ok()) return status;
+  return absl::InternalError(absl::StrCat("rank ", rank_, " failed in ",
+                                          run_.activityOf(rank_).look().place(), ": ",
+                                          status.message(), "; set NCCL_DEBUG=WARN to learn more"));
 }
 
 absl::StatusOr<ncclComm_t> NcclGroups::join(const ncclUniqueId& id, int size, int member,
-                                            const Patience& patience) {
+                                            const NcclWait& wait) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   ncclComm_t comm = nullptr;
@@ -49,11 +42,11 @@ absl::StatusOr<ncclComm_t> NcclGroups::join(const ncclUniqueId& id, int size, in
     comms_.push_back(comm);
   }
   if (!status.ok()) return fail(status);
-  MW_RETURN_IF_ERROR(settle(comm, patience));
+  MW_RETURN_IF_ERROR(settle(comm, wait));
   return comm;
 }
 
-absl::Status NcclGroups::issue(ncclComm_t comm, const Patience& patience,
+absl::Status NcclGroups::issue(ncclComm_t comm, const NcclWait& wait,
                                absl::FunctionRef<absl::Status()> calls) {
   const absl::Status status = callUnlessAborted([&] {
     MW_RETURN_IF_ERROR(ncclStatus("ncclGroupStart", nccl().ncclGroupStart()));
@@ -61,29 +54,28 @@ absl::Status NcclGroups::issue(ncclComm_t comm, const Patience& patience,
     made.Update(ncclStatus("ncclGroupEnd", nccl().ncclGroupEnd()));
     return made;
   });
-  return status.ok() ? settle(comm, patience) : fail(status);
+  return status.ok() ? settle(comm, wait) : fail(status);
 }
 
 absl::Status NcclGroups::callUnlessAborted(absl::FunctionRef<absl::Status()> call) {
   const std::lock_guard lock(insideNccl_);
-  return aborted_ ? run_.poll() : onRank(rank_, call());
+  return aborted_ ? run_.poll() : onThisRank(call());
 }
 
-absl::Status NcclGroups::settle(ncclComm_t comm, const Patience& patience) {
-  return await(patience, [&]() -> absl::StatusOr<bool> {
+absl::Status NcclGroups::settle(ncclComm_t comm, const NcclWait& wait) {
+  return await(wait, [&]() -> absl::StatusOr<bool> {
     absl::StatusOr<bool> settled = false;
     MW_RETURN_IF_ERROR(callUnlessAborted([&] { return (settled = isSettled(comm)).status(); }));
     return settled;
   });
 }
 
-absl::Status NcclGroups::await(const Patience& patience,
+absl::Status NcclGroups::await(const NcclWait& wait,
                                absl::FunctionRef<absl::StatusOr<bool>()> done) {
-  Stopwatch stopwatch;
+  const Activity::Scope waiting(run_.activityOf(rank_), wait.operation, wait);
   const absl::Status status = pollUntil([&]() -> absl::StatusOr<bool> {
     MW_ASSIGN_OR_RETURN(const bool finished, done());
     MW_RETURN_IF_ERROR(run_.poll());
-    if (!finished) MW_RETURN_IF_ERROR(patience.check(rank_, stopwatch.read()));
     return finished;
   });
   return status.ok() ? status : fail(status);
@@ -99,7 +91,7 @@ absl::Status NcclGroups::findAsynchronousError() {
   const std::lock_guard lock(mutex_);
   const std::unique_lock inside(insideNccl_, std::try_to_lock);
   if (!inside) return absl::OkStatus();
-  for (ncclComm_t comm : comms_) MW_RETURN_IF_ERROR(onRank(rank_, isSettled(comm).status()));
+  for (ncclComm_t comm : comms_) MW_RETURN_IF_ERROR(onThisRank(isSettled(comm).status()));
   return absl::OkStatus();
 }
 
@@ -129,7 +121,7 @@ void NcclGroups::endInBackground(decltype(NcclApi::ncclCommAbort) end, ncclComm_
   std::thread(std::move(task)).detach();
 }
 
-// The rank's work is done, so a problem from here on is no reason to fail the run.
+// The rank's work is done, so a problem in NCCL from here on is no reason to fail the run.
 bool NcclGroups::finalizeAll() {
   Stopwatch stopwatch;
   return std::ranges::all_of(comms_, [&](ncclComm_t comm) {
@@ -143,7 +135,10 @@ bool NcclGroups::finalizeAll() {
   });
 }
 
-void NcclGroups::shutDown() {
+void NcclGroups::shutDown(const NcclWait& wait) {
+  NcclWait leaving = wait;
+  leaving.patience = 3 * kLongestCleanEnd;
+  const Activity::Scope waiting(run_.activityOf(rank_), wait.operation, leaving);
   if (!run_.poll().ok() || !finalizeAll()) abortAll();
   for (ncclComm_t comm : std::exchange(comms_, {})) endInBackground(nccl().ncclCommDestroy, comm);
   Stopwatch stopwatch;

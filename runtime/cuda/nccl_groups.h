@@ -4,10 +4,10 @@
 #include <atomic>
 #include <future>
 #include <mutex>
-#include <optional>
-#include <string_view>
+#include <string>
 #include <vector>
 
+#include "runtime/comm/activity.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/nccl_api.h"
@@ -15,13 +15,17 @@
 
 namespace meshwright::cuda {
 
-// What a rank waits for, and for how long.
-struct Patience {
-  std::optional<Clock::duration> limit;
-  std::string subject;  // "rank 1 in the all-reduce at model.mlir:7:3".
+// What a rank waits in. NCCL does not tell which of the peers is late.
+struct NcclWait {
+  std::string operation;  // "the all-reduce at model.mlir:7:3".
+  std::vector<int> peers;
+  Clock::duration patience{};  // As in Sighting.
 
-  // An error if `waited` is past the limit.
-  absl::Status check(int rank, Clock::duration waited) const;
+  void operator()(Sighting& seen) const {
+    seen.operation = operation;
+    seen.awaited = peers;
+    seen.patience = patience;
+  }
 };
 
 // A failure, here or elsewhere, aborts `run` and every communicator of the rank.
@@ -31,24 +35,25 @@ class NcclGroups {
 
   // Returns once all `size` members have joined. The communicator lasts until shutDown().
   absl::StatusOr<ncclComm_t> join(const ncclUniqueId& id, int size, int member,
-                                  const Patience& patience);
+                                  const NcclWait& wait);
   // Makes `calls` as one group of calls. Returns once their work is in the stream, which at first
   // use needs the peers.
-  absl::Status issue(ncclComm_t comm, const Patience& patience,
+  absl::Status issue(ncclComm_t comm, const NcclWait& wait,
                      absl::FunctionRef<absl::Status()> calls);
-  // Polls until `done`, and fails the run if that takes too long.
-  absl::Status await(const Patience& patience, absl::FunctionRef<absl::StatusOr<bool>()> done);
+  // Polls until `done`, or until the run fails.
+  absl::Status await(const NcclWait& wait, absl::FunctionRef<absl::StatusOr<bool>()> done);
 
   // Any thread may call these two. They return the run's first failure.
   absl::Status poll();
   absl::Status fail(const absl::Status& reason);
 
   // The last call. No graph refers to a communicator, and no other thread is in this object.
-  void shutDown();
+  void shutDown(const NcclWait& wait);
 
  private:
+  absl::Status onThisRank(const absl::Status& status) const;
   absl::Status callUnlessAborted(absl::FunctionRef<absl::Status()> call);
-  absl::Status settle(ncclComm_t comm, const Patience& patience);
+  absl::Status settle(ncclComm_t comm, const NcclWait& wait);
   absl::Status findAsynchronousError();
   void abortAll();
   bool finalizeAll();

@@ -10,8 +10,7 @@ namespace {
 
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(std::unique_ptr<Transport> host, const Options& options)
-      : host_(std::move(host)), options_(options) {}
+  explicit NcclTransport(std::unique_ptr<Transport> host) : host_(std::move(host)) {}
 
   absl::Status shareWorldId() {
     MW_RETURN_IF_ERROR(loadDriver());
@@ -22,11 +21,12 @@ class NcclTransport final : public Transport {
 
   int worldSize() const override { return host_->worldSize(); }
   std::vector<int> localRanks() const override { return host_->localRanks(); }
+  Activity& activityOf(int rank) override { return host_->activityOf(rank); }
 
   absl::StatusOr<std::unique_ptr<Communicator>> connect(int rank, Device& device) override {
     auto* gpu = dynamic_cast<CudaDevice*>(&device);
     if (gpu == nullptr) return invalidInput("NCCL cannot connect rank ", rank, ", which is no GPU");
-    return connectNccl(*this, rank, *gpu, worldId_, options_.timeout);
+    return connectNccl(*this, rank, *gpu, worldId_);
   }
 
   absl::Status broadcast(int root, std::span<std::byte> bytes) override {
@@ -47,21 +47,15 @@ class NcclTransport final : public Transport {
 
  private:
   const std::unique_ptr<Transport> host_;
-  const Options options_;
   ncclUniqueId worldId_{};
   FirstError failure_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Transport>> createNcclTransport(std::unique_ptr<Transport> host,
-                                                               const Options& options) {
-  auto transport = std::make_unique<NcclTransport>(std::move(host), options);
-  if (transport->worldSize() == 1) return transport;
-  if (absl::Status status = transport->shareWorldId(); !status.ok()) {
-    transport->abort(status);
-    return status;
-  }
+absl::StatusOr<std::unique_ptr<Transport>> createNcclTransport(std::unique_ptr<Transport> host) {
+  auto transport = std::make_unique<NcclTransport>(std::move(host));
+  if (transport->worldSize() > 1) MW_RETURN_IF_ERROR(transport->shareWorldId());
   return transport;
 }
 

@@ -18,8 +18,7 @@ absl::StatusOr<std::unique_ptr<Device>> createDevice(const program::Program&, in
   return unavailable();
 }
 
-absl::StatusOr<std::unique_ptr<Transport>> createNcclTransport(std::unique_ptr<Transport>,
-                                                               const Options&) {
+absl::StatusOr<std::unique_ptr<Transport>> createNcclTransport(std::unique_ptr<Transport>) {
   return unavailable();
 }
 

@@ -1,10 +1,11 @@
-// Ends a rank's transfers when one takes too long or the run fails. It has a thread of its own,
-// since the rank's may be held inside the driver by a stream that no longer moves.
+// Tells how far a rank's GPU has come, and ends its transfers when the run fails. That takes a
+// thread, since the rank's may be held inside the driver by a stream that no longer moves.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -13,33 +14,40 @@
 
 namespace meshwright::cuda {
 
-// The host cannot see into a graph, so the communication stream itself writes the number of the
-// transfer that it is in to a word of host memory.
+// The host cannot see into a graph, so the communication stream itself writes which transfer it has
+// begun or ended to a word of host memory.
 class Watchdog {
  public:
-  static constexpr uint32_t kNoTransfer = 0;
-
-  static absl::StatusOr<std::unique_ptr<Watchdog>> create(int rank, const CudaDevice& device,
+  static absl::StatusOr<std::unique_ptr<Watchdog>> create(Activity& activity,
+                                                          const CudaDevice& device,
                                                           NcclGroups& groups);
 
   // Gives a transfer its number.
-  uint32_t watch(const Patience& patience);
-  absl::Status enqueueMark(uint32_t transfer, CUstream stream) const;
-  void stop() { thread_ = {}; }
+  uint32_t watch(const NcclWait& wait);
+  absl::Status enqueueBegin(uint32_t transfer, CUstream stream) const {
+    return enqueueMark((2 * transfer) + 1, stream);
+  }
+  absl::Status enqueueEnd(uint32_t transfer, CUstream stream) const {
+    return enqueueMark((2 * transfer) + 2, stream);
+  }
+  void stop();
+
+  // Adds the GPU to what its host is doing.
+  void operator()(Sighting& seen) const;
 
  private:
-  Watchdog(int rank, const CudaDevice& device, NcclGroups& groups)
-      : rank_(rank), device_(device), groups_(groups) {}
+  Watchdog(const CudaDevice& device, NcclGroups& groups) : device_(device), groups_(groups) {}
 
+  absl::Status enqueueMark(uint32_t mark, CUstream stream) const;
   void run(const std::stop_token& stop);
 
-  const int rank_;
   const CudaDevice& device_;
   NcclGroups& groups_;
-  PinnedMemory mark_;
+  PinnedMemory mark_;  // 0 before the first transfer, and odd within one.
   CUdeviceptr markOnDevice_ = 0;
-  std::mutex mutex_;
-  std::vector<Patience> transfers_ = {Patience()};  // By number.
+  mutable std::mutex mutex_;
+  std::vector<NcclWait> transfers_;  // By number.
+  std::optional<Activity::Scope> scope_;
   std::jthread thread_;
 };
 

@@ -127,6 +127,7 @@ absl::Status Executor::fill(int tensor,
     const Portion chunk = held.slice(first, kTransferBytes / width);
     if (stagedBytes_ >= kTransferBytes) MW_RETURN_IF_ERROR(drain());
     stagedBytes_ += chunk.elements() * width;
+    activity().advance();
     MW_RETURN_IF_ERROR(
         context_.device.upload(addresses_[tensor] + (first * width), chunk.elements() * width,
                                [&](std::span<std::byte> bytes) { produce(chunk, bytes); }));
@@ -154,6 +155,7 @@ absl::Status Executor::read(int tensor, std::span<std::byte> destination, int64_
     const int64_t bytes = std::min(kTransferBytes, std::ssize(destination) - done);
     MW_RETURN_IF_ERROR(context_.device.download(source + done, destination.subspan(done, bytes)));
     MW_RETURN_IF_ERROR(drain());
+    activity().advance();
   }
   return absl::OkStatus();
 }
@@ -174,8 +176,9 @@ absl::Status Executor::enqueueStep(StepKind kind, const Dataset& data, int64_t p
   } else {
     MW_RETURN_IF_ERROR(provideInputs(trains, data, position));
     MW_RETURN_IF_ERROR(context_.device.enqueueSequence(
-        trains ? 0 : 1, [&] { return (trains ? train_ : eval_).enqueue(); }));
+        trains ? 0 : 1, [&] { return (trains ? train_ : eval_).enqueue(cursor_); }));
   }
+  cursor_.moveTo(nullptr);
   return enqueueReadback(readbacks_[stepsQueued_++ % readbacks_.size()]);
 }
 
@@ -196,11 +199,12 @@ absl::Status Executor::runTimed(bool trains, const Dataset& data, int64_t positi
     if (next == times.instructionSeconds.size()) times.instructionSeconds.push_back(0);
     times.instructionSeconds[next++] += Seconds(event.end - event.begin).count();
   };
-  return (trains ? train_ : eval_).enqueueTimed([&] { return drain(); }, record);
+  return (trains ? train_ : eval_).enqueueTimed(cursor_, [&] { return drain(); }, record);
 }
 
 absl::Status Executor::provideInputs(bool trains, const Dataset& data, int64_t position) {
   for (const Input& input : inputs_) {
+    cursor_.enter(StepCursor::Phase::kReading);
     if (const auto& readers = input.readers[trains ? 0 : 1]) {
       const std::byte* stored = data.find(input.tensor, position, input.runs.front());
       (trains ? train_ : eval_).redirect(*readers, stored ? stored : input.address);
@@ -213,6 +217,7 @@ absl::Status Executor::provideInputs(bool trains, const Dataset& data, int64_t p
         }));
     MW_RETURN_IF_ERROR(read);
   }
+  cursor_.enter(StepCursor::Phase::kRunning);
   return absl::OkStatus();
 }
 
@@ -233,7 +238,9 @@ absl::Status Executor::enqueueReadback(Readback& readback) {
 
 absl::StatusOr<Executor::Outcome> Executor::finishStep() {
   const Readback& readback = readbacks_[stepsFinished_++ % readbacks_.size()];
+  cursor_.enter(StepCursor::Phase::kRunning);
   MW_RETURN_IF_ERROR(await(readback.fence));
+  cursor_.enter(StepCursor::Phase::kReporting);
   for (size_t index = 0; index < metricTensors_.size(); ++index) {
     copyRun({.count = 1}, context_.program.tensors(metricTensors_[index]).type(),
             readback.metrics[index].data(), program::F64,

@@ -40,6 +40,8 @@ class Executor {
                                                           Timing timing);
 
   int rank() const { return context_.rank; }
+  Activity& activity() const { return context_.activity; }
+  StepCursor& cursor() { return cursor_; }
 
   Portion portionOf(int tensor) const;
   // Gives up some state's values until they are written again. A CPU gets their pages back.
@@ -80,7 +82,8 @@ class Executor {
     Device::Fence fence{};
   };
 
-  Executor(const RankContext& context, Timing timing) : context_(context), timing_(timing) {}
+  Executor(const RankContext& context, Timing timing)
+      : context_(context), timing_(timing), cursor_(context.program, context.activity) {}
 
   absl::Status load();
   absl::Status uploadConstants();
@@ -98,6 +101,7 @@ class Executor {
 
   const RankContext context_;
   const Timing timing_;
+  StepCursor cursor_;
   TaskOperations operations_;
   DeviceAddress arena_ = nullptr;
   Sequence train_;

@@ -61,6 +61,7 @@ absl::StatusOr<TaskOperations> prepareTasks(const RankContext& context) {
                                        atLocation(context.program, instruction.location()), ": "));
       }
       slot = *std::move(operation);
+      context.activity.advance();
     }
   }
   return tasks;
@@ -101,23 +102,28 @@ absl::StatusOr<Sequence> Sequence::resolve(const RankContext& context,
   return sequence;
 }
 
-absl::Status Sequence::perform(const Action& action) const {
+absl::Status Sequence::perform(const Action& action, StepCursor& cursor) const {
+  cursor.moveTo(action.instruction);
+  absl::Status status;
   if (action.operation != nullptr) {
-    return action.operation->enqueue(operands_.data() + action.firstOperand);
+    status = action.operation->enqueue(operands_.data() + action.firstOperand);
+  } else {
+    status = action.isWait ? action.transfer->wait() : action.transfer->start();
   }
-  return action.isWait ? action.transfer->wait() : action.transfer->start();
+  if (status.ok()) return status;
+  return withPrefix(status, absl::StrCat("in ", cursor.describe(*action.instruction), ": "));
 }
 
-absl::Status Sequence::enqueue() const {
-  for (const Action& action : actions_) MW_RETURN_IF_ERROR(perform(action));
+absl::Status Sequence::enqueue(StepCursor& cursor) const {
+  for (const Action& action : actions_) MW_RETURN_IF_ERROR(perform(action, cursor));
   return absl::OkStatus();
 }
 
-absl::Status Sequence::enqueueTimed(absl::FunctionRef<absl::Status()> drain,
+absl::Status Sequence::enqueueTimed(StepCursor& cursor, absl::FunctionRef<absl::Status()> drain,
                                     absl::FunctionRef<void(const TraceEvent&)> record) const {
   for (const Action& action : actions_) {
     const Clock::time_point begin = Clock::now();
-    MW_RETURN_IF_ERROR(perform(action));
+    MW_RETURN_IF_ERROR(perform(action, cursor));
     MW_RETURN_IF_ERROR(drain());
     record(
         {action.call, action.instruction, action.isWait, action.beginsCall, begin, Clock::now()});

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/device/device.h"
+#include "runtime/executor/step_cursor.h"
 #include "runtime/executor/trace.h"
 
 namespace meshwright {
@@ -23,6 +24,7 @@ struct RankContext {
   int rank;
   Device& device;
   Communicator& communicator;
+  Activity& activity;
 };
 
 absl::StatusOr<TaskOperations> prepareTasks(const RankContext& context);
@@ -33,9 +35,9 @@ class Sequence {
                                           const program::Schedule& schedule,
                                           const TaskOperations& operations, DeviceAddress arena);
 
-  absl::Status enqueue() const;
+  absl::Status enqueue(StepCursor& cursor) const;
   // Calls `drain`, which waits for the device, after each instruction, in order to time it.
-  absl::Status enqueueTimed(absl::FunctionRef<absl::Status()> drain,
+  absl::Status enqueueTimed(StepCursor& cursor, absl::FunctionRef<absl::Status()> drain,
                             absl::FunctionRef<void(const TraceEvent&)> record) const;
 
   // An operation's operand, and how many bytes into some memory it starts.
@@ -60,7 +62,7 @@ class Sequence {
     const program::Instruction* instruction = nullptr;  // For a wait, its Start.
   };
 
-  absl::Status perform(const Action& action) const;
+  absl::Status perform(const Action& action, StepCursor& cursor) const;
 
   DeviceAddress arena_ = nullptr;
   std::vector<Action> actions_;

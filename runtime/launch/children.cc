@@ -6,13 +6,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <new>
+#include <set>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -38,7 +41,11 @@ struct SharedFailure {
 
   std::atomic<bool> isSet = false;
   std::array<char, 8192> text{};
+  std::atomic<bool> isAnyDone = false;
 };
+
+// In a child.
+SharedFailure* parentsRecord = nullptr;
 
 absl::Status cannotStart(int count) {
   const std::string cause = std::strerror(errno);
@@ -107,12 +114,19 @@ class Supervisor {
     return absl::OkStatus();
   }
 
-  absl::Status supervise(Clock::duration grace) {
-    std::optional<Clock::time_point> deadline;
+  absl::Status supervise(Clock::duration grace, std::optional<Clock::duration> timeout) {
+    std::optional<Clock::time_point> failedAt;
+    std::optional<Clock::time_point> doneAt;
     std::optional<Clock::time_point> interruptedAt;
     while (reap(), !running_.empty()) {
-      if (!deadline && (failure_.isSet || !death_.ok())) deadline = Clock::now() + grace;
-      if (deadline && Clock::now() >= *deadline) killAll();
+      const Clock::time_point now = Clock::now();
+      if (!failedAt && hasFailed()) failedAt = now;
+      if (!doneAt && failure_.isAnyDone) doneAt = now;
+      if (failedAt && now - *failedAt >= grace) killAll();
+      if (doneAt && timeout && now - *doneAt >= std::max(*timeout, kLeastSilence)) {
+        failure_.record(exitError(runningRanks(), *timeout));
+        killAll();
+      }
       const int signal = signals_.next();
       if (signal < 0 || signal == SIGCHLD) continue;
       if (!interruptedAt) {
@@ -123,19 +137,26 @@ class Supervisor {
         killAll();
       }
     }
-    // What the others say of a rank that died tells less than how it died.
-    return death_.ok() ? decodeStatus(failure_.text.data()) : death_;
+    absl::Status told = decodeStatus(failure_.text.data());
+    if (death_.ok()) return told;
+    // The others know where it was, and only this process how it died.
+    if (!absl::IsUnavailable(told)) return death_;
+    return absl::AbortedError(absl::StrCat(death_.message(), "\n  ", told.message()));
   }
 
   void killAll() {
-    isKilling_ = true;
-    for (const auto& [child, rank] : running_) kill(child, SIGKILL);
+    for (const auto& [child, rank] : running_) killChild(child);
   }
 
  private:
   [[noreturn]] void beChild(pid_t parent, int rank, PeerSockets sockets, ChildWork work) {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(1);
     signals_.release();
+    parentsRecord = &failure_;
+    setLastResort([](const absl::Status& failure) {
+      parentsRecord->record(failure);
+      _exit(1);
+    });
     absl::Status status;
     try {
       status = work(rank, std::move(sockets));
@@ -144,16 +165,37 @@ class Supervisor {
           absl::StrCat("rank ", rank, " ran out of memory; raise the limit, or free some"));
     }
     failure_.record(status);
+    if (status.ok()) failure_.isAnyDone = true;
     // Not _exit: profilers write their results in exit handlers.
     std::exit(status.ok() ? 0 : 1);
+  }
+
+  bool hasFailed() const { return failure_.isSet || !death_.ok(); }
+
+  std::vector<int> runningRanks() const {
+    std::vector<int> ranks;
+    ranks.reserve(running_.size());
+    for (const auto& [child, rank] : running_) ranks.push_back(rank);
+    std::ranges::sort(ranks);
+    return ranks;
+  }
+
+  void killChild(pid_t child) {
+    killed_.insert(child);
+    kill(child, SIGKILL);
   }
 
   void reap() {
     std::erase_if(running_, [&](const auto& entry) {
       const auto [child, rank] = entry;
       int status = 0;
-      if (waitpid(child, &status, WNOHANG) == 0) return false;
-      if (WIFSIGNALED(status) && !isKilling_) {
+      if (waitpid(child, &status, WNOHANG | (hasFailed() ? WUNTRACED : 0)) == 0) return false;
+      // It would make no use of its grace.
+      if (WIFSTOPPED(status)) {
+        killChild(child);
+        return false;
+      }
+      if (WIFSIGNALED(status) && !killed_.contains(child)) {
         death_.Update(absl::AbortedError(absl::StrCat("rank ", rank, " was ended by signal ",
                                                       WTERMSIG(status), " (",
                                                       strsignal(WTERMSIG(status)), ")")));
@@ -169,12 +211,13 @@ class Supervisor {
   const HeldSignals signals_;
   std::map<pid_t, int> running_;  // The rank of each child.
   absl::Status death_;
-  bool isKilling_ = false;
+  std::set<pid_t> killed_;
 };
 
 }  // namespace
 
-absl::Status runInChildren(int count, Clock::duration grace, ChildWork work) {
+absl::Status runInChildren(int count, Clock::duration grace, std::optional<Clock::duration> timeout,
+                           ChildWork work) {
   void* memory = mmap(nullptr, sizeof(SharedFailure), PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return cannotStart(count);
@@ -182,7 +225,7 @@ absl::Status runInChildren(int count, Clock::duration grace, ChildWork work) {
   Supervisor supervisor(*new (memory) SharedFailure());
   absl::Status status = supervisor.start(count, work);
   if (!status.ok()) supervisor.killAll();
-  status.Update(supervisor.supervise(grace));
+  status.Update(supervisor.supervise(grace, timeout));
   return status;
 }
 

@@ -2,6 +2,8 @@
 // the CUDA driver.
 #pragma once
 
+#include <optional>
+
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "runtime/comm/socket_link.h"
@@ -12,8 +14,9 @@ namespace meshwright {
 // Returns when all have ended, with the first failure.
 //
 // SIGINT, SIGTERM and SIGUSR1 are passed on, and the second of them kills the children. After a
-// failure the others have `grace` to end by themselves. No child outlives this process.
-absl::Status runInChildren(int count, Clock::duration grace,
+// failure the others have `grace` to end by themselves, and once one has done its work, all have
+// `timeout`. No child outlives this process.
+absl::Status runInChildren(int count, Clock::duration grace, std::optional<Clock::duration> timeout,
                            absl::FunctionRef<absl::Status(int rank, PeerSockets sockets)> work);
 
 }  // namespace meshwright

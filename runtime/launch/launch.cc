@@ -24,6 +24,7 @@ absl::Status runAsRank(const Launch& launch, std::unique_ptr<Link> link, Timeout
                        Work work) {
   const auto processes =
       std::make_shared<ProcessGroup>(launch.rank, launch.worldSize, std::move(link), timeout);
+  const Activity::Scope starting(processes->activity(), "starting");
   return processes->finish(work({launch, processes}));
 }
 
@@ -37,9 +38,9 @@ absl::Status checkGpuCount(int ranks) {
 
 absl::Status startOnLocalGpus(int ranks, Timeout timeout, Work work) {
   // Even counting the GPUs starts the driver, which this process could then not fork.
-  MW_RETURN_IF_ERROR(
-      runInChildren(1, kGrace, [&](int, const PeerSockets&) { return checkGpuCount(ranks); }));
-  return runInChildren(ranks, kGrace, [&](int rank, PeerSockets sockets) {
+  MW_RETURN_IF_ERROR(runInChildren(1, kGrace, timeout,
+                                   [&](int, const PeerSockets&) { return checkGpuCount(ranks); }));
+  return runInChildren(ranks, kGrace, timeout, [&](int rank, PeerSockets sockets) {
     const Launch launch{
         .launcher = Launcher::kDistRun, .rank = rank, .worldSize = ranks, .localRank = rank};
     return runAsRank(launch, createSocketLink(std::move(sockets)), timeout, work);
@@ -62,6 +63,15 @@ absl::StatusOr<std::unique_ptr<Link>> openLink(const Launch& launch, bool isForG
   return openMpiLink({.rank = launch.rank, .worldSize = launch.worldSize, .timeout = timeout});
 }
 
+absl::Status runLaunched(const Launch& launch, bool isForGpus, Timeout timeout, Work work) {
+  MW_ASSIGN_OR_RETURN(std::unique_ptr<Link> link, openLink(launch, isForGpus, timeout));
+  absl::Status status = runAsRank(launch, std::move(link), timeout, work);
+  // After a death the launcher is about to kill all, and rank 0 may be the one that is gone.
+  const bool yields = !status.ok() && !absl::IsUnavailable(status) && launch.rank != 0;
+  if (yields) std::this_thread::sleep_for(kHeadStart);
+  return status;
+}
+
 }  // namespace
 
 absl::Status checkWorldSize(const Launch& launch, int ranks) {
@@ -78,19 +88,31 @@ absl::StatusOr<Membership> joinLaunch(const Launch& launch, bool isForGpus, Time
                                                            std::move(link), timeout)};
 }
 
-absl::Status launchRanks(const program::Program& program, Timeout timeout, Work work) {
+absl::Status launchRanks(absl::FunctionRef<absl::StatusOr<const program::Program*>()> read,
+                         Timeout timeout, Work work) {
   MW_ASSIGN_OR_RETURN(const Launch launch, detectLaunch());
-  const int ranks = program.world_size();
-  const bool isForGpus = program.target().kind() == program::Target::CUDA;
+  if (launch.launcher == Launcher::kMpirun && launch.worldSize > 1) {
+    const auto readAndWork = [&](const Membership& membership) -> absl::Status {
+      ProcessGroup& processes = *membership.processes;
+      {
+        const Activity::Scope reading(processes.activity(), "reading the program");
+        const absl::StatusOr<const program::Program*> program = read();
+        MW_RETURN_IF_ERROR(processes.agree(
+            program.ok() ? checkWorldSize(launch, (*program)->world_size()) : program.status(),
+            "reading the program"));
+      }
+      return work(membership);
+    };
+    return runLaunched(launch, /*isForGpus=*/false, timeout, readAndWork);
+  }
+  MW_ASSIGN_OR_RETURN(const program::Program* program, read());
+  const int ranks = program->world_size();
+  const bool isForGpus = program->target().kind() == program::Target::CUDA;
   if (launch.launcher == Launcher::kNone) {
     return isForGpus && ranks > 1 ? startOnLocalGpus(ranks, timeout, work) : work({});
   }
   MW_RETURN_IF_ERROR(checkWorldSize(launch, ranks));
-  if (ranks == 1) return work({launch});
-  MW_ASSIGN_OR_RETURN(std::unique_ptr<Link> link, openLink(launch, isForGpus, timeout));
-  absl::Status status = runAsRank(launch, std::move(link), timeout, work);
-  if (!status.ok() && launch.rank != 0) std::this_thread::sleep_for(kHeadStart);
-  return status;
+  return ranks == 1 ? work({launch}) : runLaunched(launch, isForGpus, timeout, work);
 }
 
 }  // namespace meshwright

@@ -28,9 +28,12 @@ absl::StatusOr<Membership> joinLaunch(const Launch& launch, bool isForGpus,
 
 // Calls `work` in every process of the run, and succeeds only if it does in all. Under a launcher
 // this process is one of them. Without one, a GPU program of several ranks gets a child for each
-// (see runInChildren), and any other program stays in this process. `work` may take the
-// program away.
-absl::Status launchRanks(const program::Program& program, std::optional<Clock::duration> timeout,
+// (see runInChildren), and any other program stays in this process.
+//
+// `read` comes first, and gives the program, which `work` may take away. Under mpirun the processes
+// have met by then, so that all hear of one that cannot read it.
+absl::Status launchRanks(absl::FunctionRef<absl::StatusOr<const program::Program*>()> read,
+                         std::optional<Clock::duration> timeout,
                          absl::FunctionRef<absl::Status(const Membership&)> work);
 
 }  // namespace meshwright

@@ -61,8 +61,7 @@ absl::StatusOr<Backend> createCudaBackend(const program::Program& program,
     return invalidInput("a GPU program of ", ranks, " ranks needs a process for each, and has ",
                         processes->size(), "; start them with launchRanks()");
   }
-  const cuda::Options cudaOptions{
-      .timeout = options.timeout, .graphs = options.cudaGraphs, .tf32 = options.tf32};
+  const cuda::Options cudaOptions{.graphs = options.cudaGraphs, .tf32 = options.tf32};
   MW_ASSIGN_OR_RETURN(const int gpus, cuda::deviceCount());
   Backend backend;
   const auto offerSpareDevices = [&](int firstOrdinal) {
@@ -81,7 +80,7 @@ absl::StatusOr<Backend> createCudaBackend(const program::Program& program,
                           cuda::createDevice(program, rank, cudaOptions));
     }
     auto host = createInProcessTransport({.worldSize = ranks, .timeout = options.timeout});
-    MW_ASSIGN_OR_RETURN(backend.transport, cuda::createNcclTransport(std::move(host), cudaOptions));
+    MW_ASSIGN_OR_RETURN(backend.transport, cuda::createNcclTransport(std::move(host)));
     return backend;
   }
   MW_ASSIGN_OR_RETURN(const int ordinal, chooseGpu(launch, gpus));
@@ -89,7 +88,7 @@ absl::StatusOr<Backend> createCudaBackend(const program::Program& program,
   MW_ASSIGN_OR_RETURN(backend.devices.emplace_back(),
                       cuda::createDevice(program, ordinal, cudaOptions));
   MW_ASSIGN_OR_RETURN(backend.transport,
-                      cuda::createNcclTransport(createProcessTransport(processes), cudaOptions));
+                      cuda::createNcclTransport(createProcessTransport(processes)));
   return backend;
 }
 

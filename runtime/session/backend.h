@@ -16,7 +16,7 @@ namespace meshwright {
 
 struct BackendOptions {
   int threadsPerRank = 0;                  // 0 divides the usable cores evenly among the ranks.
-  std::optional<Clock::duration> timeout;  // How long a rank waits for another.
+  std::optional<Clock::duration> timeout;  // How long a rank may go without progress.
   bool cudaGraphs = true;                  // Whether a GPU replays a step as a CUDA graph.
   bool tf32 = false;                       // Whether a GPU's float32 matmuls may use TF32.
   Membership membership;                   // From launchRanks().

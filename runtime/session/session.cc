@@ -2,6 +2,8 @@
 // tensors in session_tensors.cc.
 #include "runtime/session/session.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <new>
 
@@ -12,6 +14,11 @@
 #include "runtime/validation/validate.h"
 
 namespace meshwright {
+namespace {
+
+constexpr std::string_view kSteps = "its steps";
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::create(ProgramFile file,
                                                          const SessionOptions& options) {
@@ -50,43 +57,73 @@ absl::Status Session::load(const SessionOptions& options) {
   localRanks_ = transport().localRanks();
   const int count = static_cast<int>(localRanks_.size());
   MW_ASSIGN_OR_RETURN(rankThreads_, ThreadPool::create(count, backend_.spin));
-  board_ = std::make_unique<StepBoard>(program_, count, backend_.spin, failure_);
+  if (processes_->size() == 1) {
+    board_ = std::make_unique<StepBoard>(program_, transport(), backend_.spin);
+  }
+  shares_ = std::vector<Share>(count);
   communicators_.resize(count);
   executors_.resize(count);
-  return onEveryThread([&](int local) -> absl::Status {
+  return onEveryThread("loading the program", [&](int local) -> absl::Status {
     const int rank = localRanks_[local];
+    // For top and debuggers. The first thread is the caller's.
+    if (local > 0) pthread_setname_np(pthread_self(), absl::StrCat("rank ", rank).c_str());
     Device& device = *backend_.devices[local];
     MW_ASSIGN_OR_RETURN(communicators_[local], transport().connect(rank, device));
-    const RankContext context{program_, classOf(program_, rank), rank, device,
-                              *communicators_[local]};
+    const RankContext context{program_, classOf(program_, rank), rank,
+                              device,   *communicators_[local],  transport().activityOf(rank)};
     MW_ASSIGN_OR_RETURN(executors_[local],
                         Executor::create(context, {options.trace, options.profile}));
     return absl::OkStatus();
   });
 }
 
-absl::Status Session::onEveryThread(absl::FunctionRef<absl::Status(int)> work) {
+absl::Status Session::onEveryThread(std::string_view operation,
+                                    absl::FunctionRef<absl::Status(int)> work) {
   MW_RETURN_IF_ERROR(failure_.status());
-  rankThreads_->onEveryThread([&](int local) {
-    try {
-      if (const absl::Status status = work(local); !status.ok()) abort(status);
-    } catch (const std::bad_alloc&) {
-      abort(absl::ResourceExhaustedError(absl::StrCat(
-          "rank ", localRanks_[local], " ran out of memory; raise the limit, or use fewer ranks")));
+  const bool hasSeveral = shares_.size() > 1;
+  const auto listLate = [&](Sighting& seen) {
+    for (size_t local = 0; local < shares_.size(); ++local) {
+      if (!shares_[local].isDone) seen.awaited.push_back(localRanks_[local]);
     }
+  };
+  rankThreads_->onEveryThread([&](int local) {
+    const int rank = localRanks_[local];
+    Activity& activity = transport().activityOf(rank);
+    try {
+      const Activity::Scope working(activity, operation);
+      if (const absl::Status status = work(local); !status.ok()) fail(rank, operation, status);
+    } catch (const std::bad_alloc&) {
+      abort(absl::ResourceExhaustedError(absl::StrCat("rank ", rank, " ran out of memory in ",
+                                                      operation,
+                                                      "; raise the limit, or use fewer ranks")));
+    }
+    shares_[local].isDone = true;
+    if (hasSeveral) shares_[local].waiting.emplace(activity, operation, listLate);
   });
+  for (Share& share : shares_) share.waiting.reset();
+  for (Share& share : shares_) share.isDone = false;
+  // A rank that has been given up for stalled may have come back.
+  if (hasSeveral) failure_.record(transport().poll());
   return failure_.status();
 }
 
-absl::Status Session::onEveryRank(absl::FunctionRef<absl::Status(Executor&)> work) {
-  return onEveryThread([&](int local) { return work(*executors_[local]); });
+void Session::fail(int rank, std::string_view operation, const absl::Status& status) {
+  // Once the run has failed, what a rank meets is only a consequence.
+  if (const absl::Status first = transport().poll(); !first.ok()) return abort(first);
+  if (operation == kSteps || program_.world_size() == 1)
+    return abort(processes_->inThisRank(status));
+  abort(withPrefix(status, absl::StrCat("rank ", rank, " failed in ", operation, ": ")));
+}
+
+absl::Status Session::onEveryRank(absl::FunctionRef<absl::Status(Executor&)> work,
+                                  std::string_view operation) {
+  return onEveryThread(operation, [&](int local) { return work(*executors_[local]); });
 }
 
 void Session::abort(const absl::Status& reason) {
   failure_.record(reason.ok() ? absl::CancelledError("the run was stopped") : reason);
   transport().abort(failure_.status());
   processes_->abort(failure_.status());
-  board_->wake();
 }
 
 bool Session::isWritten(int tensor, StepKind kind) const {
@@ -110,9 +147,9 @@ absl::Status Session::run(StepKind kind, int64_t steps, const Dataset& data,
     }
   }
   std::ranges::sort(reportedMetrics_);
-  board_->begin(progress_.steps + 1, reportedMetrics_);
+  if (board_) board_->begin(progress_.steps + 1, reportedMetrics_);
   MW_RETURN_IF_ERROR(onEveryRank(
-      [&](Executor& executor) { return runRank(executor, kind, steps, data, observer); }));
+      [&](Executor& executor) { return runRank(executor, kind, steps, data, observer); }, kSteps));
 
   if (steps > 0) lastStep_ = kind;
   if (kind == StepKind::kTrain || !trains()) {
@@ -125,17 +162,20 @@ absl::Status Session::run(StepKind kind, int64_t steps, const Dataset& data,
 absl::Status Session::runRank(Executor& executor, StepKind kind, int64_t steps, const Dataset& data,
                               StepObserver observer) {
   const auto inStep = [&](int64_t index, const absl::Status& status) {
-    // Another rank's failure has its own step and rank already.
-    if (status.ok() || status.message().starts_with("step ")) return status;
+    if (status.ok()) return status;
     return withPrefix(status, absl::StrCat("step ", progress_.steps + index + 1, " failed on rank ",
                                            executor.rank(), ": "));
   };
+  StepCursor& cursor = executor.cursor();
+  const Activity::Scope stepping(executor.activity(), kSteps, cursor);
   int64_t queued = 0;
   for (int64_t index = 0; index < steps; ++index) {
     for (; queued < steps && queued - index < executor.stepsInFlight(); ++queued) {
+      cursor.setStep(progress_.steps + queued + 1);
       MW_RETURN_IF_ERROR(
           inStep(queued, executor.enqueueStep(kind, data, progress_.dataPosition + queued)));
     }
+    cursor.setStep(progress_.steps + index + 1);
     const absl::StatusOr<Executor::Outcome> outcome = executor.finishStep();
     if (!outcome.ok()) return inStep(index, outcome.status());
     MW_RETURN_IF_ERROR(report(executor, progress_.steps + index + 1,
@@ -146,7 +186,7 @@ absl::Status Session::runRank(Executor& executor, StepKind kind, int64_t steps, 
 
 absl::Status Session::report(const Executor& executor, int64_t step, const absl::Status& failure,
                              std::span<const double> metrics, StepObserver observer) {
-  if (processes_->size() > 1) {
+  if (!board_) {
     std::vector<OwnedMetric> owned;
     for (size_t index = 0; int tensor : executor.metricTensors()) {
       const double value = metrics[index++];
@@ -154,9 +194,10 @@ absl::Status Session::report(const Executor& executor, int64_t step, const absl:
     }
     return relayStep(*processes_, program_, step, failure, owned, observer);
   }
-  if (failure.ok()) return board_->post(step, executor.metricTensors(), metrics, observer);
+  if (failure.ok())
+    return board_->post(executor.rank(), step, executor.metricTensors(), metrics, observer);
   // The steps before it were sound, and are reported however far behind the other ranks are.
-  board_->awaitReportsBefore(step);
+  MW_RETURN_IF_ERROR(board_->awaitReportsBefore(executor.rank(), step));
   return failure;
 }
 
@@ -172,7 +213,7 @@ absl::StatusOr<std::vector<ClassProfile>> Session::readProfile() {
   // Ranks share caches and memory in a step, so they do while they measure.
   MW_RETURN_IF_ERROR(processes_->agree(absl::OkStatus(), "measuring the machine's limits"));
   std::vector<RankProfile> ranks(executors_.size());
-  MW_RETURN_IF_ERROR(onEveryThread([&](int local) {
+  MW_RETURN_IF_ERROR(onEveryThread("measuring the machine's limits", [&](int local) {
     RankProfile& own = ranks[local] = {localRanks_[local], executors_[local]->stepTimes()};
     if (backend_.createSpareDevice) {
       own.limits = measureLimits([&] { return backend_.createSpareDevice(local); }, program_,

@@ -1,6 +1,7 @@
 // A loaded program with its state: what dist-run, a language binding or an embedder drives.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -18,6 +19,7 @@
 #include "runtime/program/program_file.h"
 #include "runtime/session/backend.h"
 #include "runtime/session/step_board.h"
+#include "runtime/support/first_error.h"
 #include "runtime/support/thread_pool.h"
 
 namespace meshwright {
@@ -100,19 +102,29 @@ class Session {
 
   // An error if the session has failed, or some state has no value yet.
   absl::Status checkStateIsWhole() const;
-  // Calls `work` for all local ranks at once. An error fails the session.
-  absl::Status onEveryRank(absl::FunctionRef<absl::Status(Executor&)> work);
+  // Calls `work` for all local ranks at once. An error fails the session. Messages name the work as
+  // `operation`.
+  absl::Status onEveryRank(absl::FunctionRef<absl::Status(Executor&)> work,
+                           std::string_view operation = "setting its state");
   Transport& transport() { return *backend_.transport; }
   ProcessGroup& processes() const { return *processes_; }
 
  private:
+  // A local rank's part in a call of onEveryThread().
+  struct Share {
+    std::atomic<bool> isDone = false;
+    std::optional<Activity::Scope> waiting;  // For the other local ranks.
+  };
+
   explicit Session(program::Program program) : program_(std::move(program)) {}
 
   absl::Status load(const SessionOptions& options);
   void findState();
   absl::Status checkIsState(int tensor) const;
   absl::Status verify(const StatePieces& state);
-  absl::Status onEveryThread(absl::FunctionRef<absl::Status(int local)> work);
+  absl::Status onEveryThread(std::string_view operation,
+                             absl::FunctionRef<absl::Status(int local)> work);
+  void fail(int rank, std::string_view operation, const absl::Status& status);
   absl::Status runRank(Executor& executor, StepKind kind, int64_t steps, const Dataset& data,
                        StepObserver observer);
   absl::Status report(const Executor& executor, int64_t step, const absl::Status& failure,
@@ -127,10 +139,11 @@ class Session {
   std::vector<std::unique_ptr<Communicator>> communicators_;  // By local rank, as are executors.
   std::vector<std::unique_ptr<Executor>> executors_;
   std::unique_ptr<ThreadPool> rankThreads_;
+  std::vector<Share> shares_;
   FirstError failure_;
-  std::unique_ptr<StepBoard> board_;
-  std::vector<bool> writtenByEval_;  // By tensor.
-  std::map<int, int> masters_;       // By parameter.
+  std::unique_ptr<StepBoard> board_;  // Null if there are other processes.
+  std::vector<bool> writtenByEval_;   // By tensor.
+  std::map<int, int> masters_;        // By parameter.
   std::set<int> unsetState_;
   TensorSet stored_;  // Until setInitialValues(), as are their checksums.
   std::shared_ptr<const CheckedBytes> storedChecksums_;

@@ -162,17 +162,21 @@ absl::Status Session::verify(const StatePieces& state) {
     return !entry.second.empty() && entry.second.front().checksums != nullptr;
   });
   if (!hasChecksums) return absl::OkStatus();
+  constexpr std::string_view kVerifying = "verifying the checksums";
   FirstError damage;
-  MW_RETURN_IF_ERROR(onEveryRank([&](Executor& executor) {
-    for (const auto& [tensor, pieces] : state) {
-      const Portion held = executor.portionOf(tensor);
-      for (const TensorPiece& piece : pieces) {
-        if (!damage.isSet()) damage.record(verifyShared(piece, held));
-      }
-    }
-    return absl::OkStatus();
-  }));
-  return processes_->agree(damage.status(), "verifying the checksums");
+  MW_RETURN_IF_ERROR(onEveryRank(
+      [&](Executor& executor) {
+        for (const auto& [tensor, pieces] : state) {
+          const Portion held = executor.portionOf(tensor);
+          for (const TensorPiece& piece : pieces) {
+            if (!damage.isSet()) damage.record(verifyShared(piece, held));
+            executor.activity().advance();
+          }
+        }
+        return absl::OkStatus();
+      },
+      kVerifying));
+  return processes_->agree(damage.status(), kVerifying);
 }
 
 absl::Status Session::setState(StatePieces state) {

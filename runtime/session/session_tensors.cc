@@ -24,7 +24,7 @@ absl::StatusOr<HostTensor> Session::readWhole(int index) {
   const auto allocate = [&](HostTensor& values) {
     absl::StatusOr<std::span<std::byte>> bytes = allocateTensorData(values);
     // The other processes would wait for this one.
-    if (!bytes.ok() && processes_->size() > 1) abort(bytes.status());
+    if (!bytes.ok() && processes_->size() > 1) abort(processes_->inThisRank(bytes.status()));
     return bytes;
   };
   std::span<std::byte> wholeBytes;
@@ -49,9 +49,10 @@ absl::StatusOr<HostTensor> Session::readWhole(int index) {
     if (status.ok() && processes_->size() > 1)
       status = processes_->sendToFirst(rank, bytes, purpose);
     if (!status.ok()) {
-      abort(status);
+      abort(processes_->inThisRank(status));
       return status;
     }
+    processes_->activity().advance();
     if (collects && parts.size() > 1) {
       copyShared(piece, allOf(wholePart(whole.shape)), whole.type, wholeBytes);
     }

@@ -7,26 +7,25 @@
 #include <span>
 #include <vector>
 
+#include "runtime/comm/communicator.h"
 #include "runtime/program/program.pb.h"
 #include "runtime/session/step_report.h"
-#include "runtime/support/first_error.h"
 
 namespace meshwright {
 
 // The last rank to finish a step reports it. A rank waits only when it is several steps ahead.
 class StepBoard {
  public:
-  StepBoard(const program::Program& program, int localRanks, bool spin, const FirstError& failure);
+  // For a transport whose ranks are all in this process.
+  StepBoard(const program::Program& program, Transport& transport, bool spin);
 
   // Between runs. `metricTensors` are the metrics to report, as indices in Program.tensors.
   void begin(int64_t firstStep, std::span<const int> metricTensors);
-  // Each local rank posts each step, in order, with the values of the metrics that it owns.
-  absl::Status post(int64_t step, std::span<const int> tensors, std::span<const double> values,
-                    StepObserver observer);
-  // Returns when all steps before `step` have been reported, or there is a failure.
-  void awaitReportsBefore(int64_t step);
-  // To be called when the failure has been set.
-  void wake() { changes_.notify(); }
+  // Each rank posts each step, in order, with the values of the metrics that it owns.
+  absl::Status post(int rank, int64_t step, std::span<const int> tensors,
+                    std::span<const double> values, StepObserver observer);
+  // Returns when all steps before `step` have been reported, or the transport has failed.
+  absl::Status awaitReportsBefore(int rank, int64_t step);
 
  private:
   static constexpr int64_t kRows = 8;
@@ -36,9 +35,13 @@ class StepBoard {
     std::vector<Metric> metrics;
   };
 
+  struct alignas(64) Poster {
+    std::atomic<int64_t> nextStep = 0;
+  };
+
   const program::Program& program_;
-  const int localRanks_;
-  const FirstError& failure_;
+  Transport& transport_;
+  std::vector<Poster> posters_;  // By rank.
   std::vector<int> metricTensors_;
   std::array<Row, kRows> rows_;
   std::atomic<int64_t> nextReport_ = 0;

@@ -74,12 +74,13 @@ absl::Status relayStep(ProcessGroup& processes, const program::Program& program,
   } else if (failure.ok()) {
     stop = observer({step, Clock::now()});
   }
-  const std::string purpose = absl::StrCat("step ", step);
+  constexpr std::string_view kRelaying = "reporting the metrics";
   MW_ASSIGN_OR_RETURN(const auto posts,
-                      processes.gather(encodePost(!failure.ok(), metrics, stop), purpose));
+                      processes.gather(encodePost(!failure.ok(), metrics, stop), kRelaying));
   if (processes.isFirst()) MW_RETURN_IF_ERROR(reportPosts(program, step, posts, observer));
   // A process that has asked to stop waits here until the first has come to this step and aborted.
-  if (!stop.ok() || step % kMostStepsAhead == 0) stop.Update(processes.share("", purpose).status());
+  if (!stop.ok() || step % kMostStepsAhead == 0)
+    stop.Update(processes.share("", kRelaying).status());
   return stop;
 }
 

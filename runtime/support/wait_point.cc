@@ -37,13 +37,8 @@ bool WaitPoint::block(absl::FunctionRef<bool()> ready, std::optional<Clock::dura
   if (spin_ && spinUntil(ready)) return true;
   std::unique_lock lock(mutex_);
   ++sleepers_;
-  bool met = !timeout;
   if (!timeout) condition_.wait(lock, ready);
-  // In slices, so that a process that was suspended for longer than the timeout carries on.
-  constexpr int kSlices = 8;
-  for (int slice = 0; timeout && !met && slice < kSlices; ++slice) {
-    met = condition_.wait_for(lock, *timeout / kSlices, ready);
-  }
+  const bool met = !timeout || condition_.wait_for(lock, *timeout, ready);
   --sleepers_;
   return met;
 }

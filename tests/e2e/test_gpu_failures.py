@@ -59,7 +59,7 @@ def test_an_asynchronous_nccl_error_ends_every_rank(gpu, gpt):
 
 def test_a_stalled_rank_ends_every_rank_at_the_timeout(gpu, gpt):
     gpu.emulate(fault="stall-rank")
-    refused(gpu, *gpt, "--timeout", 2, mentions=["waited 2 s", "timeout"])
+    refused(gpu, *gpt, "--timeout", 2, mentions=["ranks 0, 1 waited 2 s for each other"])
 
 
 def test_too_few_gpus(gpu, gpt):

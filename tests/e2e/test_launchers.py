@@ -152,7 +152,7 @@ def test_split_outputs_are_written_whole(workspace, exported):
     ("sent", "message"),
     [
         (signal.SIGTERM, "interrupted after step {last}\n"),
-        (signal.SIGSTOP, "waited 10 s for rank"),
+        (signal.SIGSTOP, "rank 3 has not answered for 10 s"),
     ],
 )
 def test_a_signal_to_one_rank_stops_all(workspace, gpt, sent, message):

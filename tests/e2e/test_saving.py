@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from safetensors.numpy import save_file
@@ -80,11 +81,12 @@ def test_a_signal_saves_the_last_step(request, program, launcher, sent):
     assert_is_unbroken(workspace, program, workspace.folder / "saved")
 
 
-def is_being_saved(checkpoint):
-    """What an earlier run has left is dated 1970."""
-    with contextlib.suppress(FileNotFoundError):
-        return any(path.stat().st_mtime > 0 for path in checkpoint.glob("*.partial"))
-    return True
+def is_being_saved(process, checkpoint):
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if descriptor.readlink().parent == checkpoint:
+                return True
+    return False
 
 
 def test_a_kill_never_loses_the_last_checkpoint(workspace, program):
@@ -98,19 +100,17 @@ def test_a_kill_never_loses_the_last_checkpoint(workspace, program):
         flags = ["--no-snapshot"] * (kill % 2)
         with subprocess.Popen(command + flags, stderr=subprocess.PIPE, text=True) as process:
             assert process.stderr.readline().startswith(f"step {before + 1}/")
-            while not is_being_saved(saved):
+            while not is_being_saved(process, saved):
                 assert process.poll() is None
             time.sleep(draws.uniform(0, window))
             process.kill()
         assert saved_step(saved) >= before
         # However fast the disk is, the moments come to span a whole save.
         window *= 1.25 if saved_step(saved) == before else 0.6
-        cut_short += len(list(saved.glob("meshwright-*"))) > 2 * len(list(saved.glob("*.json")))
+        cut_short += saved_step(saved) == before
         # The next run verifies the newest.
         for older in list(saved.glob("checkpoint-*.json")) * (kill % 10 == 0):
             workspace.tool("dist-ckpt", "show", older)
-        for leftover in saved.glob("*.partial"):
-            os.utime(leftover, (0, 0))
     assert cut_short >= 10, "the kills missed the saves"
     assert saved_step(saved) > 1
     assert_is_unbroken(workspace, program, saved)

@@ -1,4 +1,7 @@
 add_library(runtime_test_kernels MODULE support/kernels.cc)
+# tests/e2e/faults.py preloads it.
+add_library(test_faults MODULE support/faults.cc)
+target_link_libraries(test_faults PRIVATE ${CMAKE_DL_LIBS})
 
 # The suites that each executable runs against its own allBackends(), and what all tests share.
 add_library(runtime_conformance OBJECT
@@ -28,6 +31,7 @@ add_executable(runtime_tests
   limits_test.cc
   processes_test.cc
   session_test.cc
+  stalls_test.cc
   stored_formats_test.cc
   support/backends.cc
   support/deferred_backend.cc

@@ -181,7 +181,8 @@ TEST_P(Gpu, TimeoutNamesTheTransferOfAReplayedStep) {
     };
     for (int round = 0; round < 3; ++round) EXPECT_OK(step());
     if (rank == 0) {
-      EXPECT_TRUE(failsWith(step(), {"rank 0 waited 2 s for rank 1 in the first sum"}));
+      EXPECT_TRUE(
+          failsWith(step(), {"rank 1 has stalled", "rank 0 waited 2 s for it in the first sum"}));
     }
     finished.arrive_and_wait();
   };

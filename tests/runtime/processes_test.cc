@@ -31,7 +31,7 @@ absl::Status require(bool condition, std::string_view what) {
 
 absl::Status inGroup(int size, absl::FunctionRef<absl::Status(ProcessGroup&)> work,
                      Clock::duration timeout = kLong, Clock::duration grace = kLong) {
-  return runInChildren(size, grace, [&](int rank, PeerSockets sockets) {
+  return runInChildren(size, grace, timeout, [&](int rank, PeerSockets sockets) {
     ProcessGroup processes(rank, size, createSocketLink(std::move(sockets)), timeout);
     return processes.finish(work(processes));
   });
@@ -59,7 +59,8 @@ TEST(Processes, AgreeOnAnErrorAndCarryOn) {
   EXPECT_OK(inGroup(3, [](ProcessGroup& processes) {
     const absl::Status own =
         require(processes.isFirst(), absl::StrCat(processes.index(), " broke"));
-    return require(processes.agree(own, "a") == absl::InternalError("1 broke"), "agree");
+    return require(processes.agree(own, "a") == absl::InternalError("rank 1 failed in a: 1 broke"),
+                   "agree");
   }));
 }
 
@@ -141,7 +142,8 @@ TEST(Processes, AStalledOneIsNamedAndKilled) {
     if (processes.index() == 1) raise(SIGSTOP);
     return processes.gather("", "the test").status();
   };
-  EXPECT_TRUE(failsWith(inGroup(2, work, 50ms, 200ms), {"0.05 s for rank 1 in the test"}));
+  EXPECT_TRUE(failsWith(inGroup(2, work, 50ms),
+                        {"rank 1 has not answered", "rank 0 waited for it in the test"}));
   EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
 }
 
@@ -151,7 +153,7 @@ TEST(Processes, EndWhenTheirParentIsKilled) {
   const FileDescriptor reader(ends[0]);
   const pid_t parent = fork();
   if (parent == 0) {
-    runInChildren(2, kLong, [&](int, const PeerSockets&) {
+    runInChildren(2, kLong, kLong, [&](int, const PeerSockets&) {
       std::ignore = write(ends[1], "!", 1);
       std::this_thread::sleep_for(kLong);
       std::ignore = write(ends[1], "?", 1);

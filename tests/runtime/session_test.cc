@@ -115,8 +115,9 @@ TEST_P(SessionConformance, BadIndexFailsItsStepAndTheSession) {
 
 TEST_P(SessionConformance, TimeoutNamesTheSlowRank) {
   const auto session = open(lookupProgram(500), {.timeout = std::chrono::milliseconds(10)});
-  EXPECT_TRUE(failsWith(runSteps(*session, 2, ids({0, 1, 2, 3})).status,
-                        {"step 1", "for rank 1 to start the all-reduce at model.py:40"}));
+  EXPECT_TRUE(
+      failsWith(runSteps(*session, 2, ids({0, 1, 2, 3})).status,
+                {"rank 1 has stalled in ", "step 1", "for it in the all-reduce at model.py:40"}));
 }
 
 TEST_P(SessionConformance, ObserverStopsAllRanks) {

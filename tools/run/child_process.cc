@@ -1,7 +1,8 @@
 #include "tools/run/child_process.h"
 
 #include <fcntl.h>
-#include <spawn.h>
+#include <sched.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -52,6 +53,40 @@ std::string pathOf(const FileDescriptor& file) {
   return absl::StrCat("/proc/self/fd/", file.get());
 }
 
+// What posix_spawn() does, but that cannot have the child end with its parent.
+struct Spawn {
+  // Runs in the parent's memory, while the parent waits.
+  static int inChild(void* self) {
+    Spawn& spawn = *static_cast<Spawn*>(self);
+    const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == spawn.parent &&
+        dup2(nothing, STDIN_FILENO) >= 0 && dup2(spawn.output, STDOUT_FILENO) >= 0 &&
+        dup2(spawn.errors, STDERR_FILENO) >= 0) {
+      execvpe(spawn.tool.c_str(), spawn.words.data(), spawn.environment.data());
+    }
+    spawn.error = errno;
+    _exit(1);
+  }
+
+  // The child's id, if there was one. `error` is set if it does not run the tool.
+  pid_t start() {
+    constexpr size_t kStackBytes = 256 << 10;
+    std::vector<std::byte> stack(kStackBytes);
+    const pid_t id =
+        clone(inChild, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, this);
+    if (id < 0) error = errno;
+    return std::max(id, 0);
+  }
+
+  std::string tool;
+  std::vector<char*> words;
+  int output;
+  int errors;
+  std::vector<char*> environment = environmentWithoutLauncher();
+  pid_t parent = getpid();
+  int error = 0;
+};
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::start(
@@ -66,21 +101,13 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::start(
   for (std::string& word : command) words.push_back(word.data());
   words.push_back(nullptr);
 
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&actions, child->output_.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, child->errors_.get(), STDERR_FILENO);
-  pid_t id = 0;
-  const int error = posix_spawnp(&id, findTool(child->name_).c_str(), &actions, nullptr,
-                                 words.data(), environmentWithoutLauncher().data());
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
+  Spawn spawn{findTool(child->name_), std::move(words), child->output_.get(), child->errors_.get()};
+  child->id_ = spawn.start();
+  if (spawn.error != 0) {
     return absl::FailedPreconditionError(
-        absl::StrCat("cannot run ", child->name_, ": ", std::strerror(error),
+        absl::StrCat("cannot run ", child->name_, ": ", std::strerror(spawn.error),
                      "; install it beside dist-run, or put it on PATH"));
   }
-  child->id_ = id;
   return child;
 }
 

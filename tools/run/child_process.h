@@ -16,6 +16,7 @@ namespace meshwright {
 class ChildProcess {
  public:
   // `command` starts with a tool's name, which is looked for beside this one and then on PATH.
+  // The child does not outlive the calling thread.
   static absl::StatusOr<std::unique_ptr<ChildProcess>> start(std::vector<std::string> command);
 
   ChildProcess(const ChildProcess&) = delete;

@@ -4,6 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
+#include "tools/run/same_inputs.h"
 
 namespace meshwright {
 
@@ -23,11 +24,13 @@ absl::StatusOr<DataRequest> DataRequest::parse(const CommandLine& line) {
   return request;
 }
 
-absl::StatusOr<Dataset> DataRequest::bind(const program::Program& program, bool tells) const {
+absl::StatusOr<Dataset> DataRequest::bind(const program::Program& program,
+                                          ProcessGroup* processes) const {
   MW_ASSIGN_OR_RETURN(const std::vector<TensorFile> files, readDataFiles(paths));
+  if (processes != nullptr) MW_RETURN_IF_ERROR(checkSameData("--data", files, program, *processes));
   absl::StatusOr<Dataset> data = Dataset::bind(program, files, options);
   if (!data.ok()) return withPrefix(data.status(), paths.empty() ? "--data FILE is needed: " : "");
-  if (tells && data->leftoverRows() > 0) {
+  if (processes != nullptr && processes->isFirst() && data->leftoverRows() > 0) {
     absl::FPrintF(stderr, "dist-run: note: the data's last batch is partial, with %d rows; %s\n",
                   data->leftoverRows(),
                   options.lastBatch == kDrop

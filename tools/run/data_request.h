@@ -10,8 +10,9 @@ namespace meshwright {
 struct DataRequest {
   static absl::StatusOr<DataRequest> parse(const CommandLine& line);
 
-  // With `tells`, it notes what becomes of rows that fill no batch.
-  absl::StatusOr<Dataset> bind(const program::Program& program, bool tells) const;
+  // With `processes`, all of which call it, it checks that they have the same data, and notes what
+  // becomes of rows that fill no batch.
+  absl::StatusOr<Dataset> bind(const program::Program& program, ProcessGroup* processes) const;
 
   // Takes the seed of the run that is carried on, unless --shuffle names one.
   void inheritSeed(const DataOrder& earlier, bool tells);

@@ -77,7 +77,7 @@ std::string DebugRequest::startFor(const std::string& load) const {
 VariantSource variantsOf(const std::string& program, const DataRequest& data,
                          const std::optional<DataOrder>& order, const BackendOptions& backend) {
   const auto bind = [=](const program::Program& variant) {
-    absl::StatusOr<Dataset> bound = data.bind(variant, /*tells=*/false);
+    absl::StatusOr<Dataset> bound = data.bind(variant, /*processes=*/nullptr);
     if (bound.ok() && order) bound->shiftRows(order->extraRows);
     return bound;
   };

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
+#include "tools/run/same_inputs.h"
 
 namespace meshwright {
 namespace {
@@ -44,6 +45,7 @@ absl::StatusOr<HeldOut> HeldOut::bind(const HeldOutRequest& request, Session& se
   }
   const absl::StatusOr<std::vector<TensorFile>> files = readDataFiles(request.paths);
   MW_RETURN_IF_ERROR(withPrefix(files.status(), "--eval-data: "));
+  MW_RETURN_IF_ERROR(checkSameData("--eval-data", *files, session.program(), session.processes()));
   // Wrapping around would count some rows twice.
   absl::StatusOr<Dataset> data =
       Dataset::bind(session.program(), *files, {.lastBatch = DataOptions::LastBatch::kDrop});

@@ -1,22 +1,65 @@
 #include "tools/run/step_log.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <tuple>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "runtime/support/errors.h"
 #include "runtime/support/json_text.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
+namespace {
 
 using namespace std::chrono_literals;
+
+constexpr std::string_view kLineStart = "{\"step\": ";
+constexpr std::string_view kLineEnd = "}\n";
+
+std::optional<int64_t> stepOfLine(std::string_view line) {
+  int64_t step = 0;
+  const bool isWhole = absl::ConsumePrefix(&line, kLineStart) && line.ends_with('}') &&
+                       absl::SimpleAtoi(line.substr(0, line.find_first_of(",}")), &step);
+  return isWhole ? std::optional(step) : std::nullopt;
+}
+
+}  // namespace
 
 StepLog::StepLog(LogOptions options)
     : options_(std::move(options)),
       // Metrics that go to the terminal would break into the progress line.
       progress_(options_.lastStep, options_.work, !isStream(options_.metrics)),
       previousEnd_(Clock::now()) {}
+
+absl::Status StepLog::carryOn(int64_t step, bool isEvaluated) {
+  const std::string& path = options_.metrics;
+  if (path.empty() || isStream(path)) return absl::OkStatus();
+  std::ifstream earlier(path);
+  if (!earlier) return absl::OkStatus();
+  // A last line that lacks its end was cut short.
+  for (std::string line; std::getline(earlier, line) && !earlier.eof();) {
+    const std::optional<int64_t> own = stepOfLine(line);
+    if (!own || *own > step) break;
+    if (*own == step && isEvaluated) {
+      line_ = line.substr(0, std::min(line.find(", \"eval_"), line.size() - 1));
+      break;
+    }
+    bytesWritten_ += std::ssize(line) + 1;
+  }
+  metricsFile_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  if (!metricsFile_.isOpen() || lseek(metricsFile_.get(), bytesWritten_, SEEK_SET) < 0) {
+    return fileError("write", path);
+  }
+  MW_RETURN_IF_ERROR(secure());
+  const int64_t length =
+      bytesWritten_ + (line_.empty() ? 0 : std::ssize(line_) + std::ssize(kLineEnd));
+  return ftruncate(metricsFile_.get(), length) == 0 ? absl::OkStatus() : fileError("write", path);
+}
 
 absl::Status StepLog::record(const StepReport& report, bool isEvaluated) {
   const double milliseconds =
@@ -28,7 +71,7 @@ absl::Status StepLog::record(const StepReport& report, bool isEvaluated) {
   scalars_.assign(report.metrics.begin(), report.metrics.end());
   scalars_.push_back({"step_ms", milliseconds});
   if (!options_.metrics.empty()) {
-    absl::StrAppend(&line_, "{\"step\": ", report.step);
+    absl::StrAppend(&line_, kLineStart, report.step);
     appendToLine(scalars_);
     if (!isEvaluated) endLine();
   }
@@ -44,7 +87,7 @@ absl::Status StepLog::record(const StepReport& report, bool isEvaluated) {
 absl::Status StepLog::recordEvaluation(int64_t step, std::span<const Metric> metrics) {
   progress_.say(absl::StrCat("step ", step, "/", options_.lastStep, formatMetrics(metrics), "\n"));
   // A run of no steps has no line to join.
-  if (line_.empty() && !options_.metrics.empty()) line_ = absl::StrCat("{\"step\": ", step);
+  if (line_.empty() && !options_.metrics.empty()) line_ = absl::StrCat(kLineStart, step);
   if (!line_.empty()) appendToLine(metrics);
   endLine();
   if (events_) events_->add(step, metrics);
@@ -59,8 +102,19 @@ void StepLog::appendToLine(std::span<const Metric> metrics) {
 }
 
 void StepLog::endLine() {
-  if (!line_.empty()) absl::StrAppend(&unwritten_, line_, "}\n");
+  if (!line_.empty()) absl::StrAppend(&unwritten_, line_, kLineEnd);
   line_.clear();
+}
+
+absl::Status StepLog::secure() {
+  MW_RETURN_IF_ERROR(flush());
+  if (line_.empty() || isStream(options_.metrics)) return absl::OkStatus();
+  // The line that waits for its evaluation will be written over this one, and be longer.
+  const int64_t before = bytesWritten_;
+  unwritten_ = absl::StrCat(line_, kLineEnd);
+  MW_RETURN_IF_ERROR(flushMetrics());
+  bytesWritten_ = lseek(metricsFile_.get(), before, SEEK_SET);
+  return absl::OkStatus();
 }
 
 absl::Status StepLog::pause() {

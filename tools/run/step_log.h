@@ -24,9 +24,14 @@ class StepLog {
   // The first step is timed from now.
   explicit StepLog(LogOptions options);
 
+  // Keeps the lines that an earlier run has written up to `step`, and drops the rest. `isEvaluated`
+  // is as for record(), and drops that step's evaluation too.
+  absl::Status carryOn(int64_t step, bool isEvaluated);
   // If an evaluation follows the step, its line waits for recordEvaluation() or finish().
   absl::Status record(const StepReport& report, bool isEvaluated);
   absl::Status recordEvaluation(int64_t step, std::span<const Metric> metrics);
+  // Writes all steps so far, so that a checkpoint is never ahead of the file.
+  absl::Status secure();
   // Writes the lines that are whole, and lets others write to the terminal.
   absl::Status pause();
   // Writes what is left. After a failure, the files are made only if some step succeeded.

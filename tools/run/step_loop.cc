@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <csignal>
 
 #include "absl/strings/str_cat.h"
@@ -40,6 +41,7 @@ StepLoop::StepLoop(const StepRequest& request, Session& session, const StepCompa
   const bool secondKills = session.processes().size() == 1;
   const auto interrupt = [](int) { interrupted = true; };
   catchSignal(SIGINT, interrupt, secondKills);
+  if (companions.writer != nullptr) companions.writer->giveUpWhen(interrupted);
   for (int signal : {SIGTERM, SIGUSR1}) {
     if (savesOnSignal_) {
       catchSignal(signal, [](int) { askedToSave = true; }, /*secondKills=*/false);
@@ -75,7 +77,29 @@ absl::Status StepLoop::evaluate(StepLog& log) {
   std::vector<Metric> metrics;
   metrics.reserve(means.size());
   for (const auto& [name, mean] : means) metrics.push_back({name, mean});
-  return log.recordEvaluation(session_.progress().steps, metrics);
+  const int64_t step = session_.progress().steps;
+  MW_RETURN_IF_ERROR(log.recordEvaluation(step, metrics));
+  for (const auto& [name, mean] : means) {
+    if (std::isfinite(mean)) continue;
+    log.progress().say(absl::StrCat("dist-run: warning: ", name, " after step ", step, " is ",
+                                    std::isnan(mean) ? "NaN" : absl::StrCat(mean),
+                                    "; if the training loss is finite, check --eval-data\n"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepLoop::evaluateBetweenSteps(StepLog& log) {
+  absl::Status status = evaluate(log);
+  status.Update(session_.processes().agree(status, "the evaluation"));
+  return status;
+}
+
+absl::Status StepLoop::carryOn(StepLog& log) {
+  const int64_t step = session_.progress().steps;
+  const bool isEvaluated = companions_.heldOut != nullptr &&
+                           (request_.steps == 0 || isMultiple(step, request_.heldOut.every));
+  MW_RETURN_IF_ERROR(log.carryOn(step, isEvaluated));
+  return isEvaluated && request_.steps > 0 ? evaluateBetweenSteps(log) : absl::OkStatus();
 }
 
 absl::Status StepLoop::runTurns(const Dataset& data, StepLog& log, StepObserver observer) {
@@ -98,12 +122,11 @@ absl::Status StepLoop::runTurns(const Dataset& data, StepLog& log, StepObserver 
     if (savesOnSignal_) MW_RETURN_IF_ERROR(endTurn(count, Clock::now() - start));
     if (hasEndedEarly_) break;
     if (isMultiple(progress.steps, request_.saveEvery)) {
+      MW_RETURN_IF_ERROR(session_.processes().agree(log.secure(), "writing the metrics"));
       MW_RETURN_IF_ERROR(companions_.writer->start(request_.snapshots));
     }
     if (isMultiple(progress.steps, request_.heldOut.every)) {
-      absl::Status status = evaluate(log);
-      status.Update(session_.processes().agree(status, "the evaluation"));
-      MW_RETURN_IF_ERROR(status);
+      MW_RETURN_IF_ERROR(evaluateBetweenSteps(log));
     }
   }
   return absl::OkStatus();

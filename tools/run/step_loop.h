@@ -31,6 +31,8 @@ class StepLoop {
   // From now on a signal ends the run only after a step, so that no file is cut short.
   StepLoop(const StepRequest& request, Session& session, const StepCompanions& companions);
 
+  // Before run(), after --resume: takes up the metrics, and any evaluation of the loaded step.
+  absl::Status carryOn(StepLog& log);
   // Leaves the last step's save and evaluation to the caller. If the run trains and saves, SIGTERM
   // and SIGUSR1 make it succeed early, after the same step on all ranks. `watch` may be null.
   absl::Status run(const Dataset& data, StepLog& log, LossWatch* watch);
@@ -39,6 +41,7 @@ class StepLoop {
 
  private:
   absl::Status runTurns(const Dataset& data, StepLog& log, StepObserver observer);
+  absl::Status evaluateBetweenSteps(StepLog& log);
   absl::Status endTurn(int64_t steps, Clock::duration time);
   absl::Status awaitCause(LossWatch* watch);
 

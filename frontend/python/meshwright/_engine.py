@@ -11,6 +11,7 @@ from meshwright._arrays import Array
 from meshwright._batches import Batch, Input, Signature
 from meshwright._errors import Error, error, warn, with_source
 from meshwright._idle import park, unload_idle
+from meshwright._interruptible import interruptibly
 from meshwright._optimizer_state import OptimizerState
 from meshwright._optimizers import Optimizer
 from meshwright._options import Options
@@ -70,7 +71,7 @@ class Engine:
     def _compiled(self, step: Step) -> _native.Program:
         graph = step.planned()
         if step.compiled is None:
-            step.compiled = graph.compile(step.trains, step.for_cuda)
+            step.compiled = interruptibly(lambda: graph.compile(step.trains, step.for_cuda))
             step.updated = frozenset(graph.updated())
         warn(graph.take_warnings())
         self.segment = graph.segment()

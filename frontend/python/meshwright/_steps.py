@@ -11,6 +11,7 @@ from typing import Any
 from meshwright import _clock, _native
 from meshwright._batches import Input
 from meshwright._errors import warn
+from meshwright._interruptible import interruptibly
 from meshwright._programs import Program
 from meshwright._tensor import Tensor
 from meshwright._tracing import Trace
@@ -62,7 +63,7 @@ class Step:
 
     def planned(self) -> _native.Graph:
         """Its graph, once the search has settled what `auto` leaves to it."""
-        self.trace.graph.search(self.trains, self.for_cuda)
+        interruptibly(lambda: self.trace.graph.search(self.trains, self.for_cuda))
         return self.trace.graph
 
     def results(self, metrics: Mapping[str, float]) -> Any:

@@ -276,6 +276,19 @@ class Trainer:
         self._progress = saved.checkpoint.progress()
         self._saver.carry_on_from(saved)
 
+    def resume(self, folder: Path) -> bool:
+        """Loads the folder's last checkpoint that is not damaged. False if it has none at all."""
+        finish_saving()
+        options = self._engine.options
+        path, *damage = _native.find_last_good(
+            os.fspath(folder), options.for_cuda, options.timeout
+        )
+        if _native.process_rank() == 0:
+            warn((f"passing over a checkpoint: {cause}" for cause in damage), RuntimeWarning)
+        if path:
+            self.load(path)
+        return bool(path)
+
     def save_mlir(self, path: Path, *arguments: Any, **keywords: Any) -> None:
         """Writes the model for `dist-compile`, with its shardings, optimizer and present weights.
 

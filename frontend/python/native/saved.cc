@@ -3,9 +3,11 @@
 #include "frontend/python/native/world.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/checkpoint/load.h"
+#include "runtime/checkpoint/resume.h"
 #include "runtime/io/weight_files.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/status_macros.h"
 
 namespace meshwright::python {
 namespace {
@@ -15,20 +17,40 @@ HostTensor copyOf(const HostTensor& tensor) {
   return require(assemble({&piece, 1}, typeInNumpy(tensor.type), tensor.shape));
 }
 
+/// All the launcher's processes, which are about to load a checkpoint.
+std::shared_ptr<ProcessGroup> meetToLoad(bool isForGpus, double timeout) {
+  World& world = World::instance();
+  if (world.launch().worldSize == 1) return std::make_shared<ProcessGroup>();
+  const std::shared_ptr<ProcessGroup>& processes =
+      world.join(isForGpus, toDuration(timeout)).processes;
+  meet(*processes, "loads a checkpoint");
+  return processes;
+}
+
 /// The processes share the work of verifying it, and all refuse it if one does.
+absl::StatusOr<CheckpointReader> openVerified(const std::string& path, ProcessGroup& processes) {
+  absl::StatusOr<CheckpointReader> reader = CheckpointReader::open(path);
+  MW_RETURN_IF_ERROR(processes.agree(
+      reader.ok() ? reader->verify(processes.index(), processes.size()) : reader.status(),
+      "loading a checkpoint"));
+  MW_RETURN_IF_ERROR(checkAllLoadOne(reader->manifest(), processes));
+  return reader;
+}
+
 CheckpointReader openCheckpoint(const std::string& path, bool isForGpus, double timeout) {
   const nb::gil_scoped_release release;
-  World& world = World::instance();
-  absl::StatusOr<CheckpointReader> reader = CheckpointReader::open(path);
-  const absl::Status own =
-      reader.ok() ? reader->verify(world.launch().rank, world.launch().worldSize) : reader.status();
-  if (world.launch().worldSize > 1) {
-    ProcessGroup& processes = *world.join(isForGpus, toDuration(timeout)).processes;
-    meet(processes, "loads a checkpoint");
-    require(processes.agree(own, "loading a checkpoint"));
-  }
-  require(own);
-  return *std::move(reader);
+  return require(openVerified(path, *meetToLoad(isForGpus, timeout)));
+}
+
+/// Its path, or an empty one, and then what was wrong with each that was passed over.
+std::vector<std::string> findLastGood(const std::string& folder, bool isForGpus, double timeout) {
+  const nb::gil_scoped_release release;
+  const std::shared_ptr<ProcessGroup> processes = meetToLoad(isForGpus, timeout);
+  Resumption found = require(resumeFromLastGood(folder, *processes, [&](const std::string& path) {
+    return openVerified(path, *processes).status();
+  }));
+  found.damage.insert(found.damage.begin(), found.checkpoint);
+  return found.damage;
 }
 
 /// A master stands in for its parameter, and is not listed.
@@ -87,6 +109,7 @@ void bindSaved(nb::module_& module) {
              [](const std::string& path) { return checkpointFolder(path).string(); });
   module.def("may_start_afresh", [](const std::string& name) { return mayStartAfresh(name); });
   module.def("open_checkpoint", openCheckpoint);
+  module.def("find_last_good", findLastGood);
   module.def("open_weights",
              [](const std::string& path) { return Weights{require(readWeightFiles(path))}; });
   nb::class_<CheckpointReader>(module, "Checkpoint")

@@ -4,10 +4,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "frontend/python/native/binding.h"
+#include "runtime/launch/last_resort.h"
 
 namespace meshwright::python {
 
-World::World() { membership_.launch = require(detectLaunch()); }
+World::World() {
+  membership_.launch = require(detectLaunch());
+  exitWhenStuck("meshwright: ");
+}
 
 World& World::instance() {
   // Never destroyed: MPI's threads may outlive the statics.

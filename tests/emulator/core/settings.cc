@@ -18,6 +18,8 @@ constexpr std::pair<std::string_view, Fault> kFaults[] = {
     {"decline-matmul", Fault::kDeclineMatmul},
     {"nccl-async-error", Fault::kNcclAsyncError},
     {"stall-rank", Fault::kStallRank},
+    {"stall-device", Fault::kStallDevice},
+    {"device-error", Fault::kDeviceError},
     {"old-driver", Fault::kOldDriver},
 };
 

@@ -15,6 +15,8 @@ enum class Fault {
   kDeclineMatmul,
   kNcclAsyncError,
   kStallRank,
+  kStallDevice,
+  kDeviceError,
   kOldDriver,
 };
 

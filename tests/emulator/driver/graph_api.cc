@@ -6,6 +6,7 @@
 
 #include "tests/emulator/core/call.h"
 #include "tests/emulator/core/handles.h"
+#include "tests/emulator/core/settings.h"
 #include "tests/emulator/core/stream.h"
 
 using namespace meshwright::emulator;
@@ -84,6 +85,10 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
   const Call call;
   const auto graph = Handles<ExecutableGraph>::get(handle);
   requireCurrent(graph->resource.device(), Graph::kKind);
+  if (settings().gpus[graph->resource.device()] == kFaultyGpu && strikes(Fault::kStallDevice)) {
+    Stream::current(stream)->enqueue(
+        {"a kernel without end", [] { return [](Execution&) { return false; }; }});
+  }
   graph->lastLaunch =
       Stream::current(stream)->launch(graph->recording, graph->lanes, graph->lastLaunch);
   return CUDA_SUCCESS;

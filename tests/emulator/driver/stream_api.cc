@@ -4,6 +4,7 @@
 #include "tests/emulator/core/call.h"
 #include "tests/emulator/core/handles.h"
 #include "tests/emulator/core/scheduler.h"
+#include "tests/emulator/core/settings.h"
 #include "tests/emulator/core/stream.h"
 
 using namespace meshwright::emulator;
@@ -79,5 +80,8 @@ CUresult cuEventQuery(CUevent handle) {
   const Call call;
   const auto event = Handles<Event>::get(handle);
   require(!event->capture, "the event was last recorded in a capture");
-  return query(Clock(event->work));
+  const CUresult result = query(Clock(event->work));
+  const bool isExposed = settings().gpus[event->resource.device()] == kFaultyGpu;
+  if (result != CUDA_SUCCESS || !isExposed || !strikes(Fault::kDeviceError)) return result;
+  return CUDA_ERROR_ECC_UNCORRECTABLE;
 }

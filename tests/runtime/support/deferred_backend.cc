@@ -115,6 +115,7 @@ struct DeferredTransport final : Transport {
 
   int worldSize() const override { return inner->worldSize(); }
   std::vector<int> localRanks() const override { return inner->localRanks(); }
+  Activity& activityOf(int rank) override { return inner->activityOf(rank); }
   absl::StatusOr<std::unique_ptr<Communicator>> connect(int rank, Device& device) override {
     MW_ASSIGN_OR_RETURN(auto communicator, inner->connect(rank, device));
     return std::make_unique<DeferredCommunicator>(*static_cast<Queue*>(device.nativeQueue()),
@@ -124,6 +125,7 @@ struct DeferredTransport final : Transport {
     return inner->broadcast(root, bytes);
   }
   void abort(const absl::Status& reason) override { inner->abort(reason); }
+  absl::Status poll() override { return inner->poll(); }
 
   std::unique_ptr<Transport> inner;
 };

@@ -52,7 +52,8 @@ program::Program withPtx(program::Program program) {
   return program;
 }
 
-absl::StatusOr<Backend> createOnGpus(program::Program program, const cuda::Options& options) {
+absl::StatusOr<Backend> createOnGpus(program::Program program, const cuda::Options& options,
+                                     std::optional<Clock::duration> timeout) {
   program.mutable_target()->set_kind(program::Target::CUDA);
   program.mutable_target()->set_processor("sm_80");
   Backend backend;
@@ -60,15 +61,15 @@ absl::StatusOr<Backend> createOnGpus(program::Program program, const cuda::Optio
     MW_ASSIGN_OR_RETURN(backend.devices.emplace_back(), cuda::createDevice(program, rank, options));
   }
   MW_ASSIGN_OR_RETURN(backend.transport,
-                      cuda::createNcclTransport(
-                          createInProcessTransport({.worldSize = program.world_size()}), options));
+                      cuda::createNcclTransport(createInProcessTransport(
+                          {.worldSize = program.world_size(), .timeout = timeout})));
   return backend;
 }
 
 BackendCase gpuCase(std::string name, bool graphs) {
   return {std::move(name),
           [=](const program::Program& program, const BackendOptions& options) {
-            return createOnGpus(program, {.timeout = options.timeout, .graphs = graphs});
+            return createOnGpus(program, {.graphs = graphs}, options.timeout);
           },
           withPtx, cuda::deviceCount().value_or(0)};
 }

@@ -32,7 +32,7 @@ class World final : public testing::Environment {
   }
 
   void TearDown() override {
-    if (link_ != nullptr) EXPECT_OK(link_->close());
+    if (processes_ && !processes_->finish(absl::OkStatus()).ok()) EXPECT_OK(link_->close());
   }
 
  private:
