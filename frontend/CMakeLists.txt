@@ -1,6 +1,7 @@
 add_subdirectory(calibration)
 add_subdirectory(functions)
 add_subdirectory(html_report)
+add_subdirectory(import)
 add_subdirectory(onnx)
 add_subdirectory(paddle)
 

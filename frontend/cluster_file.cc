@@ -2,7 +2,9 @@
 
 #include <filesystem>
 
+#include "dialects/limits.h"
 #include "frontend/calibration/calibrate.h"
+#include "frontend/import/bounded_file.h"
 #include "frontend/plan/typed_file.h"
 #include "passes/planner/cluster/description.h"
 #include "runtime/io/file.h"
@@ -30,7 +32,11 @@ FailureOr<plan::Cluster> builtInCluster(StringRef name, Location place) {
 }
 
 FailureOr<plan::Cluster> readCluster(const std::string& path, Location namedAt) {
-  const absl::StatusOr<std::string> contents = readFile(path);
+  // A plan may name any path, and a pipe could hold the compiler up.
+  if (std::error_code error; fs::is_other(path, error)) {
+    return emitError(namedAt) << "the cluster '" << path << "' is a pipe or a device; name a file";
+  }
+  const auto contents = openBounded(path, limits::kMostSettingsBytes, "it is no cluster");
   if (!contents.ok()) {
     return emitError(namedAt) << "'" << fs::path(path).filename().string() << "' is not one of the "
                               << "clusters " << formatNames(builtInNames()) << ", and "
@@ -38,7 +44,7 @@ FailureOr<plan::Cluster> readCluster(const std::string& path, Location namedAt) 
   }
   plan::Cluster given;
   TypedFile file(*namedAt.getContext(), path, {"cluster", "docs/predictions.md"});
-  if (failed(file.parse(*contents, given))) return failure();
+  if (failed(file.parse(asText((*contents)->bytes()), given))) return failure();
   const auto placeOf = [&](StringRef field) { return file.locate(*given.GetDescriptor(), field); };
   if (given.has_version() && given.version() != planner::kClusterVersion) {
     return emitError(placeOf("version"))

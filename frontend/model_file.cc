@@ -2,12 +2,15 @@
 
 #include <filesystem>
 
+#include "dialects/limits.h"
 #include "dialects/nn/ops.h"
 #include "frontend/absent_weights.h"
+#include "frontend/import/bounded_file.h"
+#include "frontend/import/mlir_text.h"
 #include "frontend/model_kind.h"
 #include "frontend/paddle/import.h"
-#include "mlir/Parser/Parser.h"
 #include "runtime/io/file.h"
+#include "runtime/io/folder_member.h"
 #include "runtime/io/safetensors.h"
 
 namespace meshwright {
@@ -24,9 +27,10 @@ double bytesOfStoredParameters(ModuleOp module) {
 }
 
 FailureOr<ImportedModel> readMlir(MLIRContext& context, const std::string& path, bool mayLackData) {
-  const absl::StatusOr<std::string> text = readFile(path);
+  const auto text = openBounded(path, limits::kMostMlirBytes,
+                                "keep weights in a safetensors file, which nn.weights names");
   if (failed(check(context, text.status()))) return failure();
-  ImportedModel model{parseSourceString<ModuleOp>(*text, &context, path)};
+  ImportedModel model{parseMlirText(context, std::string(asText((*text)->bytes())), path)};
   if (!model.module) return failure();
   const Attribute attribute = (*model.module)->getAttr(nn::kWeightsAttr);
   if (!attribute) return model;
@@ -39,7 +43,8 @@ FailureOr<ImportedModel> readMlir(MLIRContext& context, const std::string& path,
       (mayLackData || goesOnWithout(&context, file, bytesOfStoredParameters(*model.module)))) {
     return model;
   }
-  absl::StatusOr<TensorSet> weights = readSafetensors(file);
+  const absl::StatusOr<std::string> member = folderMember(path, name.str());
+  absl::StatusOr<TensorSet> weights = member.ok() ? readSafetensors(*member) : member.status();
   if (!weights.ok()) {
     return emitError(model.module->getLoc())
            << weights.status().message() << "; keep the file that nn.weights names beside the model"

@@ -15,6 +15,7 @@ meshwright_mlir_library(meshwright_passes
   autodiff/directions.cc
   autodiff/expand.cc
   autodiff/forward_mode.cc
+  autodiff/limits.cc
   autodiff/partials.cc
   autodiff/samples.cc
   autodiff/sweep.cc

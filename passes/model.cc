@@ -1,6 +1,7 @@
 #include "passes/model.h"
 
 #include "dialects/exec/ops.h"
+#include "dialects/limits.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -9,18 +10,14 @@
 namespace meshwright {
 namespace {
 
-constexpr int64_t kMaxTensorRank = 16;
-constexpr int64_t kMaxElements = int64_t{1} << 48;
-
 LogicalResult verifySize(Value tensor) {
-  int64_t count = 1;
-  for (const int64_t size : shapeOf(tensor)) {
-    count = size > kMaxElements / count ? kMaxElements + 1 : count * std::max<int64_t>(size, 1);
-  }
-  if (rankOf(tensor) <= kMaxTensorRank && count <= kMaxElements) return success();
+  double count = 1;
+  for (const int64_t size : shapeOf(tensor)) count *= std::max(static_cast<double>(size), 1.0);
+  if (rankOf(tensor) <= limits::kMostDimensions && count <= limits::kMostElements) return success();
   return emitError(tensor.getLoc())
          << "a tensor of shape " << listText(shapeOf(tensor)) << " is past the limit of "
-         << kMaxTensorRank << " dimensions and 2^48 elements";
+         << limits::kMostDimensions << " dimensions and 2^" << limits::kElementsLog2
+         << " elements; give it a smaller shape";
 }
 
 LogicalResult verifyLabels(Block& body) {
@@ -55,7 +52,11 @@ DenseSet<int64_t> ranksOf(ArrayRef<dist::MeshAttr> meshes) {
   return ranks;
 }
 
-LogicalResult verifyModelOp(Operation* op) {
+LogicalResult verifyModelOp(Operation* op, int64_t& opsBefore) {
+  if (++opsBefore > limits::kMostOps) {
+    return emitError(op->getLoc()) << "here the model passes the limit of " << limits::kMostOps
+                                   << " ops; shorten its loops, which are unrolled";
+  }
   if (!isa_and_present<nn::NnDialect, dist::DistDialect>(op->getDialect())) {
     return op->emitOpError("cannot be part of a model; use ops of the nn and dist dialects");
   }
@@ -64,7 +65,7 @@ LogicalResult verifyModelOp(Operation* op) {
   }
   for (Region& region : op->getRegions()) {
     for (Operation& inner : region.getOps()) {
-      if (failed(verifyModelOp(&inner))) return failure();
+      if (failed(verifyModelOp(&inner, opsBefore))) return failure();
     }
   }
   return success();
@@ -89,8 +90,9 @@ LogicalResult verifyModel(ModuleOp module) {
   for (Operation& op : *module.getBody()) {
     if (&op != body->getParentOp()) return op.emitOpError("cannot stand beside a model's @main");
   }
+  int64_t ops = 0;
   for (Operation& op : body->without_terminator()) {
-    if (failed(verifyModelOp(&op))) return failure();
+    if (failed(verifyModelOp(&op, ops))) return failure();
   }
   if (llvm::none_of(*body,
                     llvm::IsaPred<nn::OutputOp, nn::MetricOp, nn::AssignOp, nn::MinimizeOp>)) {

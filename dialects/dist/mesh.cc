@@ -1,4 +1,7 @@
+#include <set>
+
 #include "dialects/dist/mesh_storage.h"
+#include "dialects/limits.h"
 #include "llvm/ADT/StringExtras.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -11,6 +14,10 @@ ArrayRef<int64_t> MeshAttr::getRanks() const { return getImpl()->ranks; }
 LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                ArrayRef<StringAttr> names, ArrayRef<int64_t> sizes,
                                ArrayRef<int64_t> ranks) {
+  if (std::ssize(names) > limits::kMostMeshAxes) {
+    return emitError() << "the mesh has " << names.size() << " axes, and the limit is "
+                       << limits::kMostMeshAxes << "; leave out those of size 1";
+  }
   int64_t count = 1;
   for (auto [name, size] : llvm::zip_equal(names, sizes)) {
     if (name == "_") return emitError() << "'_' means a whole dimension; rename the axis";
@@ -22,11 +29,12 @@ LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                          << "; give it at least 1";
     }
     if (size > kMaxRanks / count) {
-      return emitError() << "the mesh has more than " << kMaxRanks << " ranks, the limit";
+      return emitError() << "with " << name.getValue() << "=" << size << " the mesh has more than "
+                         << kMaxRanks << " ranks, the limit; use fewer";
     }
     count *= size;
   }
-  const llvm::SmallDenseSet<int64_t> distinct(ranks.begin(), ranks.end());
+  const std::set<int64_t> distinct(ranks.begin(), ranks.end());
   const bool inRange =
       llvm::all_of(ranks, [](int64_t rank) { return rank >= 0 && rank < kMaxRanks; });
   if (ranks.empty() || (std::ssize(ranks) == count && distinct.size() == ranks.size() && inRange)) {

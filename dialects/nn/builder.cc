@@ -7,7 +7,11 @@ namespace meshwright::nn {
 
 TypedAttr scalarAttr(Type type, double value) {
   if (isa<FloatType>(type)) return FloatAttr::get(type, value);
-  return IntegerAttr::get(type, APInt(type.getIntOrFloatBitWidth(), static_cast<int64_t>(value),
+  constexpr double kBeyond = 0x1p63;
+  const int64_t whole = value >= kBeyond    ? std::numeric_limits<int64_t>::max()
+                        : value >= -kBeyond ? static_cast<int64_t>(value)
+                                            : std::numeric_limits<int64_t>::min();
+  return IntegerAttr::get(type, APInt(type.getIntOrFloatBitWidth(), whole,
                                       /*isSigned=*/true, /*implicitTrunc=*/true));
 }
 

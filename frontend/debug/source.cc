@@ -1,7 +1,7 @@
 #include "frontend/debug/source.h"
 
+#include "frontend/import/mlir_text.h"
 #include "frontend/plan/plan_text.h"
-#include "mlir/Parser/Parser.h"
 #include "passes/model.h"
 #include "runtime/program/attachments.h"
 #include "runtime/support/errors.h"
@@ -45,7 +45,7 @@ FailureOr<ProgramSource> readSource(MLIRContext& context, const ProgramFile& fil
   if (failed(check(context, modelText.status())) || failed(check(context, planText.status()))) {
     return failure();
   }
-  ImportedModel model{parseSourceString<ModuleOp>(*modelText, &context, "the program's model")};
+  ImportedModel model{parseMlirText(context, *modelText, "the program's model")};
   FailureOr<PlanFile> plan = PlanFile::parse(context, *planText, "the program's plan");
   if (!model.module || failed(plan)) return failure();
   return ProgramSource{std::move(model), std::move(*plan)};

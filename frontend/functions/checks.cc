@@ -1,12 +1,8 @@
 #include "frontend/functions/checks.h"
 
+#include "dialects/limits.h"
+
 namespace meshwright::fn {
-namespace {
-
-constexpr size_t kMostDimensions = 16;
-constexpr int64_t kMostElements = int64_t{1} << 44;
-
-}  // namespace
 
 std::string typeName(Type element) {
   if (element.isInteger(1)) return "bool";
@@ -31,15 +27,15 @@ FailureOr<Shape> dimsOf(Tensor x, ArrayRef<int64_t> axes, std::optional<int64_t>
 }
 
 std::string shapeFault(ArrayRef<int64_t> shape) {
-  if (shape.size() > kMostDimensions) {
-    return llvm::formatv("has more than {0} dimensions", kMostDimensions);
+  if (std::ssize(shape) > limits::kMostDimensions) {
+    return llvm::formatv("has more than {0} dimensions, the limit", limits::kMostDimensions);
   }
   int64_t elements = 1;
   for (int64_t size : shape) {
     if (size < 0) return "has a negative size";
     if (llvm::MulOverflow(elements, std::max<int64_t>(size, 1), elements) != 0 ||
-        elements > kMostElements) {
-      return "is too large";
+        elements > limits::kMostElements) {
+      return llvm::formatv("is too large, the limit being 2^{0} elements", limits::kElementsLog2);
     }
   }
   return "";

@@ -1,5 +1,6 @@
 #include "frontend/functions/products.h"
 
+#include "dialects/limits.h"
 #include "frontend/functions/broadcasting.h"
 
 namespace meshwright::fn {
@@ -157,6 +158,10 @@ Result linear(Tensor x, Tensor weight, Tensor bias) {
 }
 
 Result einsum(StringRef equation, ArrayRef<Tensor> operands) {
+  if (std::ssize(operands) > limits::kMostEinsumOperands) {
+    return refuse(operands[0], "an einsum has {0} operands, and the limit is {1}; divide it",
+                  operands.size(), limits::kMostEinsumOperands);
+  }
   std::string compact = equation.str();
   std::erase(compact, ' ');
   const auto misfit = [&] {

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "dialects/limits.h"
+
 namespace meshwright::fn {
 namespace {
 
@@ -11,6 +13,11 @@ double filterAt(double distance, const Resampling& options) {
   const double a = options.cubicSlope;
   if (d <= 1) return 1 + (d * d * (((a + 2) * d) - (a + 3)));
   return d < 2 ? a * (d - 1) * (d - 2) * (d - 2) : 0;
+}
+
+/// How many elements on each side of a position the filter covers.
+double reachOf(const Resampling& options) {
+  return std::ceil(options.spread * (options.kind == Interpolation::Linear ? 1 : 2));
 }
 
 Tensor picked(Tensor x, int64_t dim, ArrayRef<int64_t> indices) {
@@ -31,7 +38,7 @@ Tensor picked(Tensor x, int64_t dim, ArrayRef<int64_t> indices) {
   return reshape(spread(x, wide, dim + 1), merged);
 }
 
-Tensor weighted(Tensor x, int64_t dim, ArrayRef<double> weights) {
+Tensor weightedAlong(Tensor x, int64_t dim, ArrayRef<double> weights) {
   Builder& builder = x.builder();
   const auto type = RankedTensorType::get({std::ssize(weights)}, builder.getF64Type());
   const Tensor listed = builder.constant(DenseElementsAttr::get(type, weights));
@@ -40,14 +47,29 @@ Tensor weighted(Tensor x, int64_t dim, ArrayRef<double> weights) {
 
 }  // namespace
 
+LogicalResult checkResampling(Tensor x, int64_t dim, double size, const Resampling& options) {
+  constexpr double kWidestSpread = 256;
+  if (options.spread > kWidestSpread) {
+    return refuse(x, "antialiasing shrinks by up to {0:F0}, not by {1}", kWidestSpread,
+                  options.spread);
+  }
+  const double taps = options.kind == Interpolation::Nearest ? 1 : 2 * reachOf(options);
+  if (!(size >= 1 && size * taps <= limits::kMostResizeTaps)) {
+    return refuse(x, "a size of {0:F0} with {1:F0} taps each is not within the limit of {2} taps",
+                  size, taps, limits::kMostResizeTaps);
+  }
+  Shape shape(x.shape());
+  shape[dim] = static_cast<int64_t>(size);
+  return checkShape(x, shape);
+}
+
 Tensor resample(Tensor x, int64_t dim, ArrayRef<double> positions, const Resampling& options) {
   const auto last = static_cast<double>(x.shape()[dim] - 1);
   const auto inside = [&](double at) { return static_cast<int64_t>(std::clamp(at, 0.0, last)); };
   if (options.kind == Interpolation::Nearest) {
     return picked(x, dim, llvm::map_to_vector(positions, inside));
   }
-  const double radius = options.spread * (options.kind == Interpolation::Linear ? 1 : 2);
-  const auto reach = static_cast<int64_t>(std::ceil(radius));
+  const auto reach = static_cast<int64_t>(reachOf(options));
   SmallVector<Shape> indices(2 * reach);
   SmallVector<SmallVector<double>> weights(2 * reach);
   for (const double position : positions) {
@@ -63,7 +85,7 @@ Tensor resample(Tensor x, int64_t dim, ArrayRef<double> positions, const Resampl
   Tensor result;
   for (auto [at, weight] : llvm::zip_equal(indices, weights)) {
     if (result && llvm::all_of(weight, [](double each) { return each == 0; })) continue;
-    const Tensor term = weighted(picked(x, dim, at), dim, weight);
+    const Tensor term = weightedAlong(picked(x, dim, at), dim, weight);
     result = result ? result + term : term;
   }
   return result;

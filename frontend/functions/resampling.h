@@ -17,6 +17,9 @@ struct Resampling {
   bool excludeOutside = false;
 };
 
+/// Fails if `resample` should not be asked for `size` elements along `dim`.
+LogicalResult checkResampling(Tensor x, int64_t dim, double size, const Resampling& options);
+
 /// Element i of the result along `dim` is `x` at `positions[i]`. For Nearest those are whole.
 Tensor resample(Tensor x, int64_t dim, ArrayRef<double> positions, const Resampling& options);
 

@@ -1,5 +1,7 @@
 #include "frontend/functions/shapes.h"
 
+#include "dialects/limits.h"
+
 namespace meshwright::fn {
 namespace {
 
@@ -57,6 +59,10 @@ Result squeeze(Tensor x, ArrayRef<int64_t> axes) {
 
 Result unsqueeze(Tensor x, ArrayRef<int64_t> axes) {
   const int64_t rank = x.rank() + std::ssize(axes);
+  if (rank > limits::kMostDimensions) {
+    return refuse(x, "the result would have {0} dimensions, and the limit is {1}", rank,
+                  limits::kMostDimensions);
+  }
   MW_TRY(const Shape dims, dimsOf(x, axes, rank));
   Shape shape(rank, 1);
   for (auto [dim, size] : llvm::zip_equal(otherDims(rank, dims), x.shape())) shape[dim] = size;

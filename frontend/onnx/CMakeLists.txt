@@ -11,6 +11,7 @@ meshwright_mlir_library(meshwright_onnx
   graph.cc
   import.cc
   inputs.cc
+  local_functions.cc
   metadata.cc
   model_file.cc
   node.cc
@@ -38,11 +39,13 @@ meshwright_mlir_library(meshwright_onnx
   recovery/editor.cc
   recovery/from_calls.cc
   recovery/from_names.cc
+  recovery/missing_parameters.cc
   recovery/readings.cc
+  recovery/recovery.cc
   schema.cc
   state.cc
   subgraphs.cc
   tensors.cc
   torch_call.cc
   wire.cc
-  DEPS meshwright_dialects meshwright_functions meshwright_io meshwright_passes meshwright_recognize ONNX::onnx ONNX::onnx_proto)
+  DEPS meshwright_import ONNX::onnx ONNX::onnx_proto)

@@ -7,6 +7,7 @@
 #include "frontend/onnx/state.h"
 #include "frontend/onnx/tensors.h"
 #include "llvm/ADT/StringSet.h"
+#include "runtime/io/folder_member.h"
 #include "runtime/support/errors.h"
 
 namespace meshwright::onnx_import {
@@ -32,9 +33,10 @@ absl::Status declare(const onnx::ValueInfoProto& input, onnx::TensorProto& tenso
 std::string missingFileOf(const ModelFile& file, const onnx::TensorProto& tensor) {
   if (tensor.data_location() != onnx::TensorProto::EXTERNAL) return "";
   for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
-    if (entry.key() != "location" || leavesFolder(entry.value())) continue;
-    const fs::path path = fs::path(file.path).parent_path() / entry.value();
-    if (std::error_code error; !fs::exists(path, error) && !error) return path.string();
+    if (entry.key() == "location" &&
+        absl::IsNotFound(folderMember(file.path, entry.value()).status())) {
+      return fs::path(file.path).parent_path() / entry.value();
+    }
   }
   return "";
 }

@@ -5,7 +5,7 @@ namespace meshwright::onnx_import {
 
 FailureOr<Value> GraphImporter::marked(Value tensor, const Placement& placement,
                                        const Origin& origin) {
-  if (!tensor || constantDepths_.contains(tensor)) return tensor;
+  if (!tensor || built_.isConstant(tensor)) return tensor;
   const absl::StatusOr<dist::ShardingAttr> sharding =
       devices_.shardingOf(placement, shapeOf(tensor));
   if (!sharding.ok()) {

@@ -11,13 +11,9 @@ using llvm::StringRef;
 
 void addOuterNames(const onnx::GraphProto& subgraph, std::vector<StringRef>& names) {
   llvm::StringSet<> own;
-  for (const onnx::TensorProto& tensor : subgraph.initializer()) own.insert(tensor.name());
-  for (const onnx::ValueInfoProto& input : subgraph.input()) own.insert(input.name());
+  own.insert_range(namesDefinedIn(subgraph));
   std::vector<StringRef> read;
-  for (const onnx::NodeProto& node : subgraph.node()) {
-    own.insert(node.output().begin(), node.output().end());
-    llvm::append_range(read, namesRead(node));
-  }
+  for (const onnx::NodeProto& node : subgraph.node()) llvm::append_range(read, namesRead(node));
   for (const onnx::ValueInfoProto& output : subgraph.output()) read.emplace_back(output.name());
   llvm::copy_if(read, std::back_inserter(names),
                 [&](StringRef name) { return !own.contains(name); });
@@ -50,6 +46,14 @@ llvm::StringSet<> variableNames(const onnx::GraphProto& graph) {
   return names;
 }
 
+llvm::SmallVector<StringRef> namesDefinedIn(const onnx::GraphProto& graph) {
+  llvm::SmallVector<StringRef> names;
+  for (const onnx::TensorProto& tensor : graph.initializer()) names.push_back(tensor.name());
+  for (const onnx::ValueInfoProto& input : graph.input()) names.push_back(input.name());
+  for (const onnx::NodeProto& node : graph.node()) llvm::append_range(names, node.output());
+  return names;
+}
+
 std::vector<StringRef> namesRead(const onnx::NodeProto& node) {
   std::vector<StringRef> names(node.input().begin(), node.input().end());
   if (isGradient(node)) names.push_back(GradientNames(node).y);
@@ -57,6 +61,13 @@ std::vector<StringRef> namesRead(const onnx::NodeProto& node) {
     if (attribute.has_g()) addOuterNames(attribute.g(), names);
   }
   std::erase(names, "");
+  return names;
+}
+
+llvm::StringSet<> namesInUse(const onnx::GraphProto& graph) {
+  llvm::StringSet<> names;
+  for (const onnx::ValueInfoProto& output : graph.output()) names.insert(output.name());
+  for (const onnx::NodeProto& node : graph.node()) names.insert_range(namesRead(node));
   return names;
 }
 
@@ -77,6 +88,7 @@ Ancestry Producers::ancestryOf(llvm::ArrayRef<StringRef> names,
     std::vector<StringRef> unread;
   };
   Ancestry ancestry;
+  const llvm::DenseSet<StringRef> ends(cuts.begin(), cuts.end());
   llvm::DenseSet<const onnx::NodeProto*> seen;
   std::vector<Visit> path{{nullptr, names}};
   while (!path.empty()) {
@@ -89,7 +101,7 @@ Ancestry Producers::ancestryOf(llvm::ArrayRef<StringRef> names,
     const StringRef name = visit.unread.back();
     visit.unread.pop_back();
     ancestry.names.insert(name);
-    const onnx::NodeProto* node = llvm::is_contained(cuts, name) ? nullptr : of(name);
+    const onnx::NodeProto* node = ends.contains(name) ? nullptr : of(name);
     if (node && seen.insert(node).second) path.push_back({node, namesRead(*node)});
   }
   return ancestry;

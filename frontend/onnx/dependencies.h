@@ -21,8 +21,14 @@ struct GradientNames {
 /// The names in the `xs` of any Gradient node in `graph` or its subgraphs.
 llvm::StringSet<> variableNames(const onnx::GraphProto& graph);
 
+/// Its initializers, its inputs and its nodes' outputs.
+llvm::SmallVector<llvm::StringRef> namesDefinedIn(const onnx::GraphProto& graph);
+
 /// Its inputs, a Gradient's `y`, and what its subgraphs take from around them.
 std::vector<llvm::StringRef> namesRead(const onnx::NodeProto& node);
+
+/// All that its nodes read, and its outputs.
+llvm::StringSet<> namesInUse(const onnx::GraphProto& graph);
 
 /// What it takes to compute some values.
 struct Ancestry {

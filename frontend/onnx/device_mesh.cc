@@ -6,6 +6,8 @@ namespace meshwright::onnx_import {
 namespace {
 
 constexpr size_t kMostAxes = 4;
+/// Trying a mesh looks at each device of each placement. The search ends after so many.
+constexpr int64_t kMostDevicesVisited = 1 << 21;
 
 bool areApart(ArrayRef<Shape> sets) {
   std::set<int64_t> all;
@@ -168,6 +170,7 @@ DeviceMesh meshFor(const DeviceConfiguration& configuration, MLIRContext* contex
   }
   DeviceMesh best;
   int64_t most = -1;
+  int64_t visited = 0;
   for (const Shape& ranks : orders) {
     for (const Shape& grid : grids) {
       const DeviceMesh tried = makeMesh(context, std::ssize(stages), grid, ranks);
@@ -175,6 +178,8 @@ DeviceMesh meshFor(const DeviceConfiguration& configuration, MLIRContext* contex
           placements, [&](const Placement* each) { return tried.axesOf(*each).has_value(); });
       if (expressed == std::ssize(placements)) return tried;
       if (expressed > most) std::tie(best, most) = std::pair(tried, expressed);
+      visited += configuration.devices * std::ssize(placements);
+      if (visited > kMostDevicesVisited) return best;
     }
   }
   return best;

@@ -1,5 +1,6 @@
 #include "frontend/onnx/device_specs.h"
 
+#include "dialects/dist/attrs.h"
 #include "frontend/onnx/metadata.h"
 #include "llvm/Support/MathExtras.h"
 #include "runtime/support/errors.h"
@@ -8,7 +9,7 @@
 namespace meshwright::onnx_import {
 namespace {
 
-constexpr int64_t kMostDevices = 1 << 16;
+constexpr int64_t kMostDevices = dist::kMaxRanks;
 constexpr std::string_view kRemedy = "; correct the model's device annotations, or remove them";
 
 absl::Status readCuts(const onnx::ShardingSpecProto& spec, Placement& placement) {
@@ -35,12 +36,16 @@ absl::StatusOr<Placement> readPlacement(const onnx::NodeProto& node,
   }
   MW_RETURN_IF_ERROR(readCuts(spec, placement));
   const bool isWhole = llvm::all_of(placement.cuts, [](auto cut) { return cut.shards == 1; });
+  int64_t listed = 0;
   for (const int64_t entry : spec.device()) {
     const auto& groups = spec.index_to_device_group_map();
     const auto group = llvm::find_if(groups, [&](auto& each) { return each.key() == entry; });
     const Shape holders =
         group == groups.end() ? Shape{entry} : Shape(group->value().begin(), group->value().end());
     if (holders.empty()) return invalidInput("has the empty device group ", entry);
+    if ((listed += std::ssize(holders)) > kMostDevices) {
+      return invalidInput("lists more than the limit of ", kMostDevices, " devices");
+    }
     for (const int64_t device : holders) {
       if (device >= 0 && device < devices) continue;
       return invalidInput("names device ", device, ", but the configuration has ", devices);

@@ -34,7 +34,6 @@ DeviceMesh plannedDevices(dist::MeshAttr mesh, const PlannedMesh& planned,
 FailureOr<Devices> Devices::read(const ModelFile& file, const PlannedMesh& planned,
                                  ModuleOp module) {
   MLIRContext* context = module.getContext();
-  context->loadDialect<dist::DistDialect>();
   const bool isPlanned = !StringRef(planned.mesh).trim().empty();
   std::string fault;
   const auto mesh =
@@ -79,7 +78,7 @@ Location Devices::staged(const onnx::NodeProto& node, Location location) const {
   const auto found = nodes_.find(&node);
   if (found == nodes_.end() || !found->second.stage) return location;
   return withFact(location, kStageFact,
-                  Builder(location.getContext()).getI64IntegerAttr(*found->second.stage));
+                  mlir::Builder(location.getContext()).getI64IntegerAttr(*found->second.stage));
 }
 
 ArrayRef<Placement> Devices::placementsOf(const onnx::NodeProto& node) const {

@@ -1,5 +1,6 @@
 // Gradient nodes. One stands for the function from the tensors that it names to its `y`,
 // differentiated at the values of its inputs.
+#include "dialects/limits.h"
 #include "dialects/nn/derivatives.h"
 #include "frontend/onnx/dependencies.h"
 #include "frontend/onnx/graph.h"
@@ -22,9 +23,10 @@ LogicalResult checkNames(const Node& node, const GradientNames& names, const Anc
                                         node.inputs().size(), node.outputCount(), names.cuts.size(),
                                         names.variables));
   }
+  llvm::StringSet<> seen;
   for (auto [i, name] : llvm::enumerate(names.cuts)) {
     const auto position = static_cast<int>(i);
-    if (llvm::count(names.cuts, name) > 1) return misnamed(node, "it names '" + name + "' twice");
+    if (!seen.insert(name).second) return misnamed(node, "it names '" + name + "' twice");
     if (!node.wantsOutput(position)) continue;
     if (!fn::isFloat(node.input(position))) {
       return misnamed(node, "'" + name + "' is " +
@@ -74,6 +76,10 @@ FailureOr<Tensor> GraphImporter::importGradient(Node& node, const onnx::NodeProt
     for (Tensor& value : values) {
       if (fn::isFloat(value)) value = builder_.make<WatchOp>(value.value());
     }
+    if (std::ssize(reevaluating_) == limits::kHighestDerivativeOrder) {
+      return node.fail("it lies within " + Twine(limits::kHighestDerivativeOrder) +
+                       " other Gradient nodes, which is the limit on the order; use a lower one");
+    }
     reevaluating_.push_back(&proto);
     MW_TRY(y, reevaluate(names, values, ancestry, node.opset()));
     reevaluating_.pop_back();
@@ -114,7 +120,7 @@ FailureOr<Value> GraphImporter::reevaluate(const GradientNames& names, ArrayRef<
     bindCuts();  // One of them may be another output of that node.
   }
   builder_.setLoc(place);
-  return find(names.y)->tensor;
+  return find(names.y) ? find(names.y)->tensor : nullptr;
 }
 
 }  // namespace meshwright::onnx_import

@@ -1,19 +1,16 @@
 #include "frontend/onnx/graph.h"
 
-#include "dialects/nn/lowering/evaluate.h"
+#include "dialects/limits.h"
+#include "frontend/onnx/local_functions.h"
 #include "frontend/onnx/ops/table.h"
 #include "frontend/onnx/schema.h"
 #include "llvm/ADT/StringSet.h"
-#include "mlir/IR/Verifier.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright::onnx_import {
 namespace {
 
 constexpr int64_t kMostListedElements = 1024;
-// Evaluation takes microseconds an element, and recurses through the ops.
-constexpr int64_t kMostEvaluatedElements = int64_t{1} << 16;
-constexpr int kDeepestEvaluation = 500;
 
 std::string typeText(Value tensor) {
   return "tensor(" + onnxTypeName(elementTypeToOnnx(typeOf(tensor).getElementType())) + ")";
@@ -49,11 +46,11 @@ GraphImporter::GraphImporter(const ModelFile& file, const Devices& devices, MLIR
                              Block& body, TensorSet& weights)
     : file_(file),
       devices_(devices),
-      body_(body),
       weights_(weights),
       builder_(UnknownLoc::get(context), context),
       reader_(file),
-      variables_(variableNames(file.model->graph())) {
+      variables_(variableNames(file.model->graph())),
+      built_(body) {
   builder_.setInsertionPointToEnd(&body);
 }
 
@@ -100,21 +97,23 @@ LogicalResult GraphImporter::importSources(const InputShapes& shapes) {
 
 absl::StatusOr<Value> GraphImporter::importTensor(const onnx::TensorProto& proto, Role role,
                                                   const std::string& name) {
+  if (const Value known = stored_.lookup(&proto)) return known;
   const bool isAbsent = graphs_.empty() && file_.absent.contains(name);
   MW_ASSIGN_OR_RETURN(HostTensor tensor, isAbsent ? describeTensor(proto) : reader_.read(proto));
   MW_ASSIGN_OR_RETURN(Type element, elementTypeFromOnnx(builder_.getContext(), proto.data_type()));
   const auto type = RankedTensorType::get(tensor.shape, element);
   if (role == Role::Constant && !isAbsent && type.getNumElements() <= kMostListedElements) {
-    const Value listed = builder_.constant(toAttribute(tensor, type));
-    constantDepths_[listed] = 0;
-    return listed;
+    return builder_.constant(toAttribute(tensor, type)).value();
   }
   // Sibling subgraphs may use the same name.
   std::string label = name;
-  while (weights_.contains(label)) label = name + "_" + uniquePrefix();
+  while (weights_.contains(label)) label = name + uniqueSuffix();
   if (!isAbsent) weights_[label] = std::move(tensor);
-  if (role == Role::Parameter) return builder_.create<nn::ParameterOp>(type, label, nullptr, false);
-  return builder_.create<nn::BufferOp>(type, label, nullptr);
+  Value& stored = stored_[&proto];
+  if (role == Role::Parameter) {
+    return stored = builder_.create<nn::ParameterOp>(type, label, nullptr, false);
+  }
+  return stored = builder_.create<nn::BufferOp>(type, label, nullptr);
 }
 
 LogicalResult GraphImporter::importNodes(const onnx::GraphProto& graph, int opset,
@@ -132,6 +131,8 @@ LogicalResult GraphImporter::importNodes(const onnx::GraphProto& graph, int opse
 LogicalResult GraphImporter::importNode(const onnx::NodeProto& proto, int opset,
                                         const Origin* caller) {
   const Origin origin = caller ? *caller : Origin(proto);
+  opset = opsetOf(proto, opset);
+  ++nodes_;
   const Converter converter = findConverter(proto);
   if (!converter) {
     return fail(origin.describe() + " needs the operator " + proto.op_type() +
@@ -141,10 +142,11 @@ LogicalResult GraphImporter::importNode(const onnx::NodeProto& proto, int opset,
   if (!caller) builder_.setLoc(devices_.staged(proto, origin.location(builder_.getContext())));
   MW_TRY(const Bindings unmarked, markTensors(proto, proto.input(), origin));
   Node node(*this, proto, origin, opset);
+  if (failed(checkProgress(node))) return failure();
   const Result result = runConverter(converter, node);
   if (failed(result)) return failure();
   if (*result) node.setOutput(0, *result);
-  if (failed(checkNewOps(origin))) return failure();
+  if (failed(checkProgress(node))) return failure();
   if (!caller && reevaluating_.empty()) nameResults(proto);
   for (auto [name, tensor] : llvm::reverse(unmarked)) entries_[name].tensor = tensor;
   return markTensors(proto, proto.output(), origin);
@@ -159,6 +161,7 @@ LogicalResult GraphImporter::checkInputs(const onnx::NodeProto& proto, int opset
       return fail(origin.describe() + " reads '" + name +
                   "', which no input, initializer or earlier node defines; export the model again");
     }
+    tensorUses_ += 1 + (entry ? std::ssize(entry->sequence) : 0);
     types.push_back(entry ? typeText(*entry) : "");
   }
   const absl::Status status = checkAgainstSchema(proto, opset, types);
@@ -167,41 +170,17 @@ LogicalResult GraphImporter::checkInputs(const onnx::NodeProto& proto, int opset
               "; export the model again, with opset_version=20 or later");
 }
 
-// The converters check what they rely on. The ops' verifiers catch the rest, and the next node
-// then sees valid operands only.
-LogicalResult GraphImporter::checkNewOps(const Origin& origin) {
-  std::string fault;
-  const auto first = lastChecked_ ? std::next(lastChecked_->getIterator()) : body_.begin();
-  for (Operation& op : llvm::make_range(first, body_.end())) {
-    const Value result = op.getResult(0);
-    if (fault = fn::shapeFault(shapeOf(result)); !fault.empty()) {
-      fault = llvm::formatv("the shape {0} {1}", listText(shapeOf(result)), fault).str();
-    } else {
-      const ScopedDiagnosticHandler capture(op.getContext(),
-                                            [&](Diagnostic& error) { fault = error.str(); });
-      (void)verify(&op);
-    }
-    if (!fault.empty()) {
-      return fail(origin.describe() + ": " + fault + "; check its inputs' shapes and types");
-    }
-    lastChecked_ = &op;
-    noteIfConstant(op);
+LogicalResult GraphImporter::checkProgress(const Node& node) {
+  if (const absl::Status status = built_.check(); !status.ok()) return node.fail(status.message());
+  for (const auto& [count, most, noun] :
+       {std::tuple(nodes_, limits::kMostOps, "nodes"),
+        std::tuple(rounds_, limits::kMostRoundsInAll, "rounds of loops and branches"),
+        std::tuple(tensorUses_, limits::kMostTensorUses, "uses of tensors")}) {
+    if (count <= most) continue;
+    return node.fail("with it the model passes the limit of " + Twine(most) + " " + noun +
+                     "; shorten its loops and sequences, which are unrolled");
   }
   return success();
-}
-
-void GraphImporter::noteIfConstant(Operation& op) {
-  const auto isConstant = [&](Value value) { return constantDepths_.contains(value); };
-  if (isa<nn::Source, nn::WatchOp, nn::Derivative, nn::IsTrainingOp, nn::RandomOp, nn::DropoutOp>(
-          op) ||
-      !llvm::all_of(op.getOperands(), isConstant)) {
-    return;
-  }
-  int depth = 0;
-  for (Value operand : op.getOperands()) depth = std::max(depth, constantDepths_[operand] + 1);
-  const bool isSlow =
-      isa<nn::ReduceOp>(op) && elementsIn(op.getOperand(0)) > kMostEvaluatedElements;
-  constantDepths_[op.getResult(0)] = isSlow ? kDeepestEvaluation + 1 : depth;
 }
 
 // Constants get no names, which would keep equal ones apart.
@@ -211,7 +190,7 @@ void GraphImporter::nameResults(const onnx::NodeProto& proto) {
     Value value = entry ? entry->tensor : nullptr;
     while (value && value.getDefiningOp<nn::WatchOp>())
       value = value.getDefiningOp()->getOperand(0);
-    if (!value || constantDepths_.contains(value)) continue;
+    if (!value || built_.isConstant(value)) continue;
     Operation* op = value.getDefiningOp();
     if (!isa<nn::Source, nn::Derivative>(op) && !op->hasAttr(nn::kNameAttr)) {
       op->setAttr(nn::kNameAttr, builder_.getStringAttr(name));
@@ -248,22 +227,13 @@ void GraphImporter::bind(StringRef name, Entry entry) {
     if (!source || source.getLabel() != name)
       entry.tensor = builder_.make<nn::WatchOp>(entry.tensor);
   }
+  tensorUses_ += 1 + std::ssize(entry.sequence);
   entries_[name] = std::move(entry);
 }
 
 const Entry* GraphImporter::find(StringRef name) const {
   const auto found = entries_.find(name);
   return found == entries_.end() ? nullptr : &found->second;
-}
-
-DenseElementsAttr GraphImporter::constantOf(Value tensor) {
-  if (Operation* op = tensor.getDefiningOp(); isa<nn::FillOp>(op)) noteIfConstant(*op);
-  const auto depth = constantDepths_.find(tensor);
-  if (depth == constantDepths_.end() || depth->second > kDeepestEvaluation ||
-      elementsIn(tensor) > kMostEvaluatedElements) {
-    return nullptr;
-  }
-  return nn::evaluateConstant(tensor);
 }
 
 }  // namespace meshwright::onnx_import

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialects/nn/builder.h"
+#include "frontend/import/built_ops.h"
 #include "frontend/onnx/dependencies.h"
 #include "frontend/onnx/devices.h"
 #include "frontend/onnx/entry.h"
@@ -25,6 +26,10 @@ class GraphImporter {
   /// Converts the nodes of `graph`. Those of an operator's definition stand for their `caller`.
   LogicalResult importNodes(const onnx::GraphProto& graph, int opset, const Origin* caller);
 
+  /// Imports `subgraph` for `node`, and returns its outputs. Its names hide others meanwhile.
+  FailureOr<SmallVector<Entry>> importSubgraph(const onnx::GraphProto& subgraph,
+                                               ArrayRef<Entry> arguments, Node& node);
+
   /// Null if nothing has that name.
   const Entry* find(StringRef name) const;
   /// What a Gradient node names as a variable becomes an nn.watch, so that nothing fuses across it.
@@ -43,11 +48,11 @@ class GraphImporter {
   void update(Value buffer, Value next) { updates_[buffer] = next; }
 
   /// The elements of `tensor`, if it is small and follows from constants alone.
-  DenseElementsAttr constantOf(Value tensor);
+  absl::StatusOr<DenseElementsAttr> evaluate(Value tensor) { return built_.evaluate(tensor); }
 
   const ModelFile& file() const { return file_; }
   nn::Builder& builder() { return builder_; }
-  std::string uniquePrefix() { return std::to_string(prefixes_++); }
+  std::string uniqueSuffix() { return "_" + std::to_string(suffixes_++); }
 
   /// Reports "PATH: `message`".
   LogicalResult fail(const Twine& message) const;
@@ -59,8 +64,8 @@ class GraphImporter {
   LogicalResult importSources(const InputShapes& shapes);
   LogicalResult importNode(const onnx::NodeProto& proto, int opset, const Origin* caller);
   LogicalResult checkInputs(const onnx::NodeProto& proto, int opset, const Origin& origin);
-  LogicalResult checkNewOps(const Origin& origin);
-  void noteIfConstant(Operation& op);
+  /// Checks the new ops, and the work so far against its limits.
+  LogicalResult checkProgress(const Node& node);
   /// Binds those of `names` that the node has shardings for to marked values. Returns the old ones.
   FailureOr<Bindings> markTensors(const onnx::NodeProto& node, const Names& names,
                                   const Origin& origin);
@@ -73,7 +78,6 @@ class GraphImporter {
 
   const ModelFile& file_;
   const Devices& devices_;
-  Block& body_;
   TensorSet& weights_;
   nn::Builder builder_;
   TensorReader reader_;
@@ -83,11 +87,14 @@ class GraphImporter {
   llvm::StringSet<> variables_;
   /// The Gradient nodes whose y is being computed anew.
   SmallVector<const onnx::NodeProto*> reevaluating_;
-  /// For each value that follows from constants alone, the longest chain of ops that leads to it.
-  DenseMap<Value, int> constantDepths_;
+  BuiltOps built_;
+  /// A loop's body stores its tensors once.
+  DenseMap<const onnx::TensorProto*, Value> stored_;
   llvm::MapVector<Value, Value> updates_;
-  Operation* lastChecked_ = nullptr;
-  int prefixes_ = 0;
+  int64_t nodes_ = 0;
+  int64_t rounds_ = 0;
+  int64_t tensorUses_ = 0;
+  int suffixes_ = 0;
 };
 
 }  // namespace meshwright::onnx_import

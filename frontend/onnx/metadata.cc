@@ -1,5 +1,8 @@
 #include "frontend/onnx/metadata.h"
 
+#include "dialects/limits.h"
+#include "frontend/import/imported_model.h"
+
 namespace meshwright::onnx_import {
 namespace {
 
@@ -44,6 +47,7 @@ SmallVector<std::string> scopesInName(StringRef name) {
   if (!name.consume_front("/") || !name.contains('/')) return scopes;
   StringRef last;
   for (const StringRef part : llvm::split(name.rsplit('/').first, '/')) {
+    if (std::ssize(scopes) == limits::kDeepestNesting) break;
     StringRef own = part;
     if (!last.empty() && part.starts_with((last + ".").str()))
       own = part.drop_front(last.size() + 1);
@@ -103,20 +107,9 @@ std::string Origin::describe() const {
 }
 
 Location Origin::location(MLIRContext* context) const {
-  mlir::Builder builder(context);
-  const auto strings = [&](ArrayRef<std::string> texts) {
-    return builder.getStrArrayAttr(SmallVector<StringRef>(texts));
-  };
-  NamedAttrList facts;
-  facts.set("node", builder.getStringAttr(node));
-  if (!scopes.empty()) {
-    facts.set("scopes", strings(scopes));
-    facts.set("classes", strings(classes));
-  }
-  const Location source =
-      file.empty() ? builder.getUnknownLoc() : FileLineColLoc::get(context, file, line, 0);
-  return NameLoc::get(builder.getStringAttr(scopes.empty() ? "" : scopes.back()),
-                      builder.getFusedLoc(source, facts.getDictionary(context)));
+  const Location source = file.empty() ? Location(UnknownLoc::get(context))
+                                       : FileLineColLoc::get(context, file, line, 0);
+  return nodeLocation(source, node, scopes, classes);
 }
 
 bool isTemporaryName(StringRef name) {

@@ -15,6 +15,16 @@ StringRef property(const Proto& proto, StringRef key) {
   return "";
 }
 
+/// Keeps the order of a repeated field's other entries, and their addresses.
+template <typename List, typename Predicate>
+void eraseIf(List& list, Predicate isErased) {
+  int kept = 0;
+  for (int i = 0; i < list.size(); ++i) {
+    if (!isErased(list[i])) list.SwapElements(i, kept++);
+  }
+  list.DeleteSubrange(kept, list.size() - kept);
+}
+
 /// The strings of a Python list, "['a', 'b']".
 SmallVector<std::string> listItems(StringRef text);
 
@@ -27,7 +37,6 @@ struct Origin {
 
   /// "node 'n' (Add) in blocks.0 at model.py:12".
   std::string describe() const;
-  /// `"blocks.0.up"(fused<{classes = [...], node = "n", scopes = [...]}>["model.py":12:0])`.
   Location location(MLIRContext* context) const;
 
   std::string node;

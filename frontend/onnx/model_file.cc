@@ -1,7 +1,10 @@
 #include "frontend/onnx/model_file.h"
 
+#include "dialects/limits.h"
 #include "frontend/onnx/absent.h"
 #include "frontend/onnx/dependencies.h"
+#include "frontend/onnx/local_functions.h"
+#include "frontend/onnx/metadata.h"
 #include "frontend/onnx/schema.h"
 #include "frontend/onnx/wire.h"
 #include "llvm/ADT/DenseSet.h"
@@ -29,16 +32,13 @@ absl::Status notAModel(std::string_view bytes) {
 }
 
 absl::StatusOr<int> standardOpset(const onnx::ModelProto& model) {
-  for (const onnx::OperatorSetIdProto& opset : model.opset_import()) {
-    if (!isStandardDomain(opset.domain())) continue;
-    if (opset.version() >= 1 && opset.version() <= newestOpset()) {
-      return static_cast<int>(opset.version());
-    }
-    return invalidInput("opset ", opset.version(), " is unknown, the newest being ", newestOpset(),
-                        "; export the model with opset_version=20");
+  const std::optional<int64_t> opset = standardOpsetIn(model.opset_import());
+  if (!opset) {
+    return invalidInput("the model names no opset, so the file may be truncated; copy it again, ",
+                        "or ", kExportAgain);
   }
-  return invalidInput("the model names no opset, so the file may be truncated; copy it again, or ",
-                      kExportAgain);
+  MW_RETURN_IF_ERROR(checkOpset(*opset));
+  return static_cast<int>(*opset);
 }
 
 absl::Status checkDefinedOnce(const onnx::GraphProto& graph) {
@@ -63,12 +63,7 @@ void dropUnneededNodes(onnx::GraphProto& graph) {
   for (const onnx::ValueInfoProto& output : graph.output()) outputs.emplace_back(output.name());
   const Ancestry ancestry = Producers(&graph).ancestryOf(outputs);
   const llvm::DenseSet<const onnx::NodeProto*> needed(ancestry.nodes.begin(), ancestry.nodes.end());
-  auto& nodes = *graph.mutable_node();
-  int kept = 0;
-  for (int i = 0; i < nodes.size(); ++i) {
-    if (needed.contains(&nodes[i])) nodes.SwapElements(i, kept++);
-  }
-  nodes.DeleteSubrange(kept, nodes.size() - kept);
+  eraseIf(*graph.mutable_node(), [&](const auto& node) { return !needed.contains(&node); });
 }
 
 absl::StatusOr<ModelFile> parseModel(const std::string& path,
@@ -76,7 +71,14 @@ absl::StatusOr<ModelFile> parseModel(const std::string& path,
   const std::string_view bytes = asText(file->bytes());
   auto model = std::make_shared<onnx::ModelProto>();
   RawData raw;
-  if (!parseAroundWeights(bytes, *model, raw) || !model->has_graph()) return notAModel(bytes);
+  const Parsed outcome = parseAroundWeights(bytes, *model, raw);
+  if (outcome == Parsed::TooLarge) {
+    return invalidInput("of its ", bytes.size(),
+                        " bytes, those that are no initializer's raw data ", "pass the limit of ",
+                        formatBytes(limits::kMostOnnxGraphBytes + 1),
+                        "; save its tensors as external data");
+  }
+  if (outcome == Parsed::Broken || !model->has_graph()) return notAModel(bytes);
   MW_ASSIGN_OR_RETURN(const int opset, standardOpset(*model));
   if (model->graph().output().empty()) {
     return invalidInput("the model has no outputs; return its loss or prediction when exporting");
@@ -85,7 +87,7 @@ absl::StatusOr<ModelFile> parseModel(const std::string& path,
     return invalidInput("the initializer '", model->graph().sparse_initializer(0).values().name(),
                         "' is sparse, which is not supported; store it as a dense tensor");
   }
-  MW_RETURN_IF_ERROR(inlineLocalFunctions(*model));
+  MW_RETURN_IF_ERROR(inlineLocalFunctions(*model, opset));
   MW_RETURN_IF_ERROR(checkDefinedOnce(model->graph()));
   dropUnneededNodes(*model->mutable_graph());
   ModelFile parsed{path, std::move(model), opset};

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "dialects/limits.h"
 #include "frontend/functions/broadcasting.h"
 #include "frontend/onnx/graph.h"
 #include "llvm/ADT/APSInt.h"
@@ -83,13 +84,18 @@ Tensor Node::latest(Tensor buffer) const { return builder()(graph_.latest(buffer
 
 void Node::update(Tensor buffer, Tensor next) { graph_.update(buffer, next); }
 
-DenseElementsAttr Node::constantOf(Tensor tensor) const { return graph_.constantOf(tensor); }
+DenseElementsAttr Node::constantOf(Tensor tensor) const {
+  return graph_.evaluate(tensor).value_or(nullptr);
+}
+
+FailureOr<DenseElementsAttr> Node::requireConstant(Tensor tensor, const Twine& role) const {
+  const absl::StatusOr<DenseElementsAttr> values = graph_.evaluate(tensor);
+  if (values.ok()) return *values;
+  return fail(role + " " + StringRef(values.status().message()));
+}
 
 FailureOr<DenseElementsAttr> Node::constantInput(int i) const {
-  if (const DenseElementsAttr values = constantOf(input(i))) return values;
-  return fail("its input '" + proto_.input(i) +
-              "' must follow from constants and shapes alone, since a program's shapes and "
-              "control flow are static; make it a Python number when exporting");
+  return requireConstant(input(i), "its input '" + proto_.input(i) + "'");
 }
 
 FailureOr<Shape> Node::constantIntegers(int i) const {
@@ -220,6 +226,12 @@ FailureOr<int64_t> Node::dim(int64_t axis, int64_t rank) const {
 
 FailureOr<Shape> Node::dims(ArrayRef<int64_t> axes, int64_t rank) const {
   return fn::dimsOf(builder()(nullptr), axes, rank);
+}
+
+LogicalResult Node::checkRounds(int64_t rounds) const {
+  if (rounds <= limits::kMostRounds) return success();
+  return fail("it has " + Twine(rounds) + " rounds or more, each of which would be compiled, and " +
+              "the limit is " + Twine(limits::kMostRounds) + "; shorten the loop or the sequence");
 }
 
 LogicalResult Node::checkShape(ArrayRef<int64_t> shape) const {

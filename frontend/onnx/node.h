@@ -47,6 +47,8 @@ class Node {
 
   /// Null unless `tensor`, which is an input, is known now and small.
   DenseElementsAttr constantOf(Tensor tensor) const;
+  /// Likewise, but it fails with the reason. `role` starts the message: "its condition".
+  FailureOr<DenseElementsAttr> requireConstant(Tensor tensor, const Twine& role) const;
   /// The values of an input that must be known now, such as a shape.
   FailureOr<Shape> constantIntegers(int i) const;
   FailureOr<int64_t> constantInteger(int i) const;
@@ -97,6 +99,8 @@ class Node {
   FailureOr<int64_t> axis(int64_t fallback) const {
     return dim(integer("axis", fallback), input(0).rank());
   }
+  /// Fails if so many rounds are too many to unroll.
+  LogicalResult checkRounds(int64_t rounds) const;
   /// Fails if no tensor can have `shape`.
   LogicalResult checkShape(ArrayRef<int64_t> shape) const;
   /// All the inputs, broadcast to one shape.
@@ -121,7 +125,6 @@ class Node {
   const onnx::NodeProto& proto_;
   const Origin& origin_;
   int opset_;
-  bool hasCalledSubgraph_ = false;
 };
 
 Tensor toIndices(Tensor integers);

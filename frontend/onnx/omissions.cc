@@ -112,7 +112,7 @@ void widenComparedRanges(onnx::GraphProto& graph) {
 }
 
 void listLosses(const Recovery& recovery, const onnx::GraphProto& graph, ModuleOp module) {
-  Builder builder(module);
+  mlir::Builder builder(module);
   SmallVector<Attribute> entries;
   for (const Loss& loss : recovery.losses) {
     NamedAttrList fields;

@@ -4,10 +4,9 @@
 #include <map>
 
 #include "absl/strings/str_replace.h"
-#include "onnx/checker.h"
+#include "frontend/onnx/local_functions.h"
 #include "onnx/defs/function.h"
 #include "onnx/defs/schema.h"
-#include "onnx/inliner/inliner.h"
 #include "runtime/support/errors.h"
 
 namespace meshwright::onnx_import {
@@ -56,63 +55,21 @@ int bodyVersion(const std::vector<int>& versions, int opset) {
   return later == versions.begin() ? *later : *std::prev(later);
 }
 
-using Renaming = std::map<std::string, std::string>;
-
-/// A name that `known` lacks is the subgraph's own, and gains `prefix`.
-void renameInSubgraphs(onnx::NodeProto& node, const Renaming& known, const std::string& prefix) {
-  const auto rename = [&](std::string& name) {
-    if (!name.empty()) name = known.contains(name) ? known.at(name) : prefix + name;
-  };
-  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-    if (!attribute.has_g()) continue;
-    onnx::GraphProto& graph = *attribute.mutable_g();
-    for (onnx::ValueInfoProto& value : *graph.mutable_input()) rename(*value.mutable_name());
-    for (onnx::ValueInfoProto& value : *graph.mutable_output()) rename(*value.mutable_name());
-    for (onnx::TensorProto& tensor : *graph.mutable_initializer()) rename(*tensor.mutable_name());
-    for (onnx::NodeProto& inner : *graph.mutable_node()) {
-      std::ranges::for_each(*inner.mutable_input(), rename);
-      std::ranges::for_each(*inner.mutable_output(), rename);
-      renameInSubgraphs(inner, known, prefix);
-    }
-  }
-}
-
-/// ONNX's helper leaves the names inside branches and loops as the definition has them.
-void expandCall(const onnx::NodeProto& call, const onnx::FunctionProto& body,
-                onnx::GraphProto& graph) {
-  onnx::FunctionExpandHelper(call, body, graph, call.name());
-  Renaming known;
-  for (int i = 0; i < body.input_size(); ++i)
-    known[body.input(i)] = i < call.input_size() ? call.input(i) : "";
-  for (int n = 0; n < graph.node_size(); ++n) {
-    onnx::NodeProto& node = *graph.mutable_node(n);
-    renameInSubgraphs(node, known, "Inner_" + call.name());
-    for (int i = 0; i < node.output_size(); ++i) known[body.node(n).output(i)] = node.output(i);
-  }
-}
-
 }  // namespace
 
-int newestOpset() {
-  return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+std::optional<int64_t> standardOpsetIn(const Opsets& opsets) {
+  std::optional<int64_t> highest;
+  for (const onnx::OperatorSetIdProto& opset : opsets) {
+    if (isStandardDomain(opset.domain()) && opset.version() > highest) highest = opset.version();
+  }
+  return highest;
 }
 
-absl::Status inlineLocalFunctions(onnx::ModelProto& model) {
-  if (model.functions().empty()) return absl::OkStatus();
-  // The inliner would rename the values, but not the attributes that name them.
-  for (const onnx::FunctionProto& function : model.functions()) {
-    if (std::ranges::none_of(function.node(), isGradient)) continue;
-    return invalidInput("its local function '", function.name(), "' holds a Gradient node, which ",
-                        "is not supported; move that node into the main graph");
-  }
-  try {
-    onnx::checker::check_function_call_cycles(model);
-    onnx::inliner::InlineLocalFunctions(model, /*convert_version=*/true);
-  } catch (const std::exception& error) {
-    return invalidInput("its local functions cannot be inlined: ", oneLine(error),
-                        "; export the model without functions");
-  }
-  return absl::OkStatus();
+absl::Status checkOpset(int64_t opset) {
+  const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+  if (opset >= 1 && opset <= newest) return absl::OkStatus();
+  return invalidInput("opset ", opset, " is unknown, the newest being ", newest,
+                      "; export the model with opset_version=20");
 }
 
 absl::Status checkAgainstSchema(const onnx::NodeProto& node, int opset,
@@ -138,7 +95,7 @@ absl::Status checkAgainstSchema(const onnx::NodeProto& node, int opset,
 
 absl::StatusOr<Definition> definitionOf(const onnx::NodeProto& node, int opset,
                                         const std::vector<onnx::TypeProto>& inputTypes,
-                                        const std::string& prefix) {
+                                        const std::string& suffix) {
   const onnx::OpSchema& schema = *schemaOf(node, opset);
   Definition definition;
   try {
@@ -152,10 +109,10 @@ absl::StatusOr<Definition> definitionOf(const onnx::NodeProto& node, int opset,
       if (!schema.BuildContextDependentFunction(context, body, definition.opset)) body.Clear();
     }
     if (body.node().empty()) return invalidInput("ONNX does not define it for these attributes");
-    onnx::NodeProto call = node;
-    call.set_name(prefix);
-    call.clear_domain();
-    expandCall(call, body, definition.graph);
+    for (const auto& [name, attribute] : schema.attributes()) {
+      if (attribute.default_value.has_type()) *body.add_attribute_proto() = attribute.default_value;
+    }
+    *definition.graph.mutable_node() = bodyForCall(body, node, suffix);
   } catch (const std::exception& error) {
     return invalidInput(oneLine(error));
   }

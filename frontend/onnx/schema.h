@@ -1,6 +1,7 @@
 // What libonnx knows about operators. Its exceptions end here.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,9 +19,11 @@ inline bool isGradient(const onnx::NodeProto& node) {
   return node.domain() == "ai.onnx.preview.training" && node.op_type() == "Gradient";
 }
 
-int newestOpset();
+using Opsets = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
-absl::Status inlineLocalFunctions(onnx::ModelProto& model);
+/// The version of the standard operators. Of several, the highest counts.
+std::optional<int64_t> standardOpsetIn(const Opsets& opsets);
+absl::Status checkOpset(int64_t opset);
 
 /// Checks the numbers of inputs and outputs, the attributes, and the inputs' element types.
 /// `inputTypes` are in ONNX's notation, "tensor(float)", and empty where there is none to check.
@@ -33,9 +36,9 @@ struct Definition {
   int opset = 0;
 };
 
-/// The standard's definition of `node` by other operators. `prefix` makes its own names unique.
+/// The standard's definition of `node` by other operators. `suffix` makes its own names unique.
 absl::StatusOr<Definition> definitionOf(const onnx::NodeProto& node, int opset,
                                         const std::vector<onnx::TypeProto>& inputTypes,
-                                        const std::string& prefix);
+                                        const std::string& suffix);
 
 }  // namespace meshwright::onnx_import

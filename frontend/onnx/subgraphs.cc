@@ -20,8 +20,8 @@ onnx::TypeProto typeProtoOf(Tensor tensor) {
 Result Node::expandDefinition(Node& node) {
   std::vector<onnx::TypeProto> types;
   for (Tensor input : node.inputs()) types.push_back(typeProtoOf(input));
-  const absl::StatusOr<Definition> definition =
-      definitionOf(node.proto_, node.opset_, types, node.graph_.uniquePrefix());
+  const absl::StatusOr<Definition> definition = definitionOf(
+      node.proto_, node.opset_, types, " in its definition" + node.graph_.uniqueSuffix());
   if (!definition.ok()) return node.invalid("{0}", definition.status().message());
   if (failed(node.graph_.importNodes(definition->graph, definition->opset, &node.origin_))) {
     return failure();
@@ -36,23 +36,45 @@ FailureOr<SmallVector<Entry>> Node::callSubgraph(StringRef attribute, ArrayRef<E
     return invalid("its {0} needs {1} inputs and {2} outputs, but has {3} and {4}", attribute,
                    arguments.size(), count, subgraph.input_size(), subgraph.output_size());
   }
-  for (const onnx::TensorProto& stored : subgraph.initializer()) {
-    if (hasCalledSubgraph_) break;
-    const absl::StatusOr<Value> value = graph_.importTensor(stored, Role::Constant, stored.name());
-    if (!value.ok())
-      return fail("initializer '" + stored.name() + "': " + Twine(value.status().message()));
-    graph_.bind(stored.name(), {*value});
+  if (!subgraph.sparse_initializer().empty()) {
+    return fail("its " + attribute + " has a sparse initializer; store it as a dense tensor");
   }
-  hasCalledSubgraph_ = true;
-  for (auto [input, entry] : llvm::zip(subgraph.input(), arguments))
-    graph_.bind(input.name(), entry);
-  if (failed(graph_.importNodes(subgraph, opset_, nullptr))) return failure();
+  return graph_.importSubgraph(subgraph, arguments, *this);
+}
+
+FailureOr<SmallVector<Entry>> GraphImporter::importSubgraph(const onnx::GraphProto& subgraph,
+                                                            ArrayRef<Entry> arguments, Node& node) {
+  ++rounds_;
+  if (failed(checkProgress(node))) return failure();
+  const SmallVector<StringRef> own = namesDefinedIn(subgraph);
+  SmallVector<std::pair<StringRef, Entry>> hidden;
+  for (const StringRef name : own) {
+    const auto outer = entries_.find(name);
+    if (outer == entries_.end()) continue;
+    hidden.emplace_back(name, std::move(outer->second));
+    entries_.erase(outer);
+  }
+
+  for (const onnx::TensorProto& stored : subgraph.initializer()) {
+    const absl::StatusOr<Value> value = importTensor(stored, Role::Constant, stored.name());
+    if (!value.ok()) {
+      return node.fail("initializer '" + stored.name() + "': " + Twine(value.status().message()));
+    }
+    bind(stored.name(), {*value});
+  }
+  for (auto [input, entry] : llvm::zip(subgraph.input(), arguments)) bind(input.name(), entry);
+  if (failed(importNodes(subgraph, node.opset(), nullptr))) return failure();
   SmallVector<Entry> results;
   for (const onnx::ValueInfoProto& output : subgraph.output()) {
-    const Entry* entry = graph_.find(output.name());
-    if (!entry) return invalid("its {0} does not compute '{1}'", attribute, output.name());
+    const Entry* entry = find(output.name());
+    if (!entry) return node.invalid("its subgraph does not compute '{0}'", output.name());
+    tensorUses_ += 1 + std::ssize(entry->sequence);
+    if (failed(checkProgress(node))) return failure();
     results.push_back(*entry);
   }
+
+  for (const StringRef name : own) entries_.erase(name);
+  for (auto& [name, entry] : hidden) entries_[name] = std::move(entry);
   return results;
 }
 

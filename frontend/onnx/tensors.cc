@@ -1,10 +1,11 @@
 #include "frontend/onnx/tensors.h"
 
 #include <cstring>
-#include <filesystem>
 
 #include "frontend/absent_weights.h"
 #include "frontend/functions/checks.h"
+#include "frontend/import/imported_model.h"
+#include "runtime/io/folder_member.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -12,24 +13,22 @@
 namespace meshwright::onnx_import {
 namespace {
 
-namespace fs = std::filesystem;
 using Proto = onnx::TensorProto;
 
 struct ElementType {
   Proto::DataType code;
   program::DataType stored;
-  unsigned bits;
 };
 
-constexpr std::array<ElementType, 9> kElementTypes{{{Proto::BOOL, program::BOOL, 1},
-                                                    {Proto::INT8, program::I8, 8},
-                                                    {Proto::INT16, program::I16, 16},
-                                                    {Proto::INT32, program::I32, 32},
-                                                    {Proto::INT64, program::I64, 64},
-                                                    {Proto::FLOAT16, program::F16, 16},
-                                                    {Proto::BFLOAT16, program::BF16, 16},
-                                                    {Proto::FLOAT, program::F32, 32},
-                                                    {Proto::DOUBLE, program::F64, 64}}};
+constexpr std::array<ElementType, 9> kElementTypes{{{Proto::BOOL, program::BOOL},
+                                                    {Proto::INT8, program::I8},
+                                                    {Proto::INT16, program::I16},
+                                                    {Proto::INT32, program::I32},
+                                                    {Proto::INT64, program::I64},
+                                                    {Proto::FLOAT16, program::F16},
+                                                    {Proto::BFLOAT16, program::BF16},
+                                                    {Proto::FLOAT, program::F32},
+                                                    {Proto::DOUBLE, program::F64}}};
 
 absl::StatusOr<ElementType> findElementType(int64_t code) {
   for (const ElementType& type : kElementTypes) {
@@ -37,13 +36,6 @@ absl::StatusOr<ElementType> findElementType(int64_t code) {
   }
   return invalidInput("the type ", onnxTypeName(code), ", which is not supported; ",
                       "use a float of 16 bits or more, bool or a signed integer");
-}
-
-Type mlirType(MLIRContext* context, const ElementType& type) {
-  if (!isFloatingPoint(type.stored)) return IntegerType::get(context, type.bits);
-  if (type.stored == program::F16) return Float16Type::get(context);
-  if (type.stored == program::BF16) return BFloat16Type::get(context);
-  return type.bits == 32 ? Type(Float32Type::get(context)) : Float64Type::get(context);
 }
 
 /// Copies one of the typed lists. Narrow integers are listed as int32, whose low bytes come first.
@@ -67,6 +59,12 @@ absl::Status copyListedValues(const Proto& proto, HostTensor& tensor) {
   return copyListed(proto.int32_data(), tensor);
 }
 
+/// A node's tensor may have an initializer's name, and then must not get its values.
+bool hasOwnValues(const Proto& proto) {
+  return proto.has_raw_data() || !proto.float_data().empty() || !proto.double_data().empty() ||
+         !proto.int64_data().empty() || !proto.int32_data().empty();
+}
+
 absl::Status wrongSize(size_t found, size_t needed, const HostTensor& tensor) {
   return invalidInput("it holds ", found, " bytes, but ", dataTypeName(tensor.type), " of shape ",
                       formatShape(tensor.shape), " needs ", needed, "; export the model again");
@@ -76,12 +74,12 @@ absl::Status wrongSize(size_t found, size_t needed, const HostTensor& tensor) {
 
 absl::StatusOr<Type> elementTypeFromOnnx(MLIRContext* context, int64_t code) {
   MW_ASSIGN_OR_RETURN(const ElementType type, findElementType(code));
-  return mlirType(context, type);
+  return elementTypeOf(context, type.stored);
 }
 
 Proto::DataType elementTypeToOnnx(Type element) {
   for (const ElementType& type : kElementTypes) {
-    if (mlirType(element.getContext(), type) == element) return type.code;
+    if (elementTypeOf(element.getContext(), type.stored) == element) return type.code;
   }
   return Proto::UNDEFINED;
 }
@@ -102,10 +100,6 @@ DenseElementsAttr toAttribute(const HostTensor& tensor, RankedTensorType type) {
                                 ArrayRef<bool>(SmallVector<bool>(bytes.begin(), bytes.end())));
 }
 
-bool leavesFolder(const fs::path& location) {
-  return location.empty() || location.is_absolute() || llvm::is_contained(location, "..");
-}
-
 absl::StatusOr<HostTensor> describeTensor(const Proto& proto) {
   const absl::StatusOr<ElementType> type = findElementType(proto.data_type());
   if (!type.ok()) return withPrefix(type.status(), "it has ");
@@ -119,7 +113,7 @@ absl::StatusOr<HostTensor> describeTensor(const Proto& proto) {
 
 absl::StatusOr<HostTensor> TensorReader::read(const Proto& proto) {
   MW_ASSIGN_OR_RETURN(HostTensor tensor, describeTensor(proto));
-  if (file_.absent.contains(proto.name())) {
+  if (file_.absent.contains(proto.name()) && !hasOwnValues(proto)) {
     return invalidInput("it has no value, without which what the exporter's optimizer has done ",
                         "cannot be undone; export the model with optimize=False");
   }
@@ -130,7 +124,8 @@ absl::StatusOr<HostTensor> TensorReader::read(const Proto& proto) {
     if (proto.raw_data().size() != bytes) return wrongSize(proto.raw_data().size(), bytes, tensor);
     tensor.data = asBytes(proto.raw_data());
     tensor.owner = file_.model;
-  } else if (const auto kept = file_.contents.find(proto.name()); kept != file_.contents.end()) {
+  } else if (const auto kept = file_.contents.find(proto.name());
+             kept != file_.contents.end() && !hasOwnValues(proto)) {
     if (kept->second.data.size() != bytes)
       return wrongSize(kept->second.data.size(), bytes, tensor);
     tensor.data = kept->second.data;
@@ -171,27 +166,14 @@ absl::Status TensorReader::mapExternal(const Proto& proto, size_t bytes, HostTen
 
 absl::StatusOr<std::shared_ptr<const MappedFile>> TensorReader::openBesideModel(
     const std::string& location) {
-  const auto outside = [&] {
-    return invalidInput("its external data '", location, "' is not inside the model's folder; ",
-                        "put that file beside the model, and not a link to it");
-  };
-  if (leavesFolder(location)) return outside();
-  const fs::path model = fs::path(".") / file_.path;
-  const fs::path named = (model.parent_path() / location).lexically_normal();
-  std::error_code error;
-  const fs::path real = fs::canonical(model.parent_path() / location, error);
-  if (error || !fs::is_regular_file(real, error)) {
-    return invalidInput("its data is in '", named.string(), "', which cannot be read (",
-                        error ? error.message() : "not a file",
-                        "); the exporter wrote that file beside the model, so copy both, ",
-                        kWithoutWeightsRemedy.str());
+  const absl::StatusOr<std::string> path = folderMember(file_.path, location);
+  if (path.ok()) return MappedFile::open(*path);
+  if (!absl::IsNotFound(path.status())) {
+    return withPrefix(path.status(), "its external data must be a file in the model's folder: ");
   }
-  // In a download cache, the model and its data are both links into one folder of blobs.
-  if (leavesFolder(real.lexically_relative(fs::canonical(model.parent_path(), error))) &&
-      real.parent_path() != fs::canonical(model, error).parent_path()) {
-    return outside();
-  }
-  return MappedFile::open(real.string());
+  return invalidInput("its data is missing (", path.status().message(),
+                      "); the exporter wrote that file beside the model, so copy both, ",
+                      kWithoutWeightsRemedy.str());
 }
 
 }  // namespace meshwright::onnx_import

@@ -1,8 +1,6 @@
 // ONNX's element types and stored tensors.
 #pragma once
 
-#include <filesystem>
-
 #include "dialects/mlir.h"
 #include "frontend/onnx/model_file.h"
 #include "runtime/io/file.h"
@@ -17,9 +15,6 @@ onnx::TensorProto::DataType elementTypeToOnnx(Type element);
 std::string onnxTypeName(int64_t code);
 
 DenseElementsAttr toAttribute(const HostTensor& tensor, RankedTensorType type);
-
-/// Whether the location of external data is outside the model's folder, or is none.
-bool leavesFolder(const std::filesystem::path& location);
 
 /// The type and the shape alone. A failure's message starts with "it".
 absl::StatusOr<HostTensor> describeTensor(const onnx::TensorProto& proto);

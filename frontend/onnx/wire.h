@@ -11,8 +11,10 @@ namespace meshwright::onnx_import {
 
 using RawData = std::map<std::string, std::string_view>;
 
+enum class Parsed : uint8_t { Whole, Broken, TooLarge };
+
 /// The main graph's large initializers get no `raw_data`: it is listed in `raw`, by their names, as
-/// a part of `bytes`. False if `bytes` are no such message.
-bool parseAroundWeights(std::string_view bytes, onnx::ModelProto& model, RawData& raw);
+/// a part of `bytes`.
+Parsed parseAroundWeights(std::string_view bytes, onnx::ModelProto& model, RawData& raw);
 
 }  // namespace meshwright::onnx_import

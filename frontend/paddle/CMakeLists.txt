@@ -1,7 +1,7 @@
 meshwright_proto(meshwright_paddle_files pdmodel.proto)
 target_sources(meshwright_paddle_files PRIVATE
   files.cc json_model.cc parameter_info.cc protobuf_model.cc weights.cc)
-target_link_libraries(meshwright_paddle_files PUBLIC meshwright_io
+target_link_libraries(meshwright_paddle_files PUBLIC meshwright_bounded_file
                       PRIVATE nlohmann_json::nlohmann_json)
 
 meshwright_mlir_library(meshwright_paddle
@@ -20,4 +20,4 @@ meshwright_mlir_library(meshwright_paddle
   ops/window.cc
   origins.cc
   signature.cc
-  DEPS meshwright_functions meshwright_onnx meshwright_paddle_files)
+  DEPS meshwright_import meshwright_paddle_files)

@@ -4,8 +4,11 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
+#include "dialects/limits.h"
+#include "frontend/import/bounded_file.h"
 #include "runtime/io/file.h"
 #include "runtime/io/file_kind.h"
+#include "runtime/io/folder_member.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -34,9 +37,14 @@ absl::StatusOr<std::string> programFileOf(const std::string& prefix) {
   return isFile(json) ? json : isFile(protobuf) ? protobuf : "";
 }
 
+absl::Status checkIsBeside(const std::string& programFile, const fs::path& companion) {
+  return folderMember(programFile, companion.filename().string()).status();
+}
+
 template <typename Parse>
-auto parseFile(const std::string& path, Parse parse) -> decltype(parse("", nullptr)) {
-  MW_ASSIGN_OR_RETURN(const auto file, MappedFile::open(path));
+auto parseFile(const std::string& path, int64_t mostBytes, Parse parse)
+    -> decltype(parse("", nullptr)) {
+  MW_ASSIGN_OR_RETURN(const auto file, openBounded(path, mostBytes, kSaveAgain));
   const std::string_view bytes = asText(file->bytes());
   MW_RETURN_IF_ERROR(checkIsDownloaded(path, bytes));
   auto parsed = parse(bytes, file);
@@ -93,9 +101,11 @@ absl::StatusOr<ModelFiles> readModelFiles(const std::string& programFile) {
   const bool isJson = absl::EndsWithIgnoreCase(programFile, ".json");
   const std::string prefix = fs::path(programFile).replace_extension();
   ModelFiles files;
-  MW_ASSIGN_OR_RETURN(files.model, parseFile(programFile, [&](std::string_view bytes, const auto&) {
-                        return isJson ? parseJsonModel(bytes) : parseProtobufModel(bytes);
-                      }));
+  MW_ASSIGN_OR_RETURN(files.model, parseFile(programFile, limits::kMostPaddleProgramBytes,
+                                             [&](std::string_view bytes, const auto&) {
+                                               return isJson ? parseJsonModel(bytes)
+                                                             : parseProtobufModel(bytes);
+                                             }));
   SavedModel& model = files.model;
   if (model.outputs.empty()) {
     return invalidInput(programFile, ": the model has no outputs; ", kSaveAgain);
@@ -110,12 +120,16 @@ absl::StatusOr<ModelFiles> readModelFiles(const std::string& programFile) {
     return invalidInput(programFile, ": its weights are in '", prefix, kWeights, "', which is not ",
                         "there; copy that too, or save the model without separate_parameters");
   }
-  MW_ASSIGN_OR_RETURN(files.weights,
-                      parseFile(prefix + kWeights, [&](std::string_view bytes, const auto& owner) {
-                        return parseWeights(bytes, owner, model);
-                      }));
+  MW_RETURN_IF_ERROR(checkIsBeside(programFile, prefix + kWeights));
+  MW_ASSIGN_OR_RETURN(files.weights, parseFile(prefix + kWeights, INT64_MAX,
+                                               [&](std::string_view bytes, const auto& owner) {
+                                                 return parseWeights(bytes, owner, model);
+                                               }));
   if (!isJson && isFile(prefix + kInfo)) {
-    MW_ASSIGN_OR_RETURN(const std::string info, readFile(prefix + kInfo));
+    MW_RETURN_IF_ERROR(checkIsBeside(programFile, prefix + kInfo));
+    MW_ASSIGN_OR_RETURN(const auto file,
+                        openBounded(prefix + kInfo, limits::kMostSettingsBytes, kSaveAgain));
+    const std::string_view info = asText(file->bytes());
     MW_RETURN_IF_ERROR(checkIsDownloaded(prefix + kInfo, info));
     MW_RETURN_IF_ERROR(withPrefix(applyParameterInfo(info, model), prefix + kInfo + ": "));
   } else if (!isJson) {

@@ -1,7 +1,6 @@
 #include "frontend/paddle/graph.h"
 
 #include "frontend/paddle/gradient.h"
-#include "mlir/IR/Verifier.h"
 #include "runtime/program/data_type.h"
 
 namespace meshwright::paddle_import {
@@ -14,19 +13,15 @@ void forEachVariable(ArrayRef<Slot> slots, Visit visit) {
   for (const Slot& slot : slots) llvm::for_each(slot.variables, visit);
 }
 
-bool readsOnlyShapes(const OpRow* row) {
-  return row && (row->names.starts_with("shape ") || row->names.starts_with("numel "));
-}
-
 }  // namespace
 
 GraphImporter::GraphImporter(const SavedModel& model, StringRef path, MLIRContext* context,
                              Block& body)
     : model_(model),
       path_(path),
-      body_(body),
+      built_(body),
       builder_(UnknownLoc::get(context), context),
-      environment_{model, std::vector<Value>(model.variables.size()), DenseMap<VariableId, int>()},
+      environment_{model, std::vector<Value>(model.variables.size()), built_},
       origins_(findOrigins(model)) {
   builder_.setInsertionPointToEnd(&body);
 }
@@ -128,21 +123,15 @@ LogicalResult GraphImporter::importSources(ArrayRef<Shape> inputShapes) {
 LogicalResult GraphImporter::importOp(const SavedOp& op, const Origin& origin) {
   const std::string name = op.type + "_" + std::to_string(typeCounts_[op.type]++);
   builder_.setLoc(origin.location(builder_.getContext(), name));
-  const auto before = body_.empty() ? body_.end() : std::prev(body_.end());
   std::string fault;
   {
-    // The formulas report their faults as errors, and the ops' verifiers catch what those miss.
+    // The formulas report their faults as errors.
     const ScopedDiagnosticHandler capture(builder_.getContext(), [&](Diagnostic& error) {
       if (fault.empty()) fault = error.str();
     });
     if (std::string own = convert(op); !own.empty()) fault = std::move(own);
-    for (auto made = before == body_.end() ? body_.begin() : std::next(before);
-         made != body_.end() && fault.empty(); ++made) {
-      const std::string problem = fn::shapeFault(shapeOf(made->getResult(0)));
-      if (!problem.empty()) fault = "the shape of its result " + problem;
-      if (fault.empty()) (void)verify(&*made);
-    }
   }
+  if (fault.empty()) fault = built_.check().message();
   if (!fault.empty()) return fail(origin.describe(op) + ": " + fault);
   finishResults(op, name);
   return success();
@@ -165,23 +154,12 @@ std::string GraphImporter::convert(const SavedOp& op) {
 }
 
 void GraphImporter::finishResults(const SavedOp& op, StringRef name) {
-  const OpRow* row = findOp(op.type, model_.isProtobuf);
-  std::optional<int> depth = 0;
   bool isDifferentiable = false;
-  forEachVariable(readsOnlyShapes(row) ? ArrayRef<Slot>() : ArrayRef(op.operands),
-                  [&](VariableId id) {
-                    const auto own = environment_.constantDepths.find(id);
-                    if (own == environment_.constantDepths.end()) depth.reset();
-                    if (depth) depth = std::max(*depth, own->second + 1);
-                    isDifferentiable |= differentiable_.contains(id);
-                  });
+  forEachVariable(op.operands,
+                  [&](VariableId id) { isDifferentiable |= differentiable_.contains(id); });
   forEachVariable(op.results, [&](VariableId id) {
     Value& value = environment_.values[id];
-    if (!value) return;
-    if (depth) {
-      environment_.constantDepths[id] = *depth;
-      return;
-    }
+    if (!value || built_.isConstant(value)) return;
     if (!isDifferentiable || !fn::isFloat(builder_(value)) || op.type == "share_data") {
       return nameValue(value, name);
     }

@@ -34,7 +34,7 @@ class GraphImporter {
 
   const SavedModel& model_;
   std::string path_;
-  Block& body_;
+  BuiltOps built_;
   nn::Builder builder_;
   Environment environment_;
   std::vector<Origin> origins_;

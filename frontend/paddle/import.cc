@@ -2,9 +2,6 @@
 
 #include "frontend/paddle/files.h"
 #include "frontend/paddle/graph.h"
-#include "mlir/Pass/PassManager.h"
-#include "mlir/Transforms/Passes.h"
-#include "passes/recognize/recognize.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
 
@@ -120,7 +117,6 @@ void warnOfDoubts(const ModelFiles& files, const std::string& path, Block& body,
 
 FailureOr<ImportedModel> importPaddle(MLIRContext& context, const std::string& programFile,
                                       const InputShapes& shapes) {
-  context.loadDialect<func::FuncDialect, nn::NnDialect>();
   const Location nowhere = UnknownLoc::get(&context);
   absl::StatusOr<ModelFiles> files = readModelFiles(programFile);
   if (!files.ok()) return emitError(nowhere, files.status().message());
@@ -128,20 +124,12 @@ FailureOr<ImportedModel> importPaddle(MLIRContext& context, const std::string& p
   if (!inputs.ok()) return emitError(nowhere) << programFile << ": " << inputs.status().message();
 
   ImportedModel imported{ModuleOp::create(nowhere), std::move(files->weights)};
-  OpBuilder builder(imported.module->getBodyRegion());
-  (*imported.module)->setAttr(kInfersByDefaultAttr, builder.getUnitAttr());
-  Block& body = *builder.create<func::FuncOp>(nowhere, "main", builder.getFunctionType({}, {}))
-                     .addEntryBlock();
+  (*imported.module)->setAttr(kInfersByDefaultAttr, UnitAttr::get(&context));
+  Block& body = beginModel(*imported.module);
   GraphImporter graph(files->model, programFile, &context, body);
   if (failed(graph.importModel(*inputs))) return failure();
-  OpBuilder::atBlockEnd(&body).create<func::ReturnOp>(nowhere);
   warnOfDoubts(*files, programFile, body, graph.reachesParameters());
-  PassManager passes(&context);
-  for (auto make :
-       {+[] { return createCanonicalizerPass(); }, createCSEPass, createRecognizePass}) {
-    passes.addPass(make());
-  }
-  if (failed(passes.run(*imported.module))) return failure();
+  if (failed(finishModel(*imported.module))) return failure();
   return imported;
 }
 

@@ -1,7 +1,7 @@
 // Reads a model that paddle.jit.save wrote into the nn dialect. docs/paddle.md says what is read.
 #pragma once
 
-#include "frontend/onnx/import.h"
+#include "frontend/import/imported_model.h"
 
 namespace meshwright {
 

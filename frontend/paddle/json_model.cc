@@ -3,6 +3,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "dialects/limits.h"
 #include "frontend/paddle/saved_model.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
@@ -13,6 +14,28 @@ namespace {
 
 using Json = nlohmann::json;
 using Variables = std::vector<VariableId>;
+
+/// Where brackets first nest too deeply. Each costs the parser far more than its byte.
+std::optional<size_t> findDeepNesting(std::string_view text) {
+  int64_t depth = 0;
+  bool isInString = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') isInString = !isInString;
+    if (text[at] == '\\') {
+      ++at;
+    } else if (!isInString) {
+      depth += int{text[at] == '[' || text[at] == '{'} - int{text[at] == ']' || text[at] == '}'};
+      if (depth > limits::kDeepestBrackets) return at;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The library would convert a fraction too, or a number that no integer holds.
+int64_t integerOf(const Json& number) {
+  if (number.is_number_unsigned()) return static_cast<int64_t>(number.get<uint64_t>());
+  return number.get_ref<const Json::number_integer_t&>();
+}
 
 /// "1.matmul" is "matmul": the number is its dialect's.
 std::string kindOf(const Json& item) {
@@ -56,10 +79,12 @@ Variable variableOf(const Json& type) {
   if (!type.is_object() || kindOf(type) != "t_dtensor") return {};
   const std::string code = absl::AsciiStrToUpper(kindOf(type.at("D").at(0)));
   const auto element = dataTypeFromCode(code.starts_with("T_") ? code.substr(2) : code);
-  return {.type = element.value_or(program::DATA_TYPE_UNSPECIFIED), .shape = type.at("D").at(1)};
+  Variable variable{.type = element.value_or(program::DATA_TYPE_UNSPECIFIED)};
+  for (const Json& size : type.at("D").at(1)) variable.shape.push_back(integerOf(size));
+  return variable;
 }
 
-class Reader {
+class JsonReader {
  public:
   absl::Status read(const Json& op, int position) {
     const std::string type = kindOf(op);
@@ -67,10 +92,18 @@ class Reader {
     SavedOp saved{.type = type, .position = position, .settings = settingsOf(listAt(op, "A"))};
     Variables all;
     for (const Json& operand : listAt(op, "I")) {
-      const auto found = values_.find(operand.at("%"));
+      const auto found = values_.find(integerOf(operand.at("%")));
       if (found == values_.end()) {
         return invalidInput("op ", position, " (", type, ") reads the value ",
                             operand.at("%").dump(), ", which no earlier op defines; ", kSaveAgain);
+      }
+      // A list of lists would otherwise double with each op.
+      tensorUses_ += std::ssize(found->second);
+      if (std::ssize(all) + std::ssize(found->second) > limits::kLongestSequence ||
+          tensorUses_ > limits::kMostTensorUses) {
+        return invalidInput("op ", position, " (", type, ") passes the limit of ",
+                            limits::kLongestSequence, " tensors for one op, or of ",
+                            limits::kMostTensorUses, " for all; keep them in one tensor");
       }
       saved.operands.push_back({"", found->second});
       for (VariableId& id : saved.operands.back().variables) all.push_back(id = latest(id));
@@ -78,10 +111,10 @@ class Reader {
     // Dialect 0 has the ops that make lists of tensors and take them apart.
     const bool isBuiltin = op.at("#").get<std::string>().starts_with("0.");
     if (isBuiltin && type == "combine") {
-      values_[op.at("O").at(0).at("%")] = all;
+      values_[integerOf(op.at("O").at(0).at("%"))] = all;
     } else if (isBuiltin && (type == "split" || type == "slice")) {
       size_t index = type == "slice" ? saved.settings["index"].integers.at(0) : 0;
-      for (const Json& result : op.at("O")) values_[result.at("%")] = {all.at(index++)};
+      for (const Json& result : op.at("O")) values_[integerOf(result.at("%"))] = {all.at(index++)};
     } else if (type == "fetch" || type == "shadow_output") {
       const std::string& name = saved.settings[type == "fetch" ? "name" : "output_name"].text;
       model_.outputs.emplace_back(name, all.at(0));
@@ -98,8 +131,10 @@ class Reader {
   }
 
  private:
-  VariableId latest(VariableId id) const {
+  VariableId latest(VariableId first) {
+    VariableId id = first;
     while (overwritten_.contains(id)) id = overwritten_.at(id);
+    if (id != first) overwritten_[first] = id;
     return id;
   }
 
@@ -113,7 +148,7 @@ class Reader {
       stored->second.first = model_.add(std::move(variable));
       stored->second.role = isTrained ? StoredTensor::Role::Trained : StoredTensor::Role::Frozen;
     }
-    values_[op.at("O").at("%")] = {stored->second.first};
+    values_[integerOf(op.at("O").at("%"))] = {stored->second.first};
     return absl::OkStatus();
   }
 
@@ -133,7 +168,7 @@ class Reader {
       } else if (kind != "NULL") {
         define(type);
       }
-      if (result.at("%") != 0) values_[result.at("%")] = made;
+      if (result.at("%") != 0) values_[integerOf(result.at("%"))] = made;
     }
   }
 
@@ -167,11 +202,16 @@ class Reader {
   SavedModel model_;
   std::map<int64_t, Variables> values_ = {{0, {}}};
   std::map<VariableId, VariableId> overwritten_;
+  int64_t tensorUses_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<SavedModel> parseJsonModel(std::string_view text) {
+  if (const std::optional<size_t> at = findDeepNesting(text)) {
+    return invalidInput("at byte ", *at, " its brackets nest deeper than the limit of ",
+                        limits::kDeepestBrackets, "; ", kSaveAgain);
+  }
   std::string place = "its outline";
   try {
     const Json document = Json::parse(text);
@@ -180,7 +220,7 @@ absl::StatusOr<SavedModel> parseJsonModel(std::string_view text) {
                           "\"program\"; give the NAME.json that paddle.jit.save wrote");
     }
     const Json& block = document.at("program").at("regions").at(0).at("blocks").at(0);
-    Reader reader;
+    JsonReader reader;
     for (int position = 0; const Json& op : block.at("ops")) {
       place = absl::StrCat("op ", position);
       MW_RETURN_IF_ERROR(reader.read(op, position++));

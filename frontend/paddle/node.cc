@@ -1,27 +1,9 @@
 #include "frontend/paddle/node.h"
 
-#include "dialects/nn/lowering/evaluate.h"
+#include "dialects/limits.h"
 #include "runtime/program/data_type.h"
 
 namespace meshwright::paddle_import {
-namespace {
-
-// Evaluation is slow, and recurses through the ops.
-constexpr int64_t kMostEvaluatedElements = 4096;
-constexpr int kDeepestEvaluation = 100;
-
-}  // namespace
-
-Type elementTypeOf(MLIRContext* context, program::DataType type) {
-  if (type == program::BOOL) return IntegerType::get(context, 1);
-  if (isIntegral(type) && type != program::U8) {
-    return IntegerType::get(context, 8 * byteWidth(type));
-  }
-  if (type == program::F16) return Float16Type::get(context);
-  if (type == program::BF16) return BFloat16Type::get(context);
-  if (type == program::F32) return Float32Type::get(context);
-  return type == program::F64 ? Float64Type::get(context) : nullptr;
-}
 
 Tensors Node::list(StringRef name) const {
   return llvm::map_to_vector(signature_.operand(op_, name),
@@ -44,14 +26,18 @@ Setting Node::constant(StringRef name) {
   for (const VariableId id : operands) {
     const Value value = environment_.values[id];
     if (elementsIn(value) == 0) continue;
-    const auto depth = environment_.constantDepths.find(id);
-    const bool isKnown = depth != environment_.constantDepths.end() &&
-                         depth->second <= kDeepestEvaluation &&
-                         elementsIn(value) <= kMostEvaluatedElements;
-    const DenseElementsAttr elements = isKnown ? evaluateConstant(value) : nullptr;
-    if (!elements) {
-      (void)refuse("its '{0}' depends on data, but must follow from constants and shapes", name);
-    } else if (isa<FloatType>(elements.getElementType())) {
+    const absl::StatusOr<DenseElementsAttr> known = environment_.built.evaluate(value);
+    if (!known.ok()) {
+      (void)refuse("its '{0}' {1}", name, known.status().message());
+      break;
+    }
+    if (std::ssize(all.numbers) > limits::kMostEvaluatedElements) {
+      (void)refuse("its '{0}' passes the limit of {1} numbers", name,
+                   limits::kMostEvaluatedElements);
+      break;
+    }
+    const DenseElementsAttr elements = *known;
+    if (isa<FloatType>(elements.getElementType())) {
       for (const APFloat& number : elements.getValues<APFloat>()) all.add(number.convertToDouble());
     } else {
       for (const APInt& number : elements.getValues<APInt>()) all.add(number.getSExtValue());

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "frontend/functions/checks.h"
+#include "frontend/import/built_ops.h"
+#include "frontend/import/imported_model.h"
 #include "frontend/paddle/signature.h"
 
 namespace meshwright::paddle_import {
@@ -10,15 +12,11 @@ using namespace nn;  // NOLINT(google-build-using-namespace)
 using fn::Result;
 using fn::Tensors;
 
-/// Null for a type that nn lacks.
-Type elementTypeOf(MLIRContext* context, program::DataType type);
-
 /// What is known of each variable so far.
 struct Environment {
   const SavedModel& model;
   std::vector<Value> values;
-  /// For those that follow from constants and shapes alone, the longest chain of ops before them.
-  DenseMap<VariableId, int> constantDepths;
+  BuiltOps& built;
   /// Whether results must have the static sizes that the file gives them.
   bool checksShapes = true;
 };

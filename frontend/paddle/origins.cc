@@ -1,11 +1,22 @@
 #include "frontend/paddle/origins.h"
 
+#include "dialects/limits.h"
+#include "frontend/import/imported_model.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace meshwright::paddle_import {
 namespace {
+
+/// The outermost layers of `path`. Each gets a path of its own, so all would take its square.
+StringRef outerLayers(StringRef path, char separator) {
+  size_t end = 0;
+  for (int64_t depth = 0; depth < limits::kDeepestNesting && end != StringRef::npos; ++depth) {
+    end = path.find(separator, end + 1);
+  }
+  return path.take_front(end);
+}
 
 /// "Linear_2", the third call of a Linear in its parent, is a "Linear".
 StringRef withoutCount(StringRef name) {
@@ -30,7 +41,7 @@ class CallPaths {
  public:
   explicit CallPaths(const SavedModel& model) {
     for (const SavedOp& op : model.ops) {
-      for (StringRef call = StringRef(op.calls).rtrim('/'); call.contains('/');) {
+      for (StringRef call = outerLayers(op.calls, '/').rtrim('/'); call.contains('/');) {
         call = call.rsplit('/').first;
         blocks_[withoutCount(call)].insert(call);
       }
@@ -77,9 +88,9 @@ Origin originOfReader(const SavedModel& model, const SavedOp& op) {
       const auto stored = model.stored.find(model.variables[id].name);
       if (stored == model.stored.end()) continue;
       Origin origin;
-      const std::string& path = stored->second.structuredName;
-      for (size_t dot = 0; (dot = path.find('.', dot + 1)) != std::string::npos;) {
-        origin.scopes.push_back(path.substr(0, dot));
+      const StringRef path = outerLayers(stored->second.structuredName, '.');
+      for (size_t dot = 0; (dot = path.find('.', dot + 1)) != StringRef::npos;) {
+        origin.scopes.push_back(path.take_front(dot).str());
       }
       if (origin.scopes.empty()) continue;
       origin.classes.resize(origin.scopes.size());
@@ -100,15 +111,7 @@ std::string Origin::describe(const SavedOp& op) const {
 }
 
 Location Origin::location(MLIRContext* context, StringRef name) const {
-  mlir::Builder builder(context);
-  NamedAttrList facts;
-  facts.set("node", builder.getStringAttr(name));
-  if (!scopes.empty()) {
-    facts.set("scopes", builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(scopes)));
-    facts.set("classes", builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(classes)));
-  }
-  return NameLoc::get(builder.getStringAttr(scopes.empty() ? "" : scopes.back()),
-                      builder.getFusedLoc({builder.getUnknownLoc()}, facts.getDictionary(context)));
+  return nodeLocation(UnknownLoc::get(context), name, scopes, classes);
 }
 
 std::vector<Origin> findOrigins(const SavedModel& model) {
@@ -116,7 +119,8 @@ std::vector<Origin> findOrigins(const SavedModel& model) {
   std::vector<Origin> origins;
   origins.reserve(model.ops.size());
   for (const SavedOp& op : model.ops) {
-    origins.push_back(model.isProtobuf ? originOfReader(model, op) : paths.originOf(op.calls));
+    origins.push_back(model.isProtobuf ? originOfReader(model, op)
+                                       : paths.originOf(outerLayers(op.calls, '/')));
   }
   return origins;
 }

@@ -9,7 +9,6 @@ namespace meshwright::paddle_import {
 struct Origin {
   /// "op 12 (matmul) in Sequential.0".
   std::string describe(const SavedOp& op) const;
-  /// In the form that the ONNX import gives its ops.
   Location location(MLIRContext* context, StringRef name) const;
 
   /// The paths of the layers around the op, outermost first, and their classes.

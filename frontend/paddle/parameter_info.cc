@@ -10,9 +10,9 @@ namespace meshwright::paddle_import {
 namespace {
 
 struct Object {
-  std::string text;
+  std::string_view text;
   bool flag = false;
-  std::map<std::string, size_t> entries;  // Indices of other objects.
+  std::map<std::string_view, size_t> entries;  // Indices of other objects.
 };
 
 class PlainPickle {
@@ -29,7 +29,7 @@ class PlainPickle {
     return nullptr;
   }
 
-  const Object* find(const Object& dictionary, const std::string& key) const {
+  const Object* find(const Object& dictionary, std::string_view key) const {
     const auto entry = dictionary.entries.find(key);
     return entry == dictionary.entries.end() ? nullptr : &objects_[entry->second];
   }
@@ -51,7 +51,7 @@ class PlainPickle {
       case 'U':
       case '\x8c':
       case 'X':
-        return push({.text = std::string(take(number(opcode == 'X' ? 4 : 1)))});
+        return push({.text = take(number(opcode == 'X' ? 4 : 1))});
       case 'q':
       case 'r':
         return remember(number(opcode == 'r' ? 4 : 1));
@@ -136,7 +136,9 @@ absl::Status applyParameterInfo(std::string_view pickle, SavedModel& model) {
                           "'; use the files that one paddle.jit.save wrote");
     }
     if (const Object* structured = reader.find(*info, "structured_name")) {
-      tensor.structuredName = structured->text;
+      // One text may serve for every tensor, and each gets a copy.
+      constexpr size_t kLongestName = 4096;
+      if (structured->text.size() <= kLongestName) tensor.structuredName = structured->text;
     }
     const Object* stops = reader.find(*info, "stop_gradient");
     const bool isParameter = reader.find(*info, "trainable") != nullptr;

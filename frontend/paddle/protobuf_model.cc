@@ -1,6 +1,5 @@
 // PaddlePaddle 2's format: a block of ops that read and write variables by name.
-#include <climits>
-
+#include "dialects/limits.h"
 #include "frontend/paddle/pdmodel.pb.h"
 #include "frontend/paddle/saved_model.h"
 #include "runtime/support/errors.h"
@@ -9,7 +8,7 @@
 namespace meshwright::paddle_import {
 namespace {
 
-void collect(const pdmodel::Attribute::Number& number, Setting& setting) {
+void addNumber(const pdmodel::Attribute::Number& number, Setting& setting) {
   if (number.has_real()) return setting.add(number.real());
   setting.add(number.has_flag() ? int64_t{number.flag()} : number.integer());
 }
@@ -21,28 +20,35 @@ Setting settingOf(const pdmodel::Attribute& attribute) {
   if (attribute.has_flag()) setting.add(int64_t{attribute.flag()});
   if (attribute.has_float_value()) setting.add(attribute.float_value());
   if (attribute.has_double_value()) setting.add(attribute.double_value());
-  if (attribute.has_number()) collect(attribute.number(), setting);
+  if (attribute.has_number()) addNumber(attribute.number(), setting);
   for (const int64_t value : attribute.int32_list()) setting.add(value);
   for (const int64_t value : attribute.int64_list()) setting.add(value);
   for (const int64_t value : attribute.flag_list()) setting.add(value);
   for (const double value : attribute.float_list()) setting.add(value);
   for (const double value : attribute.double_list()) setting.add(value);
-  for (const auto& number : attribute.number_list()) collect(number, setting);
+  for (const auto& number : attribute.number_list()) addNumber(number, setting);
   return setting;
 }
 
-class Reader {
+class ProtobufReader {
  public:
-  void declare(const pdmodel::Variable& declared) {
-    if (!declared.kind().has_dense()) return;
+  absl::Status declare(const pdmodel::Variable& declared) {
+    if (!declared.kind().has_dense()) return absl::OkStatus();
     const pdmodel::TensorType& type = declared.kind().dense().type();
+    // Paddle keeps an operand's shape for the gradient in a tensor with one dimension more.
+    if (type.shape_size() > limits::kMostDimensions + 1) {
+      return invalidInput("'", declared.name(), "' has ", type.shape_size(),
+                          " dimensions, and the ", "limit is ", limits::kMostDimensions,
+                          "; merge some");
+    }
     const Variable& variable = declared_[declared.name()] = {
         declared.name(), typeOfCode(type.element()), {type.shape().begin(), type.shape().end()}};
-    if (!declared.is_stored()) return;
+    if (!declared.is_stored()) return absl::OkStatus();
     model_.stored[variable.name] = {.first = define(variable.name),
                                     .role = declared.stops_gradient()
                                                 ? StoredTensor::Role::Frozen
                                                 : StoredTensor::Role::Trained};
+    return absl::OkStatus();
   }
 
   absl::Status read(const pdmodel::Op& op, int position) {
@@ -129,7 +135,7 @@ program::DataType typeOfCode(int64_t code) {
 
 absl::StatusOr<SavedModel> parseProtobufModel(std::string_view bytes) {
   pdmodel::Model file;
-  if (bytes.size() > INT_MAX || !file.ParseFromString(bytes) || file.blocks().empty()) {
+  if (!file.ParseFromString(bytes) || file.blocks().empty()) {
     return invalidInput("its ", bytes.size(), " bytes are not a Paddle model, or the file is ",
                         "truncated; ", kSaveAgain);
   }
@@ -137,8 +143,10 @@ absl::StatusOr<SavedModel> parseProtobufModel(std::string_view bytes) {
     return invalidInput("the model has an `if` or a loop that depends on a tensor, which is not ",
                         "supported; use paddle.where, or save it with static shapes");
   }
-  Reader reader;
-  for (const pdmodel::Variable& variable : file.blocks(0).variables()) reader.declare(variable);
+  ProtobufReader reader;
+  for (const pdmodel::Variable& variable : file.blocks(0).variables()) {
+    MW_RETURN_IF_ERROR(reader.declare(variable));
+  }
   for (int position = 0; const pdmodel::Op& op : file.blocks(0).ops()) {
     MW_RETURN_IF_ERROR(reader.read(op, position++));
   }

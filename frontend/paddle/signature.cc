@@ -7,7 +7,7 @@ namespace {
 
 using Name = Signature::Name;
 
-std::string plain(StringRef name) {
+std::string plainSpelling(StringRef name) {
   std::string letters = name.lower();
   llvm::erase(letters, '_');
   StringRef stem = letters;
@@ -43,8 +43,8 @@ const Name* named(ArrayRef<Name> names, StringRef name) {
 }  // namespace
 
 bool Name::answersTo(StringRef written) const {
-  const std::string wanted = plain(written);
-  return llvm::any_of(spellings, [&](StringRef own) { return plain(own) == wanted; });
+  const std::string wanted = plainSpelling(written);
+  return llvm::any_of(spellings, [&](StringRef own) { return plainSpelling(own) == wanted; });
 }
 
 Signature::Signature(StringRef text) {

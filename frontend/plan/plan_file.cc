@@ -2,9 +2,10 @@
 
 #include <filesystem>
 
+#include "dialects/limits.h"
 #include "frontend/cluster_file.h"
+#include "frontend/import/bounded_file.h"
 #include "llvm/Support/GlobPattern.h"
-#include "runtime/io/file.h"
 
 namespace meshwright {
 
@@ -12,9 +13,10 @@ namespace protobuf = google::protobuf;
 
 FailureOr<PlanFile> PlanFile::read(MLIRContext& context, const std::string& path) {
   if (path.empty()) return PlanFile(context, path);
-  const absl::StatusOr<std::string> contents = readFile(path);
+  const auto contents = openBounded(path, limits::kMostSettingsBytes,
+                                    "name a plan, and let its globs stand for many names");
   if (!contents.ok()) return emitError(UnknownLoc::get(&context), contents.status().message());
-  FailureOr<PlanFile> file = parse(context, *contents, path);
+  FailureOr<PlanFile> file = parse(context, asText((*contents)->bytes()), path);
   if (succeeded(file) && file->message_.has_cluster()) {
     file->setCluster(file->message_.cluster(), std::filesystem::path(path).parent_path());
   }
@@ -73,8 +75,8 @@ Location PlanFile::locateInPipeline(StringRef field) const {
 
 std::vector<std::string> matchNames(const std::string& pattern, ArrayRef<std::string> names) {
   if (llvm::is_contained(names, pattern)) return {pattern};
-  constexpr size_t kMaxAlternatives = 1024;
-  llvm::Expected<llvm::GlobPattern> glob = llvm::GlobPattern::create(pattern, kMaxAlternatives);
+  llvm::Expected<llvm::GlobPattern> glob =
+      llvm::GlobPattern::create(pattern, limits::kMostGlobAlternatives);
   if (!glob) {
     llvm::consumeError(glob.takeError());
     return {};

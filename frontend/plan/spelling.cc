@@ -1,6 +1,7 @@
 #include "frontend/plan/spelling.h"
 
 #include "absl/strings/str_replace.h"
+#include "dialects/limits.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/StringSet.h"
@@ -96,6 +97,7 @@ StringRef repeatedKey(StringRef json) {
     const StringRef token = firstToken(json);
     json = json.drop_front(token.size());
     if (token == "{") objects.emplace_back();
+    if (std::ssize(objects) > limits::kDeepestBrackets) break;  // Protobuf refuses it.
     if (objects.empty()) continue;
     if (token == "}") {
       objects.pop_back();

@@ -1,8 +1,10 @@
 #include "frontend/plan/typed_file.h"
 
+#include "dialects/limits.h"
 #include "frontend/plan/spelling.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/util/json_util.h"
+#include "llvm/Support/GlobPattern.h"
 #include "llvm/Support/Regex.h"
 #include "runtime/support/errors.h"
 
@@ -45,12 +47,15 @@ std::string TypedFile::explain(const std::string& complaint, StringRef line,
   for (const StringRef quote : {"\u2018", "\u2019", "\u201C", "\u201D"}) {
     if (line.contains(quote)) return "this line has curly quotes; write plain ones, \"like these\"";
   }
+  // It may quote a word of any length.
+  constexpr size_t kLongestComplaint = 400;
+  const StringRef shown = StringRef(complaint).take_front(kLongestComplaint);
   SmallVector<StringRef> parts;
   const llvm::Regex unknownField(
       R"re(("([a-zA-Z.]*)" has no field named|no such field:) ["']([^"']*))re");
-  if (!unknownField.match(complaint, &parts)) {
-    return llvm::formatv("{0}; {1} has a {2}'s syntax and fields", StringRef(complaint).rtrim('.'),
-                         kind_.page, kind_.noun);
+  if (!unknownField.match(shown, &parts)) {
+    return llvm::formatv("{0}; {1} has a {2}'s syntax and fields", shown.rtrim('.'), kind_.page,
+                         kind_.noun);
   }
   const std::string name = parts[3].str();
   const protobuf::Descriptor* owner =
@@ -118,7 +123,19 @@ Location TypedFile::locate(const protobuf::Descriptor& schema, StringRef field, 
 }
 
 std::string suggestNames(const std::string& name, ArrayRef<std::string> names) {
-  const std::vector<std::string> similar = similarNames(name, names);
+  if (StringRef(name).contains('{')) {
+    if (auto glob = llvm::GlobPattern::create(name, limits::kMostGlobAlternatives); !glob) {
+      llvm::consumeError(glob.takeError());
+      return llvm::formatv(
+          "; a glob's braces must pair up, may not nest, and may give up to {0} "
+          "alternatives",
+          limits::kMostGlobAlternatives);
+    }
+  }
+  // Comparing two names takes the product of their lengths.
+  constexpr size_t kLongestCompared = 256;
+  std::vector<std::string> similar;
+  if (name.size() <= kLongestCompared) similar = similarNames(name, names);
   if (!similar.empty()) return "; did you mean " + formatNames(similar) + "?";
   return "; there " + std::string(names.size() > 1 ? "are " : "is ") + formatNames(names);
 }

@@ -3,6 +3,7 @@
 #include "dialects/nn/derivatives.h"
 #include "passes/autodiff/directions.h"
 #include "passes/autodiff/forward_mode.h"
+#include "passes/autodiff/limits.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 
@@ -67,7 +68,9 @@ FailureOr<SmallVector<Tensor>> resultsOf(nn::Derivative request, nn::Builder& bu
 LogicalResult expand(nn::Derivative request) {
   nn::Builder builder(request);
   const FailureOr<SmallVector<Tensor>> results = resultsOf(request, builder);
-  if (failed(results)) return failure();
+  if (failed(results) || failed(verifyExpansion(*request->getBlock(), request.getLoc()))) {
+    return failure();
+  }
   for (auto [result, built] : llvm::zip_equal(request->getResults(), *results)) {
     Tensor value = built ? built : builder.fill(typeOf(result), 0);
     if (!nn::passesGradients(request)) value = nn::apply<nn::StopGradientOp>(value);
@@ -86,7 +89,7 @@ bool awaitsDifferentiation(Block& body) {
 
 LogicalResult expandGradients(ModuleOp module) {
   Block* body = modelBody(module);
-  if (!body) return failure();
+  if (!body || failed(verifyDerivativeOrders(*body))) return failure();
   for (const nn::Derivative request : body->getOps<nn::Derivative>()) {
     if (failed(nn::verifyDependence(request))) return failure();
   }

@@ -3,6 +3,7 @@
 // is a pass, which all outputs share, and each sum of second derivatives is one more.
 #include "passes/autodiff/forward_mode.h"
 
+#include "dialects/limits.h"
 #include "dialects/nn/derivatives.h"
 #include "passes/autodiff/partials.h"
 #include "passes/autodiff/samples.h"
@@ -132,6 +133,11 @@ class ForwardMode {
           !keepsSamplesApart(sweep, variable, common.target, sampleDimsOf(variable))) {
         return false;
       }
+      // Reverse mode, which reports the limits, takes over from what could pass them.
+      sweptOps_ += std::ssize(sweep.ops());
+      if (coordinatesOf(variable) > limits::kMostDerivatives || sweptOps_ > limits::kMostOps) {
+        return false;
+      }
       Gradient& gradient = gradients_[result] = common;
       gradient.variable = variable;
       gradient.passesGradients = nn::passesGradients(op);
@@ -248,6 +254,7 @@ class ForwardMode {
   llvm::MapVector<Value, Gradient> gradients_;  // By the request's result.
   SmallVector<Column> columns_;
   DenseSet<Value> derived_;  // What depends on a request.
+  int64_t sweptOps_ = 0;
 };
 
 }  // namespace

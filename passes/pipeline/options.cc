@@ -1,16 +1,25 @@
 #include "passes/pipeline/options.h"
 
+#include "dialects/limits.h"
 #include "llvm/ADT/StringExtras.h"
 #include "passes/settings.h"
 
 namespace meshwright {
 namespace {
 
-constexpr int64_t kMostMicroBatches = 4096;
-constexpr int64_t kMostVirtualStages = 256;
 constexpr StringLiteral kSchedules[] = {"fthenb", "1f1b", "vpp",  "zb-h1",
                                         "zb-h2",  "zb-v", "auto", "table"};
 constexpr StringLiteral kLosses[] = {"exact", "mean", "sum"};
+
+/// Counted repeats multiply a compiled pattern's size, and back references take exponential time.
+bool isCostlyPattern(StringRef segment) {
+  if (!segment.consume_front("layer:")) return false;
+  const auto startsBackReference = [](StringRef rest) {
+    return !rest.empty() && (llvm::isDigit(rest[0]) || rest[0] == 'g');
+  };
+  return std::ssize(segment) > limits::kLongestLayerPattern || segment.contains('{') ||
+         llvm::any_of(llvm::drop_begin(llvm::split(segment, '\\')), startsBackReference);
+}
 
 }  // namespace
 
@@ -28,11 +37,16 @@ LogicalResult verifyPipeline(const plan::Pipeline& options,
     if (llvm::is_contained(choices, text)) return success();
     return error(field) << "\"" << text << "\"; choose from " << llvm::join(choices, ", ");
   };
-  if (failed(isCount("micro_batches", options.micro_batches(), kMostMicroBatches)) ||
-      failed(isCount("virtual_stages", virtualStagesOf(options), kMostVirtualStages)) ||
+  if (failed(isCount("micro_batches", options.micro_batches(), limits::kMostMicroBatches)) ||
+      failed(isCount("virtual_stages", virtualStagesOf(options), limits::kMostVirtualStages)) ||
       failed(isAmong("schedule", options.schedule(), kSchedules)) ||
       failed(isAmong("loss", options.loss(), kLosses))) {
     return failure();
+  }
+  if (isCostlyPattern(options.segment())) {
+    return error("segment") << "a pattern with {...}, a back reference, or more than the limit of "
+                            << limits::kLongestLayerPattern
+                            << R"( characters; list the classes, as in "layer:Conv2D|Linear")";
   }
   if (options.schedule() == "table" && options.table().empty()) {
     return error("schedule")

@@ -1,6 +1,9 @@
 // dist-opt: runs single passes on MLIR text.
 #include "dialects/nn/ops.h"
+#include "frontend/import/mlir_text.h"
 #include "frontend/plan/apply.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "passes/registry.h"
 #include "tools/compile/command_line.h"
@@ -29,6 +32,14 @@ void listOps(const DialectRegistry& dialects) {
   }
 }
 
+/// MLIR's driver reads the file again, so a pipe goes unchecked.
+LogicalResult checkInput(const std::string& path) {
+  if (!llvm::sys::fs::is_regular_file(path)) return success();
+  const auto file = llvm::MemoryBuffer::getFile(path);
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  return file ? checkMlirText(context, (*file)->getBuffer(), path) : success();
+}
+
 }  // namespace
 }  // namespace meshwright
 
@@ -45,5 +56,6 @@ int main(int argc, char** argv) {
     meshwright::listOps(dialects);
     return 0;
   }
+  if (failed(meshwright::checkInput(input))) return 1;
   return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, input, output, dialects));
 }

@@ -9,16 +9,6 @@
 namespace meshwright::onnx_import {
 namespace {
 
-template <typename Op>
-Result unary(Node& node) {
-  return apply<Op>(node.input(0));
-}
-
-template <Tensor (*formula)(Tensor)>
-Result byFormula(Node& node) {
-  return formula(node.input(0));
-}
-
 template <Result (*formula)(Tensor, int64_t)>
 Result alongAxis(Node& node) {
   const Tensor x = node.input(0);

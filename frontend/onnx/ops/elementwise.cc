@@ -9,16 +9,6 @@ namespace {
 
 using fn::kInfinity;
 
-template <typename Op>
-Result unary(Node& node) {
-  return apply<Op>(node.input(0));
-}
-
-template <Tensor (*formula)(Tensor)>
-Result byFormula(Node& node) {
-  return formula(node.input(0));
-}
-
 /// Combines all the inputs from left to right.
 template <typename Op>
 Result fold(Node& node) {
@@ -51,7 +41,7 @@ Result convertMod(Node& node) {
 
 // PyTorch exports some clamps as Max and Min. A value on the bound keeps its whole gradient.
 template <typename Op, Comparison beyond>
-Result extreme(Node& node) {
+Result clampOrFold(Node& node) {
   const bool clamps =
       node.isFromTorch("clamp") || node.isFromTorch("clamp_min") || node.isFromTorch("clamp_max");
   if (!clamps || node.inputs().size() != 2 || !fn::isFloat(node.input(0))) return fold<Op>(node);
@@ -137,9 +127,9 @@ Converters elementwiseConverters() {
       {"Less", comparison<Comparison::Lt>},
       {"LessOrEqual", comparison<Comparison::Le>},
       {"Log", convertLog},
-      {"Max", extreme<MaximumOp, Comparison::Lt>},
+      {"Max", clampOrFold<MaximumOp, Comparison::Lt>},
       {"Mean", convertMean},
-      {"Min", extreme<MinimumOp, Comparison::Gt>},
+      {"Min", clampOrFold<MinimumOp, Comparison::Gt>},
       {"Mod", convertMod},
       {"Mul", fold<MulOp>},
       {"Neg", unary<NegOp>},

@@ -1,10 +1,9 @@
 // Loops whose number of rounds is known while importing. They are unrolled.
+#include "dialects/limits.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
 namespace {
-
-constexpr int64_t kMostRounds = 4096;
 
 using Entries = SmallVector<Entry>;
 
@@ -39,22 +38,16 @@ class Collected {
 };
 
 FailureOr<bool> goesOn(Node& node, Value condition) {
-  const DenseElementsAttr known = condition ? node.constantOf(node.builder()(condition)) : nullptr;
-  if (known && known.size() == 1 && known.getElementType().isInteger(1)) {
-    return known.getSplatValue<bool>();
+  if (!condition || elementsIn(condition) != 1 || !fn::isBool(node.builder()(condition))) {
+    return node.invalid("its condition is not one boolean");
   }
-  return node.fail(
-      "its condition must follow from constants and shapes alone, since a program's control flow "
-      "is static; loop over a Python range, and mask the rounds that are not wanted");
-}
-
-LogicalResult refuseLength(Node& node) {
-  return node.fail("it has over " + Twine(kMostRounds) + " rounds, each of which would be " +
-                   "compiled; shorten the loop");
+  MW_TRY(const DenseElementsAttr known,
+         node.requireConstant(node.builder()(condition), "its condition"));
+  return known.getSplatValue<bool>();
 }
 
 Result convertLoop(Node& node) {
-  MW_TRY(const int64_t most, node.input(0) ? node.constantInteger(0) : kMostRounds + 1);
+  MW_TRY(const int64_t most, node.input(0) ? node.constantInteger(0) : limits::kMostRounds + 1);
   Builder& builder = node.builder();
   Entries carried = node.entries(2);
   if (node.outputCount() < std::ssize(carried)) return node.invalid("it has too few outputs");
@@ -64,7 +57,8 @@ Result convertLoop(Node& node) {
   for (int64_t round = 0; round < most; ++round) {
     MW_TRY(const bool isWanted, goesOn(node, condition));
     if (!isWanted) break;
-    if (round == kMostRounds) return refuseLength(node);
+    // With a condition, the loop may end sooner.
+    if (failed(node.checkRounds(node.input(1) ? round + 1 : most))) return failure();
     Entries arguments{{builder.fill({}, builder.getI64IntegerAttr(round))}, {always}};
     arguments.append(carried);
     MW_TRY(const Entries results, node.callSubgraph("body", arguments, node.outputCount() + 1));
@@ -92,7 +86,7 @@ Result convertScan(Node& node) {
     scanned.push_back(moveDim(isBackward != 0 ? reverse(x, dim) : x, dim, 0));
     if (x.shape()[dim] != scanned[0].shape()[0]) return node.invalid("its inputs' lengths differ");
   }
-  if (scanned[0].shape()[0] > kMostRounds) return refuseLength(node);
+  if (failed(node.checkRounds(scanned[0].shape()[0]))) return failure();
   Entries carried = node.entries(0);
   carried.truncate(kept);
   Collected collected(node.outputCount() - kept);

@@ -6,7 +6,7 @@
 namespace meshwright::onnx_import {
 namespace {
 
-FailureOr<fn::ClassLossOptions> optionsOf(Node& node) {
+FailureOr<fn::ClassLossOptions> lossOptionsOf(Node& node) {
   MW_TRY(const StringRef reduction, node.choice("reduction", {"mean", "sum", "none"}));
   fn::ClassLossOptions options{
       .weight = node.input(2),
@@ -19,7 +19,7 @@ FailureOr<fn::ClassLossOptions> optionsOf(Node& node) {
 }
 
 Result convertSoftmaxCrossEntropyLoss(Node& node) {
-  MW_TRY(const fn::ClassLossOptions options, optionsOf(node));
+  MW_TRY(const fn::ClassLossOptions options, lossOptionsOf(node));
   if (node.wantsOutput(1)) {
     MW_TRY(const Tensor logarithms, fn::logSoftmax(node.input(0), 1));
     node.setOutput(1, logarithms);
@@ -28,7 +28,7 @@ Result convertSoftmaxCrossEntropyLoss(Node& node) {
 }
 
 Result convertNegativeLogLikelihoodLoss(Node& node) {
-  MW_TRY(const fn::ClassLossOptions options, optionsOf(node));
+  MW_TRY(const fn::ClassLossOptions options, lossOptionsOf(node));
   return fn::nllLoss(node.input(0), node.input(1), options);
 }
 

@@ -85,7 +85,7 @@ Result trainBatchNorm(Node& node) {
 
 Result convertBatchNormalization(Node& node) {
   // PyTorch writes training_mode = 0 in either mode.
-  if (node.flag("training_mode") || node.outputCount() > 1 ||
+  if (node.flag("training_mode") || node.wantsOutput(1) || node.wantsOutput(2) ||
       node.torchArgument(kTrainingCall, 5) == "True") {
     return trainBatchNorm(node);
   }

@@ -129,6 +129,7 @@ LogicalResult checkShapes(Node& node, const Kind& kind, int64_t directions) {
 Result runThrough(Node& node, Direction& direction, const Kind& kind, Tensor fed, bool backward,
                   Memory& memory) {
   const int64_t steps = fed.shape()[0];
+  if (failed(node.checkRounds(steps))) return failure();
   SmallVector<Tensor> states(steps);
   for (const int64_t count : llvm::seq(steps)) {
     const int64_t time = backward ? steps - 1 - count : count;

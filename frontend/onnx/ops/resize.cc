@@ -1,14 +1,12 @@
 // Resize, a dimension at a time.
 #include <cmath>
 
+#include "dialects/limits.h"
 #include "frontend/functions/resampling.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
 namespace {
-
-constexpr double kLongestResult = 1 << 20;
-constexpr double kWidestFilter = 256;
 
 struct Axis {
   int64_t dim;
@@ -43,7 +41,7 @@ FailureOr<SmallVector<Axis>> axesOf(Node& node) {
       axis.scale = policy == "not_larger" ? least.scale : most.scale;
       axis.to = std::floor((axis.from * axis.scale) + 0.5);
     }
-    if (axis.scale == 1 || (axis.from > 0 && axis.to >= 1 && axis.to <= kLongestResult)) continue;
+    if (axis.scale == 1 || (axis.from > 0 && axis.to >= 1)) continue;
     return node.invalid("it cannot resize a dimension of {0} to {1}", axis.from, axis.to);
   }
   return axes;
@@ -91,9 +89,7 @@ Result convertResize(Node& node) {
     if (axis.scale == 1) continue;
     const bool smooths = smoothsAsTorch || node.flag("antialias");
     options.spread = smooths ? std::max(1.0, 1 / axis.scale) : 1;
-    if (options.spread > kWidestFilter) {
-      return node.fail("it shrinks by over 256 with antialiasing; pool the input first");
-    }
+    if (failed(fn::checkResampling(x, axis.dim, axis.to, options))) return failure();
     SmallVector<double> positions;
     for (const int64_t i : llvm::seq(static_cast<int64_t>(axis.to))) {
       const double position = positionOf(static_cast<double>(i), axis, mode);

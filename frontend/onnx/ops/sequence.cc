@@ -1,12 +1,18 @@
 // Sequences and branches, which are resolved while importing.
+#include "dialects/limits.h"
 #include "frontend/onnx/ops/table.h"
 
 namespace meshwright::onnx_import {
 namespace {
 
-constexpr int64_t kLongestSequence = int64_t{1} << 16;
+LogicalResult checkLength(Node& node, int64_t length) {
+  if (length <= limits::kLongestSequence) return success();
+  return node.fail("its sequence has " + Twine(length) + " tensors, and the limit is " +
+                   Twine(limits::kLongestSequence) + "; keep them in one tensor");
+}
 
 Result yieldSequence(Node& node, ArrayRef<Tensor> tensors) {
+  if (failed(checkLength(node, std::ssize(tensors)))) return failure();
   node.setSequenceOutput(tensors);
   return Tensor();
 }
@@ -26,9 +32,10 @@ Result convertSplitToSequence(Node& node) {
   if (!split || split.rank() == 0) {
     const int64_t size = x.shape()[dim];
     const int64_t most = sizes[0];
-    if (most <= 0 || size / most > kLongestSequence) {
+    if (most <= 0) {
       return node.invalid("it cannot cut a size of {0} into pieces of {1}", size, most);
     }
+    if (failed(checkLength(node, llvm::divideCeilSigned(size, most)))) return failure();
     sizes.assign(size / most, most);
     if (size % most != 0) sizes.push_back(size % most);
   }

@@ -61,17 +61,18 @@ FailureOr<int64_t> blockSize(Node& node) {
                       listText(node.input(0).shape()));
 }
 
-// The reshapes' verifier rejects sizes that the block does not divide.
+// The first reshape refuses sizes that the block does not divide.
 Result convertDepthToSpace(Node& node) {
   MW_TRY(const int64_t b, blockSize(node));
   MW_TRY(const StringRef mode, node.choice("mode", {"DCR", "CRD"}));
   const Tensor x = node.input(0);
   const auto [n, c, h, w] =
       std::array{x.shape()[0], x.shape()[1] / (b * b), x.shape()[2], x.shape()[3]};
-  const Tensor blocks = mode == "DCR"
-                            ? transpose(reshape(x, {n, b, b, c, h, w}), {0, 3, 4, 1, 5, 2})
-                            : transpose(reshape(x, {n, c, b, b, h, w}), {0, 1, 4, 2, 5, 3});
-  return reshape(blocks, {n, c, h * b, w * b});
+  const bool blocksFirst = mode == "DCR";
+  MW_TRY(const Tensor blocks,
+         fn::reshapeTo(x, blocksFirst ? Shape{n, b, b, c, h, w} : Shape{n, c, b, b, h, w}));
+  return reshape(transpose(blocks, blocksFirst ? Shape{0, 3, 4, 1, 5, 2} : Shape{0, 1, 4, 2, 5, 3}),
+                 {n, c, h * b, w * b});
 }
 
 Result convertSpaceToDepth(Node& node) {
@@ -79,8 +80,8 @@ Result convertSpaceToDepth(Node& node) {
   const Tensor x = node.input(0);
   const auto [n, c, h, w] =
       std::array{x.shape()[0], x.shape()[1], x.shape()[2] / b, x.shape()[3] / b};
-  return reshape(transpose(reshape(x, {n, c, h, b, w, b}), {0, 3, 5, 1, 2, 4}),
-                 {n, c * b * b, h, w});
+  MW_TRY(const Tensor blocks, fn::reshapeTo(x, {n, c, h, b, w, b}));
+  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}), {n, c * b * b, h, w});
 }
 
 }  // namespace

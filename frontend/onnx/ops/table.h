@@ -12,6 +12,16 @@ namespace meshwright::onnx_import {
 using Converter = Result (*)(Node&);
 using Converters = std::vector<std::pair<StringRef, Converter>>;
 
+template <typename Op>
+Result unary(Node& node) {
+  return apply<Op>(node.input(0));
+}
+
+template <Tensor (*formula)(Tensor)>
+Result byFormula(Node& node) {
+  return formula(node.input(0));
+}
+
 Converters activationConverters();
 Converters attentionConverters();
 Converters constantConverters();

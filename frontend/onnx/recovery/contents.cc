@@ -22,6 +22,7 @@ template <typename Visit>
 bool allElements(const HostTensor& matrix, Visit visit) {
   const auto [rows, columns] = std::pair(matrix.shape[0], matrix.shape[1]);
   const int64_t width = byteWidth(matrix.type);
+  if (columns == 0) return true;
   PageTrail trail;
   for (int64_t top = 0; top < rows; top += kTile) {
     const int64_t bottom = std::min(top + kTile, rows);

@@ -1,61 +1,10 @@
 #include "frontend/onnx/recovery/editor.h"
 
 #include "frontend/onnx/dependencies.h"
-#include "frontend/onnx/state.h"
+#include "frontend/onnx/metadata.h"
 #include "runtime/support/errors.h"
-#include "runtime/support/status_macros.h"
 
 namespace meshwright::onnx_import {
-namespace {
-
-template <typename List, typename Predicate>
-void eraseIf(List& list, Predicate isErased) {
-  int kept = 0;
-  for (int i = 0; i < list.size(); ++i) {
-    if (!isErased(list[i])) list.SwapElements(i, kept++);
-  }
-  list.DeleteSubrange(kept, list.size() - kept);
-}
-
-llvm::StringSet<> namesInUse(const onnx::GraphProto& graph) {
-  llvm::StringSet<> names;
-  for (const onnx::ValueInfoProto& output : graph.output()) names.insert(output.name());
-  for (const onnx::NodeProto& node : graph.node()) names.insert_range(namesRead(node));
-  return names;
-}
-
-/// The original's parameters that reach an output, each with the initializers that hold it.
-using Holders = std::map<std::string, std::vector<std::string>>;
-
-Holders parametersInUse(const onnx::GraphProto& graph) {
-  const llvm::StringSet<> used = namesInUse(graph);
-  const auto folded = foldedValues(graph);
-  llvm::StringSet<> parameters;
-  parameters.insert_range(parameterNames(graph));
-  Holders holders;
-  for (const onnx::TensorProto& tensor : graph.initializer()) {
-    if (!holdsFloats(tensor) || !used.contains(tensor.name())) continue;
-    SmallVector<std::string> sources = folded.lookup(tensor.name());
-    sources.push_back(tensor.name());
-    for (const std::string& name : sources) {
-      if (parameters.contains(name)) holders[name].push_back(tensor.name());
-    }
-  }
-  return holders;
-}
-
-/// Whatever recovery has made of them, parameters that were in use are still read, or are lost.
-void accountFor(const Holders& before, const onnx::GraphProto& graph, Recovery& recovery) {
-  const llvm::StringSet<> used = namesInUse(graph);
-  llvm::StringSet<> lost;
-  for (const Loss& loss : recovery.losses) lost.insert(loss.parameter);
-  for (const auto& [name, holders] : before) {
-    if (used.contains(name) || lost.contains(name)) continue;
-    recovery.losses.push_back({name, holders, "it left no record of what reads '" + name + "'"});
-  }
-}
-
-}  // namespace
 
 Editor::Editor(ModelFile& file) : file_(file), reader_(file) {
   for (const onnx::TensorProto& tensor : graph().initializer()) stored_[tensor.name()] = &tensor;
@@ -131,20 +80,6 @@ Recovery Editor::finish() && {
   eraseIf(*graph().mutable_initializer(), isUnread);
   eraseIf(*graph().mutable_input(), isUnread);
   return std::move(found);
-}
-
-absl::StatusOr<Recovery> recoverOriginal(ModelFile& file) {
-  const Holders parameters = parametersInUse(file.model->graph());
-  Editor editor(file);
-  if (!recordsCalls(*file.model)) {
-    MW_RETURN_IF_ERROR(recoverFromNames(editor));
-  } else if (mayBeOptimized(*file.model)) {
-    MW_RETURN_IF_ERROR(recoverFromCalls(editor));
-    restoreDroppedCalls(editor);
-  }
-  Recovery recovery = std::move(editor).finish();
-  accountFor(parameters, file.model->graph(), recovery);
-  return recovery;
 }
 
 }  // namespace meshwright::onnx_import

@@ -5,6 +5,7 @@
 
 #include "frontend/onnx/recovery/contents.h"
 #include "frontend/onnx/recovery/editor.h"
+#include "frontend/onnx/recovery/missing_parameters.h"
 #include "frontend/onnx/recovery/readings.h"
 #include "frontend/onnx/state.h"
 #include "runtime/support/status_macros.h"
@@ -41,7 +42,7 @@ class StateRecovery {
     for (const Calls::Group& group : calls_.groups()) {
       for (onnx::NodeProto* node : group.nodes) MW_RETURN_IF_ERROR(recover(*node, group));
     }
-    findMissingParameters();
+    findMissingParameters(editor_, calls_, hasMerged_);
     return absl::OkStatus();
   }
 
@@ -88,15 +89,17 @@ class StateRecovery {
     const onnx::TensorProto* weight =
         node.input_size() < 2 ? nullptr : editor_.stored(node.input(1));
     if (bias.name.empty() || !weight || weight->dims_size() < 2) return absl::OkStatus();
+    // Its sizes are checked by reading it, and bounded by its bytes unless it has none.
+    MW_ASSIGN_OR_RETURN(const HostTensor like, editor_.read(*weight));
+    if (like.data.empty()) return absl::OkStatus();
     int64_t size = weight->dims(call.op == "addmm" ? 1 : 0);
     if (node.op_type() == "ConvTranspose") {
       const auto groups =
           llvm::find_if(node.attribute(), [](auto& a) { return a.name() == "group"; });
       size = weight->dims(1);
       if (groups != node.attribute().end())
-        size *= std::clamp<int64_t>(groups->i(), 1, weight->dims(0) + 1);
+        size *= std::clamp<int64_t>(groups->i(), 1, weight->dims(0));
     }
-    MW_ASSIGN_OR_RETURN(const HostTensor like, editor_.read(*weight));
     MW_ASSIGN_OR_RETURN(const HostTensor zeros, zeroVector(like, size));
     add(bias, *weight, zeros, "was dropped for being zero");
     editor_.rewire(node, 2, bias.name.str());
@@ -246,7 +249,7 @@ class StateRecovery {
     llvm::erase_if(steps, [&](StringRef step) {
       return isTemporaryName(step) || (op == "unsqueeze" && operatorOfName(step) == op);
     });
-    if (steps.size() != 1) return loseFolded(tensor.name());
+    if (steps.size() != 1 || !isParameter(steps[0])) return loseFolded(tensor.name());
     const State state{roles_.find(steps[0])->first(), Role::Parameter};
     if (tensor.dims_size() == 2 && (op == "t" || op == "transpose" || op == "permute")) {
       return restore(node, slot, tensor, state, Form::Transposed);
@@ -267,50 +270,6 @@ class StateRecovery {
     editor_.rewire(node, slot, steps[0]);
     giveShape(node, slot, repeats ? "Expand" : "Reshape", tensor);
     return absl::OkStatus();
-  }
-
-  /// Whether `group` reads the result of one call in place of that of an equal one.
-  bool readsTwin(const Calls::Group& group, StringRef vanished) const {
-    return llvm::any_of(group.nodes, [&](const onnx::NodeProto* node) {
-      return llvm::any_of(node->input(), [&](StringRef value) {
-        const Calls::Group* maker = calls_.makerOf(value);
-        return maker && maker != &group && operatorOfName(value) == operatorOfName(vanished) &&
-               (!isView(vanished) || operatorOfName(vanished) == "getitem");
-      });
-    });
-  }
-
-  void findMissingParameters() {
-    llvm::StringSet<> explained;
-    for (const Loss& loss : editor_.found.losses) explained.insert(loss.parameter);
-    bool lacksArithmetic = false;
-    for (const Calls::Group& group : calls_.groups()) {
-      for (const StringRef placeholder : group.call.tensors) {
-        const StringRef name = state_.lookup(placeholder).name;
-        if (!isParameter(name) || editor_.stored(name) || !explained.insert(name).second) continue;
-        lose(name, {}, "it merged or dropped '" + name + "'");
-      }
-      for (const StringRef name : calls_.vanishedArguments(group.call)) {
-        hasMerged_ |= readsTwin(group, name);
-        lacksArithmetic |=
-            llvm::is_contained<StringRef>({"add", "sub", "mul", "div"}, operatorOfName(name));
-      }
-    }
-    for (const auto& tied : parameterAliases(editor_.graph())) explained.insert_range(tied.second);
-    std::vector<std::string> absent;
-    for (const StringRef name : parameterNames(editor_.graph())) {
-      if (editor_.stored(name) || explained.contains(name)) continue;
-      // The optimizer drops a factor that is the scalar 1, and a term that is the scalar 0.
-      const bool mayBeScalar = !name.ends_with("weight") && !name.ends_with("bias");
-      if (hasMerged_ || (lacksArithmetic && mayBeScalar)) {
-        lose(name, {}, "it may have merged or dropped '" + name + "'");
-      } else {
-        absent.push_back(name.str());
-      }
-    }
-    if (absent.empty()) return;
-    editor_.found.doubts.push_back("The file lacks " + someOf(absent, "'") +
-                                   ", which is right only for what is unused or tied");
   }
 
   Editor& editor_;

@@ -1,4 +1,5 @@
 // Ops that rearrange, repeat, join, split and pad.
+#include "dialects/limits.h"
 #include "frontend/functions/broadcasting.h"
 #include "frontend/functions/shapes.h"
 #include "frontend/paddle/ops/table.h"
@@ -64,6 +65,7 @@ Result setBroadcastResults(Node& node, ArrayRef<Tensor> operands) {
 
 Result convertMeshGrid(Node& node) {
   Tensors lines = node.list();
+  if (failed(fn::checkShape(lines[0], Shape(lines.size(), 1)))) return failure();
   for (auto [dim, line] : llvm::enumerate(lines)) {
     Shape shape(lines.size(), 1);
     shape[dim] = elementsIn(line);
@@ -88,6 +90,12 @@ Result splitInto(Node& node, Shape sizes, int64_t dim, bool dropsDim) {
   return Tensor();
 }
 
+Result splitEvenly(Node& node, int64_t count, int64_t size, int64_t dim, bool dropsDim) {
+  if (count <= limits::kLongestSequence) return splitInto(node, Shape(count, size), dim, dropsDim);
+  return node.refuse("it makes {0} pieces, and the limit is {1}; keep them in one tensor", count,
+                     limits::kLongestSequence);
+}
+
 Result convertSplit(Node& node) {
   MW_TRY(const int64_t dim, fn::dimOf(node.input(), node.integer("axis")));
   const int64_t size = node.input().shape()[dim];
@@ -96,12 +104,12 @@ Result convertSplit(Node& node) {
   if (count < 0 || count > size || size % count != 0) {
     return node.refuse("{0} pieces do not divide a size of {1}", count, size);
   }
-  return splitInto(node, Shape(count, size / count), dim, /*dropsDim=*/false);
+  return splitEvenly(node, count, size / count, dim, /*dropsDim=*/false);
 }
 
 Result convertUnbind(Node& node) {
   MW_TRY(const int64_t dim, fn::dimOf(node.input(), node.integer("axis", 0)));
-  return splitInto(node, Shape(node.input().shape()[dim], 1), dim, /*dropsDim=*/true);
+  return splitEvenly(node, node.input().shape()[dim], 1, dim, /*dropsDim=*/true);
 }
 
 Result convertRoll(Node& node) {

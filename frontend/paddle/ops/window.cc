@@ -7,7 +7,7 @@ namespace meshwright::paddle_import {
 namespace {
 
 /// `paddings` has a margin for each of `rank` dimensions, or one before and one after each.
-fn::WindowOptions windowsOf(Node& node, int64_t rank) {
+fn::WindowOptions windowOptionsOf(Node& node, int64_t rank) {
   fn::WindowOptions options{node.integers("strides"), node.integers("dilations")};
   const std::string algorithm = node.text("padding_algorithm");
   const Shape margins = node.integers("paddings");
@@ -26,14 +26,14 @@ fn::WindowOptions windowsOf(Node& node, int64_t rank) {
 
 Result convertConvolution(Node& node) {
   return withChannelsFirst(node, node.input(), [&](Tensor x) {
-    return fn::conv(x, node.input("filter"), {}, windowsOf(node, x.rank() - 2),
+    return fn::conv(x, node.input("filter"), {}, windowOptionsOf(node, x.rank() - 2),
                     node.integer("groups", 1));
   });
 }
 
 Result convertTransposedConvolution(Node& node) {
   return withChannelsFirst(node, node.input(), [&](Tensor x) -> Result {
-    const fn::WindowOptions options = windowsOf(node, x.rank() - 2);
+    const fn::WindowOptions options = windowOptionsOf(node, x.rank() - 2);
     if (options.mode != fn::WindowOptions::Padding::Listed) {
       return node.refuse(R"(padding="SAME" is not supported; give the padding as numbers)");
     }
@@ -60,7 +60,7 @@ Result convertPool(Node& node) {
     if (isGlobal || node.flag("adaptive")) {
       return isMax ? fn::adaptiveMaxPool(x, kernel) : fn::adaptiveAvgPool(x, kernel);
     }
-    const fn::WindowOptions options = windowsOf(node, x.rank() - 2);
+    const fn::WindowOptions options = windowOptionsOf(node, x.rank() - 2);
     if (isMax) return fn::maxPool(x, kernel, options, node.flag("ceil_mode"));
     return fn::avgPool(x, kernel, options, node.flag("ceil_mode"), !node.flag("exclusive", true));
   });
@@ -88,7 +88,6 @@ SmallVector<double> sourcePositions(Node& node, bool isNearest, int64_t from, in
 template <fn::Interpolation kKind>
 Result convertInterpolation(Node& node) {
   return withChannelsFirst(node, node.input(), [&](Tensor x) -> Result {
-    constexpr double kMostPositions = 1 << 20;
     if (x.rank() != 4 || elementsIn(x) == 0 || !fn::isFloat(x)) {
       return node.refuse("it needs images of floats, not {0}", x.type());
     }
@@ -101,7 +100,7 @@ Result convertInterpolation(Node& node) {
       const double scale = scales.empty() ? 0 : dim == 2 ? scales.front() : scales.back();
       const double to = scale > 0 ? static_cast<float>(from) * static_cast<float>(scale)
                                   : static_cast<double>(sizes[dim - 2]);
-      if (!(to >= 1 && to <= kMostPositions)) return node.refuse("it cannot resize to {0}", to);
+      if (failed(fn::checkResampling(x, dim, to, {.kind = kKind}))) return failure();
       const bool isNearest = kKind == fn::Interpolation::Nearest;
       x = fn::resample(x, dim,
                        sourcePositions(node, isNearest, from, static_cast<int64_t>(to), scale),
