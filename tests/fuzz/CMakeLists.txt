@@ -21,3 +21,18 @@ meshwright_fuzzer(program
 if(NOT MESHWRIGHT_BUILD_COMPILER)
   return()
 endif()
+meshwright_mlir_library(fuzz_compiler compiler/driver.cc DEPS meshwright_frontend)
+
+set(importing frontend/import/ frontend/functions/
+              dialects/nn/builder.cc dialects/nn/lowering/evaluate.cc)
+meshwright_fuzzer(onnx LIBRARIES fuzz_compiler INSTRUMENT frontend/onnx/ ${importing}
+                  MUTATORS compiler/message_mutator.cc compiler/onnx_mutator.cc)
+meshwright_fuzzer(paddle LIBRARIES fuzz_compiler INSTRUMENT frontend/paddle/ ${importing}
+                  MUTATORS compiler/message_mutator.cc compiler/paddle_mutator.cc)
+meshwright_fuzzer(plan LIBRARIES fuzz_compiler
+                  INSTRUMENT frontend/plan/ dialects/dist/mesh.cc dialects/dist/spec.cc
+                             passes/pipeline/options.cc passes/pipeline/segments.cc
+                             passes/pipeline/scheduler/table.cc
+                             passes/planner/cluster/description.cc)
+set_source_files_properties(compiler/onnx_mutator.cc compiler/paddle_mutator.cc
+                            PROPERTIES COMPILE_OPTIONS -O0)

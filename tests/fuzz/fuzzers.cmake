@@ -5,7 +5,8 @@ set(MESHWRIGHT_FUZZ_SANITIZERS -fsanitize=address,undefined -fno-sanitize=vptr,f
 
 function(meshwright_instrument target)
   # Abseil's tables would otherwise differ in layout from those of its library.
-  target_compile_definitions(${target} PRIVATE NDEBUG_SANITIZER _GLIBCXX_ASSERTIONS)
+  target_compile_definitions(${target} PRIVATE NDEBUG_SANITIZER _GLIBCXX_ASSERTIONS
+                                               FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
   target_compile_options(${target} PRIVATE
     -O1 -UNDEBUG -gline-tables-only -fsanitize=fuzzer-no-link ${MESHWRIGHT_FUZZ_SANITIZERS})
   set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
@@ -37,8 +38,10 @@ function(meshwright_instrumented_copy result library prefix)
     meshwright_instrument(${copy})
     get_target_property(dependencies ${library} LINK_LIBRARIES)
     list(LENGTH sources count)
-    if(count GREATER 3 AND "meshwright_mlir" IN_LIST dependencies)
-      target_precompile_headers(${copy} PRIVATE ${PROJECT_SOURCE_DIR}/dialects/dist/ops.h)
+    if("meshwright_mlir" IN_LIST dependencies OR prefix MATCHES "^frontend/")
+      # Its time goes into MLIR's library, and optimizing it would take longer than fuzzing it.
+      target_compile_options(${copy} PRIVATE -O0)
+      set_target_properties(${copy} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
     elseif(count GREATER 3)
       target_precompile_headers(${copy} PRIVATE <absl/status/statusor.h> <google/protobuf/message.h>)
     endif()
