@@ -18,7 +18,7 @@ COMPILER_HEADERS = ("mlir/", "mlir-c/", "llvm/", "llvm-c/", "lld/")
 COMPILER_LIBRARIES = re.compile(r"MLIR\w*|LLVM\w*|lld\w*")
 SCHEMA_LIBRARY = "meshwright_schema"
 INCLUDE = re.compile(r'^\s*(?:#\s*include|include|import)\s*["<](.+?)[">]', re.MULTILINE)
-DEFINED_LIBRARY = re.compile(r"(?:add_library|meshwright_\w+)\((meshwright_\w+)")
+DEFINED_LIBRARY = re.compile(r"(?:\w+_library|meshwright_proto)\((meshwright_\w+)")
 
 
 def _matches(pattern: re.Pattern[str], text: str) -> Iterator[tuple[int, str]]:
