@@ -139,7 +139,7 @@ TEST(HostMemory, AddsUpTheProcessesOfAMachine) {
     Program program = repeatedCopies(4, 1, 1);
     program.mutable_rank_classes(0)->set_arena_bytes(arenaBytes);
     constexpr std::chrono::minutes kLong(2);
-    return runInChildren(4, kLong, [&](int rank, PeerSockets sockets) {
+    return runInChildren(4, kLong, std::nullopt, [&](int rank, PeerSockets sockets) {
       ProcessGroup processes(rank, 4, createSocketLink(std::move(sockets)), kLong);
       return processes.finish(checkHostMemory(program, processes));
     });
