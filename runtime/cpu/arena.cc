@@ -2,11 +2,26 @@
 
 #include <sys/mman.h>
 
+#include "absl/base/config.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/host.h"
 #include "runtime/support/status_macros.h"
 
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace meshwright::cpu {
+namespace {
+
+// ASan knows the bounds of what malloc gives, and must be told those of a mapping.
+void markForSanitizer(const void* start, size_t bytes, bool isUsable) {
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+  (isUsable ? __asan_unpoison_memory_region : __asan_poison_memory_region)(start, bytes);
+#endif
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Arena>> Arena::allocate(uint64_t bytes) {
   constexpr std::string_view kRemedy = "raise the memory limit, or use a smaller batch";
@@ -24,11 +39,16 @@ absl::StatusOr<std::unique_ptr<Arena>> Arena::allocate(uint64_t bytes) {
   arena->mappedBytes_ = mappedBytes;
   arena->data_ =
       static_cast<std::byte*>(mapping) + -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
+  markForSanitizer(mapping, mappedBytes, false);
+  markForSanitizer(arena->data_, bytes, true);
   // Only advice: without it the arena is merely slower.
   if (bytes >= kHugePage) madvise(arena->data_, bytes, MADV_HUGEPAGE);
   return arena;
 }
 
-Arena::~Arena() { munmap(mapping_, mappedBytes_); }
+Arena::~Arena() {
+  markForSanitizer(mapping_, mappedBytes_, true);
+  munmap(mapping_, mappedBytes_);
+}
 
 }  // namespace meshwright::cpu

@@ -48,7 +48,7 @@ def _lint(options: argparse.Namespace) -> bool:
 
 
 def _sanitize(options: argparse.Namespace) -> bool:
-    return run_sanitizers(options.only or list(SANITIZERS), options.select)
+    return run_sanitizers(options.only or list(SANITIZERS), options.select, options.full)
 
 
 def _run_module(arguments: list[str], package_sets: list[str]) -> bool:
@@ -130,6 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=_lint)
 
     command = commands.add_parser("sanitize", help="run the runtime's tests under sanitizers")
+    command.add_argument("--full", action="store_true", help="add the slow tests")
     command.add_argument("--only", action="append", choices=SANITIZERS, help="address has UBSan")
     command.add_argument("select", nargs="*", help="part of a test's name")
     command.set_defaults(run=_sanitize)
