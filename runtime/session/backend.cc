@@ -61,7 +61,8 @@ absl::StatusOr<Backend> createCudaBackend(const program::Program& program,
     return invalidInput("a GPU program of ", ranks, " ranks needs a process for each, and has ",
                         processes->size(), "; start them with launchRanks()");
   }
-  const cuda::Options cudaOptions{.graphs = options.cudaGraphs, .tf32 = options.tf32};
+  // NCCL warns that graphs may deadlock if one process has several GPUs.
+  const cuda::Options cudaOptions{.graphs = options.cudaGraphs && !asThreads, .tf32 = options.tf32};
   MW_ASSIGN_OR_RETURN(const int gpus, cuda::deviceCount());
   Backend backend;
   const auto offerSpareDevices = [&](int firstOrdinal) {

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from faults import PRELOAD, blamed
+from harness import TOOLS
 from support import full, run_script
 
 TRAINER = """
@@ -75,6 +76,28 @@ def test_a_restart_resumes_from_the_last_good_checkpoint(workspace, processes):
     assert "passing over a checkpoint" in result.stderr
     weights = logs[0][2]
     assert logs == [["False", "1", weights], ["True", "4", weights]]
+
+
+def test_a_process_with_several_gpus_launches_no_graph(gpu):
+    """NCCL's guide says that it may deadlock, as the emulator's fault then does."""
+    gpu.emulate(fault="stall-device")
+    script = TRAINER.format(timeout='20, target="cuda"') + "    trainer.train_steps(x, steps=2)"
+    result = run_script(gpu, script)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.full
+def test_mpi_may_be_started_and_ended_by_another_library(workspace):
+    """As mpi4py does it. 3 is MPI_THREAD_MULTIPLE."""
+    script = f"""
+    import atexit, ctypes
+    mpi = ctypes.CDLL("{TOOLS.parent / "lib" / "libmeshwright_mpi.so"}", ctypes.RTLD_GLOBAL)
+    assert mpi.MPI_Init_thread(None, None, 3, ctypes.byref(ctypes.c_int())) == 0
+    atexit.register(lambda: print("ended with", mpi.MPI_Finalize()))
+    {TRAINER.format(timeout=100)}"""
+    result = run_script(workspace, script, processes=3)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("ended with") == result.stdout.count("0") == 3
 
 
 @pytest.mark.parametrize("carries_on", [full(True), False])
