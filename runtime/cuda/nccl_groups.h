@@ -43,9 +43,10 @@ class NcclGroups {
   // Polls until `done`, or until the run fails.
   absl::Status await(const NcclWait& wait, absl::FunctionRef<absl::StatusOr<bool>()> done);
 
-  // Any thread may call these two. They return the run's first failure.
+  // Any thread may call these three. The first two return the run's first failure.
   absl::Status poll();
   absl::Status fail(const absl::Status& reason);
+  bool isAborted() const { return aborted_; }
 
   // The last call. No graph refers to a communicator, and no other thread is in this object.
   void shutDown(const NcclWait& wait);

@@ -43,7 +43,7 @@ void Watchdog::operator()(Sighting& seen) const {
   // With the count of fences, the same transfer of a later step is another place.
   seen.progress += (device_.fencesReached() << 32) + mark;
   // The GPU's wait counts only while the host has nothing else to be held up by.
-  if (mark % 2 == 0 || seen.operation.empty() || seen.usesFile || !seen.awaited.empty()) return;
+  if (mark % 2 == 0 || groups_.isAborted() || seen.usesFile || !seen.awaited.empty()) return;
   const std::lock_guard lock(mutex_);
   transfers_[mark / 2](seen);
 }
