@@ -26,8 +26,9 @@ absl::Status checkJsonLimits(std::string_view text) {
     return invalidInput("its JSON has ", formatBytes(text.size()), ", and the limit is ",
                         formatBytes(kMostUnmappedBytes));
   }
-  // What the library takes for a value, and for quoting a control character in an error.
-  constexpr uint64_t kBytesPerValue = 64;
+  // The most that the library takes for a value, and for quoting a control character in an error.
+  // It allocates even to free a document, so running out would end the process.
+  constexpr uint64_t kBytesPerValue = 128;
   constexpr uint64_t kBytesPerControl = 32;
   uint64_t memory = 2 * text.size();
   int64_t depth = 0;

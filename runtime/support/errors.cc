@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "runtime/support/printable.h"
 
 namespace meshwright {
 namespace {
@@ -57,7 +58,7 @@ std::string formatNames(std::span<const std::string> names) {
   constexpr size_t kMostShown = 8;
   if (names.empty()) return "nothing";
   const auto shown = names.first(std::min(names.size(), kMostShown));
-  std::string text = absl::StrCat("'", absl::StrJoin(shown, "', '"), "'");
+  std::string text = absl::StrCat("'", printable(absl::StrJoin(shown, "', '")), "'");
   if (names.size() > shown.size()) {
     absl::StrAppend(&text, " and ", names.size() - shown.size(), " more");
   }
@@ -69,8 +70,13 @@ std::vector<std::string> similarNames(std::string_view name,
   constexpr size_t kMostSuggested = 3;
   std::vector<std::pair<size_t, std::string>> ranked;
   for (const std::string& candidate : candidates) {
-    const size_t distance = editDistanceIgnoringCase(name, candidate);
     const bool differsByPrefix = absl::EndsWith(candidate, name) || absl::EndsWith(name, candidate);
+    // The distance is at least this, which spares a very long name the search.
+    size_t distance =
+        std::max(name.size(), candidate.size()) - std::min(name.size(), candidate.size());
+    if (!differsByPrefix && distance <= name.size() / 3) {
+      distance = editDistanceIgnoringCase(name, candidate);
+    }
     if (distance <= name.size() / 3 || differsByPrefix) ranked.emplace_back(distance, candidate);
   }
   std::ranges::sort(ranked);

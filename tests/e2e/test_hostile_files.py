@@ -139,6 +139,17 @@ def test_hostile_manifest(capped, case):
     capped.refused("dist-ckpt", "show", ".", mentions=["checkpoint.json", mention])
 
 
+def test_names_do_not_command_the_terminal(workspace, program):
+    name, shown = "\x1b]0;title\a", r"\x1b]0;title\x07"
+    (workspace.folder / "data").write_bytes(safetensors_bytes({name: 3}))
+    workspace.refused("dist-run", program, "--data", "data", mentions=[shown])
+    weights = workspace.write_tensors({"w": ONES, name: ONES})
+    assert shown in workspace.warnings("dist-run", program, "--steps", 0, "--load", weights)
+    tensor = saved([0])[0] | {"name": name, "aliases": [name + "b"]}
+    (workspace.folder / "checkpoint.json").write_text(manifest_text([tensor]))
+    assert workspace.tool("dist-ckpt", "show", ".").count(shown) == 2
+
+
 def test_deep_index(capped, program):
     (capped.folder / "a.index.json").write_text("[" * 20_000_000)
     arguments = (program, "--steps", 0, "--load", ".")

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/printable.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
@@ -115,7 +116,7 @@ int runTool(const Tool& tool, int argc, char** argv,
   }
   if (status.ok()) return 0;
   std::fflush(stdout);
-  absl::FPrintF(stderr, "%s: error: %s\n", tool.name, status.message());
+  absl::FPrintF(stderr, "%s: error: %s\n", tool.name, printable(status.message()));
   return 1;
 }
 

@@ -10,6 +10,7 @@
 #include "runtime/checkpoint/reader.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
+#include "runtime/support/printable.h"
 #include "runtime/support/status_macros.h"
 #include "tools/run/command_line.h"
 
@@ -72,11 +73,12 @@ absl::Status show(const std::string& checkpoint) {
   absl::PrintF("step %d, data position %d, %d tensors, %s\n", manifest.steps, manifest.dataPosition,
                manifest.tensors.size(), formatBytes(bytes));
   for (const Manifest::Tensor& tensor : manifest.tensors) {
-    absl::PrintF("%-*s  %-15s  %s %s%s\n", static_cast<int>(nameWidth), tensor.name,
-                 roleName(tensor.role), dataTypeName(tensor.type), formatShape(tensor.shape),
-                 tensor.aliases.empty() ? "" : "  also " + absl::StrJoin(tensor.aliases, ", "));
+    absl::PrintF(
+        "%-*s  %-15s  %s %s%s\n", static_cast<int>(nameWidth), printable(tensor.name),
+        roleName(tensor.role), dataTypeName(tensor.type), formatShape(tensor.shape),
+        tensor.aliases.empty() ? "" : "  also " + printable(absl::StrJoin(tensor.aliases, ", ")));
     for (const Manifest::Piece& piece : tensor.pieces) {
-      absl::PrintF("  %s\n", describe(tensor, piece));
+      absl::PrintF("  %s\n", printable(describe(tensor, piece)));
     }
   }
   for (const KeptCheckpoint& older : olderCheckpoints(checkpointFolder(checkpoint))) {
