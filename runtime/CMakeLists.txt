@@ -12,6 +12,7 @@ add_library(meshwright_io STATIC
   io/file.cc
   io/file_kind.cc
   io/file_mappings.cc
+  io/file_writing.cc
   io/folder_member.cc
   io/inflate.cc
   io/input_limits.cc

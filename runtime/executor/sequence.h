@@ -45,7 +45,7 @@ class Sequence {
     size_t operand;
     size_t offset;
   };
-  // Those that lie in `memory`; nothing if a transfer uses it too.
+  // Those that lie in `memory`; nothing if a transfer uses it too, or a library writes it.
   std::optional<std::vector<Reader>> readersOf(std::span<std::byte> memory) const;
   // Has them read the same bytes from `memory` from now on.
   void redirect(std::span<const Reader> readers, const std::byte* memory);

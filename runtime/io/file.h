@@ -38,6 +38,7 @@ class FileDescriptor {
 };
 
 // The contents of a file, read-only. A pipe, which cannot be mapped, is read into memory.
+// A folder or a device is refused, here and by readFile().
 class MappedFile {
  public:
   static absl::StatusOr<std::shared_ptr<const MappedFile>> open(const std::string& path);
@@ -75,8 +76,8 @@ class AtomicFile {
   AtomicFile(std::string path, std::string target, std::string temporary, FileDescriptor file);
 
   std::string path_;       // As the user spelled it.
-  std::string target_;     // With symbolic links followed.
-  std::string temporary_;  // Empty for a stream, and after the commit.
+  std::string target_;     // With links followed. Empty for a stream, and after the commit.
+  std::string temporary_;  // Empty while the file has no name.
   FileDescriptor file_;
 };
 

@@ -58,7 +58,7 @@ class FieldReader {
   bool overran_ = false;
 };
 
-absl::Status damaged() {
+absl::Status damagedArchive() {
   return invalidInput("the archive is truncated or damaged; write or copy it again");
 }
 
@@ -68,11 +68,11 @@ struct Directory {
 };
 
 absl::StatusOr<Directory> findDirectory(std::span<const std::byte> archive) {
-  if (archive.size() < kEndBytes) return damaged();
+  if (archive.size() < kEndBytes) return damagedArchive();
   const uint64_t tail = archive.size() - std::min(archive.size(), kEndBytes + kMostCommentBytes);
   const size_t found =
       asText(archive.subspan(tail)).rfind(kEndSignature, archive.size() - tail - kEndBytes);
-  if (found == std::string_view::npos) return damaged();
+  if (found == std::string_view::npos) return damagedArchive();
   const uint64_t endOffset = tail + found;
 
   Directory directory;
@@ -80,12 +80,12 @@ absl::StatusOr<Directory> findDirectory(std::span<const std::byte> archive) {
   if (locator.read<uint32_t>() == kEnd64LocatorSignature) {
     locator.take(4);  // The disk.
     FieldReader end(archive, locator.read<uint64_t>());
-    if (end.read<uint32_t>() != kEnd64Signature) return damaged();
+    if (end.read<uint32_t>() != kEnd64Signature) return damagedArchive();
     end.take(28);  // The record's size, versions, disks, and the members on this disk.
     directory.members = end.read<uint64_t>();
     end.take(8);  // The directory's size.
     directory.offset = end.read<uint64_t>();
-    if (end.overran()) return damaged();
+    if (end.overran()) return damagedArchive();
     return directory;
   }
   FieldReader end(archive, endOffset);
@@ -106,7 +106,7 @@ std::span<const std::byte> findZip64Field(std::span<const std::byte> extra) {
 }
 
 absl::StatusOr<ZipMember> readMember(std::span<const std::byte> archive, FieldReader& directory) {
-  if (directory.read<uint32_t>() != kDirectorySignature) return damaged();
+  if (directory.read<uint32_t>() != kDirectorySignature) return damagedArchive();
   ZipMember member;
   directory.take(4);  // Versions.
   const auto flags = directory.read<uint16_t>();
@@ -128,12 +128,12 @@ absl::StatusOr<ZipMember> readMember(std::span<const std::byte> archive, FieldRe
   }
 
   FieldReader local(archive, offset);
-  if (local.read<uint32_t>() != kLocalSignature) return damaged();
+  if (local.read<uint32_t>() != kLocalSignature) return damagedArchive();
   local.take(22);  // What the directory has said already.
   const uint64_t localNameBytes = local.read<uint16_t>();
   local.take(localNameBytes + local.read<uint16_t>());
   member.contents = local.take(storedSize);
-  if (directory.overran() || wide.overran() || local.overran()) return damaged();
+  if (directory.overran() || wide.overran() || local.overran()) return damagedArchive();
 
   if ((flags & kEncryptedFlag) != 0 || (method != kStored && method != kDeflated)) {
     return invalidInput("'", member.name, "' is encrypted or compressed by method ", method,
@@ -142,7 +142,7 @@ absl::StatusOr<ZipMember> readMember(std::span<const std::byte> archive, FieldRe
   member.deflated = method == kDeflated;
   const bool possible =
       member.deflated ? canInflateTo(storedSize, member.size) : member.size == storedSize;
-  if (!possible) return damaged();
+  if (!possible) return damagedArchive();
   return member;
 }
 
@@ -161,7 +161,7 @@ absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte>
     MW_ASSIGN_OR_RETURN(members.emplace_back(), readMember(archive, reader));
     // Members that overlap could inflate without bound.
     totalBytes += members.back().contents.size();
-    if (totalBytes > archive.size()) return damaged();
+    if (totalBytes > archive.size()) return damagedArchive();
   }
   return members;
 }
@@ -170,11 +170,11 @@ absl::Status inflateZipMember(const ZipMember& member, std::span<std::byte> dest
   MW_ASSIGN_OR_RETURN(const Inflated outcome,
                       inflateInto(member.contents, Deflation::kRaw, destination));
   if (destination.size() < member.size)
-    return outcome == Inflated::kStart ? absl::OkStatus() : damaged();
+    return outcome == Inflated::kStart ? absl::OkStatus() : damagedArchive();
   const auto* const output = reinterpret_cast<const Bytef*>(destination.data());
   const bool isWhole =
       outcome == Inflated::kAll && crc32_z(0, output, destination.size()) == member.crc;
-  return isWhole ? absl::OkStatus() : damaged();
+  return isWhole ? absl::OkStatus() : damagedArchive();
 }
 
 }  // namespace meshwright
