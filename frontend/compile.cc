@@ -4,6 +4,7 @@
 #include "frontend/cluster_file.h"
 #include "frontend/ir_dumps.h"
 #include "frontend/plan/apply.h"
+#include "llvm/Support/thread.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
@@ -18,15 +19,23 @@
 namespace meshwright {
 namespace {
 
-/// Verifying a large model after every pass would take a third of the time.
-bool isLarge(ModuleOp module) {
-  constexpr int kMostOps = 1000;
-  int ops = 0;
-  return module
-      .walk([&](Operation*) {
-        return ++ops > kMostOps ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
+int64_t countOps(ModuleOp module) {
+  int64_t ops = 0;
+  module.walk([&](Operation*) { ++ops; });
+  return ops;
+}
+
+/// Passes recurse along chains of ops, so a long model gets a stack that grows with it. Only the
+/// pages that are reached take memory.
+LogicalResult runWithRoom(PassManager& passes, ModuleOp module, int64_t ops) {
+  constexpr int64_t kBytesPerOp = 2048;
+  constexpr int64_t kUsualBytes = 8 << 20;
+  constexpr int64_t kMostBytes = int64_t{1} << 31;
+  if (ops * kBytesPerOp <= kUsualBytes) return passes.run(module);
+  const std::optional<unsigned> bytes = std::min(kUsualBytes + (ops * kBytesPerOp), kMostBytes);
+  LogicalResult result = failure();
+  llvm::thread(bytes, [&] { result = passes.run(module); }).join();
+  return result;
 }
 
 LogicalResult runPasses(ModuleOp module, ArrayRef<StringRef> names, TimingScope& timing,
@@ -37,12 +46,15 @@ LogicalResult runPasses(ModuleOp module, ArrayRef<StringRef> names, TimingScope&
   PassManager passes(module.getContext(), ModuleOp::getOperationName());
   passes.enableTiming(own);
   dumps.watch(passes);
-  const bool verifiesOnce = isLarge(module);
+  // Verifying a large model after every pass would take a third of the time.
+  constexpr int64_t kMostVerifiedOps = 1000;
+  const int64_t ops = countOps(module);
+  const bool verifiesOnce = ops > kMostVerifiedOps;
   passes.enableVerifier(!verifiesOnce);
   for (const StringRef name : names) {
     if (failed(parsePassPipeline(name, passes))) return failure();
   }
-  if (failed(passes.run(module)) || failed(dumps.outcome())) return failure();
+  if (failed(runWithRoom(passes, module, ops)) || failed(dumps.outcome())) return failure();
   return verifiesOnce ? verify(module) : success();
 }
 

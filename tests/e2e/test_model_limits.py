@@ -19,9 +19,12 @@ full = pytest.mark.full
 
 
 class Capped(Workspace):
+    stack_bytes = 8 << 20
+
     def _call(self, tool, arguments):
         def cap():
             resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+            resource.setrlimit(resource.RLIMIT_STACK, (self.stack_bytes, self.stack_bytes))
             resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
 
         return subprocess.run(
@@ -142,6 +145,16 @@ def test_a_gradient_by_a_vast_row_compiles(capped):
     assert "nn.cos" in capped.tool(
         "dist-opt", capped.write("m", ".mlir", text), "--expand-gradients"
     )
+
+
+def test_a_chain_of_ops_may_be_longer_than_the_stack(capped):
+    length, capped.stack_bytes = 4200, 256 << 10
+    sums = [f"%v{i + 1} = nn.add %v{i}, %v0 : {T}" for i in range(length)]
+    text = mlir("\n".join([f"%v0 = nn.abs %x : {T}", *sums]), result=f"%v{length}")
+    program = capped.compile(capped.write("model", ".mlir", text))
+    capped.stack_bytes = Capped.stack_bytes
+    x = np.float32([1, 2, 3, 4])
+    np.testing.assert_array_equal(capped.run(program, {"x": x}).outputs["y"], (length + 1) * x)
 
 
 def test_the_weights_of_mlir_stay_in_its_folder(capped):
