@@ -65,6 +65,17 @@ llvm::StringSet<> runningStatistics(const onnx::GraphProto& graph) {
   return names;
 }
 
+/// The names of the floats that only configure an operator, such as Resize's scales.
+llvm::StringSet<> operatorSettings(const onnx::GraphProto& graph) {
+  llvm::StringSet<> names;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.input().empty() || (node.op_type() != "Resize" && node.op_type() != "OneHot"))
+      continue;
+    names.insert_range(llvm::drop_begin(node.input()));
+  }
+  return names;
+}
+
 }  // namespace
 
 bool holdsFloats(const onnx::TensorProto& tensor) {
@@ -83,6 +94,7 @@ std::vector<Role> initializerRoles(const ModelFile& file) {
   const onnx::ModelProto& model = *file.model;
   const auto described = describedValues(model.graph());
   const llvm::StringSet<> statistics = runningStatistics(model.graph());
+  const llvm::StringSet<> settings = operatorSettings(model.graph());
   std::vector<Role> roles;
   for (const onnx::TensorProto& tensor : model.graph().initializer()) {
     const onnx::ValueInfoProto* value = described.lookup(tensor.name());
@@ -91,9 +103,12 @@ std::vector<Role> initializerRoles(const ModelFile& file) {
         known != file.roles.end()
             ? known->second
             : roleOf(model, tensor, value ? *value : onnx::ValueInfoProto::default_instance());
-    const bool isStatistic =
-        role == Role::Parameter && !recordsCalls(model) && statistics.contains(tensor.name());
-    roles.push_back(isStatistic ? Role::Buffer : role);
+    const bool isGuessed = role == Role::Parameter && !recordsCalls(model);
+    if (isGuessed && settings.contains(tensor.name())) {
+      roles.push_back(Role::Constant);
+    } else {
+      roles.push_back(isGuessed && statistics.contains(tensor.name()) ? Role::Buffer : role);
+    }
   }
   return roles;
 }

@@ -124,3 +124,9 @@ def test_a_loop_stores_its_constant_once(workspace):
     onnx.save(model, workspace.folder / "model.onnx")
     workspace.tool("dist-import", "model.onnx", "-o", "model.mlir")
     assert (workspace.folder / "model.mlir").read_text().count("nn.buffer") == 1
+
+
+def test_stored_scales_are_no_parameter(workspace):
+    model = parsed('y = Resize (x, "", scales)')
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2]), "scales"))
+    np.testing.assert_array_equal(result(workspace, model), X.repeat(2, axis=1))
