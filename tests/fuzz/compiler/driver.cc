@@ -30,7 +30,8 @@ class Session {
 
   Session() : context(compilerDialects(), MLIRContext::Threading::DISABLED) {
     registerCompilerPasses();
-    context.loadAllAvailableDialects();
+    // Each run of the canonicalizer collects the patterns of all that are loaded.
+    context.loadDialect<arith::ArithDialect, math::MathDialect, nn::NnDialect, dist::DistDialect>();
     context.printOpOnDiagnostic(false);
     context.getDiagEngine().registerHandler([this](Diagnostic& diagnostic) {
       if (diagnostic.getSeverity() == DiagnosticSeverity::Error) errors_ += diagnostic.str() + "\n";

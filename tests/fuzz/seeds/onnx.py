@@ -17,6 +17,26 @@ outer <slope> (a, c) => (b) {
 <domain: "local", opset_import: ["" : 11]>
 inner <slope: float = 0.25> (a) => (b) { b = LeakyRelu <alpha: float = @slope> (a) }"""
 
+# Operators whose inputs must fit one another too exactly for chance.
+GRAPHS = {
+    "rnn": """(float[3, 2, 1] x, float[1, 1, 1] w, float[1, 2] b, int32[2] n) => (y, h) {
+        y, h = RNN <hidden_size = 1, activations = ["Relu"], clip = 2.0> (x, w, w, b, n) }""",
+    "gru": """(float[2, 3, 1] x, float[2, 3, 1] w, float[2, 2, 1] first) => (y) {
+        y = GRU <direction = "bidirectional", layout = 1> (x, w, w, "", "", first) }""",
+    "lstm": """(float[2, 1, 1] x, float[1, 4, 1] w, float[1, 1, 1] c, float[1, 3] p) => (y, z) {
+        y, h, z = LSTM <input_forget = 0> (x, w, w, "", "", c, c, p) }""",
+    "resize": """(float[1, 2, 4] x) => (y, z) <float[3] s = {1, 1.5, 0.5}, int64[1] n = {7}> {
+        y = Resize <mode = "cubic", antialias = 1> (x, "", s)
+        z = Resize <axes = [2], nearest_mode = "ceil"> (x, "", "", n) }""",
+    "images": """(float[2, 2, 4, 4] x, float[2, 1, 2, 2] w, float[2] g) => (y, at)
+        <float[2] m = {0, 0}, float[2] v = {1, 1}> {
+        c = Conv <group = 2, pads = [1, 0, 1, 1], dilations = [1, 2]> (x, w, g)
+        n, "", next = BatchNormalization <training_mode = 1> (c, g, g, m, v)
+        p, at = MaxPool <kernel_shape = [2, 2], ceil_mode = 1, storage_order = 1> (n)
+        t = ConvTranspose <group = 2, strides = [2, 1], output_padding = [1, 0]> (p, w)
+        y = AveragePool <kernel_shape = [3, 2], auto_pad = "SAME_LOWER"> (t) }""",
+}
+
 LAYERS = """<ir_version: 11, opset_import: ["" : 20], producer_name: "pytorch">
 main (float[2, 3, 4] x) => (float y) {
     ["/body/body.0/MatMul"] h = MatMul (x, transpose)
@@ -34,6 +54,7 @@ SIGNATURE = "\n".join(
 CALLS = {
     "MatMul": ("linear", "%x, %p_a_weight, %p_a_bias"),
     "Add": ("linear", "%x, %p_a_weight, %p_a_bias"),
+    "Flatten": ("flatten", "%detach_1, 2"),
     "Mul": ("mul", "%detach, %view"),
     "Gemm": ("linear_1", "%mul, %p_b_weight, %p_b_bias"),
 }
@@ -109,6 +130,8 @@ def seeds():
     models = {
         name.replace(" ", "-"): operators.model_of(body) for name, body in operators.GRAPHS.items()
     }
+    for name, graph in GRAPHS.items():
+        models[name] = onnx.parser.parse_model(f"{gradients.HEADER} main {graph}")
     models["loops"] = onnx.parser.parse_model(LOOPS.replace("CONDITION", "yes"))
     models["functions"] = onnx.parser.parse_model(FUNCTIONS)
     for make in (optimized, on_devices, external, with_gradients):
