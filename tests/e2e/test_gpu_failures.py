@@ -1,7 +1,7 @@
 """A GPU run that cannot be right ends, on every rank, with a message."""
 
+import contextlib
 import ctypes.util
-import os
 from pathlib import Path
 
 import pytest
@@ -24,8 +24,12 @@ def refused(gpu, program, data, *flags, mentions=()):
 
 
 def processes_in(folder):
-    links = Path("/proc").glob("[0-9]*/cwd")
-    return [link for link in links if os.path.realpath(link) == str(folder)]
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        # Any process of the machine may end meanwhile.
+        with contextlib.suppress(OSError):
+            found += [process] * ((process / "cwd").readlink() == folder)
+    return found
 
 
 @pytest.mark.parametrize(("name", "token"), [("x", 128), ("y", -777)])
