@@ -280,9 +280,7 @@ class Trainer:
         """Loads the folder's last checkpoint that is not damaged. False if it has none at all."""
         finish_saving()
         options = self._engine.options
-        path, *damage = _native.find_last_good(
-            os.fspath(folder), options.for_cuda, options.timeout
-        )
+        path, *damage = _native.find_last_good(os.fspath(folder), options.for_cuda, options.timeout)
         if _native.process_rank() == 0:
             warn((f"passing over a checkpoint: {cause}" for cause in damage), RuntimeWarning)
         if path:
