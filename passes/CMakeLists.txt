@@ -22,6 +22,7 @@ meshwright_mlir_library(meshwright_passes
   codegen/aliases.cc
   codegen/arena.cc
   codegen/buffers.cc
+  codegen/compute_writer.cc
   codegen/cpu/epilogues.cc
   codegen/cpu/generate.cc
   codegen/cpu/vector_maths.cc

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialects/exec/ops.h"
+#include "passes/codegen/compute_writer.h"
 #include "runtime/program/program.pb.h"
 
 namespace meshwright {
@@ -12,7 +13,7 @@ struct ProgramTables {
   /// For a name that tasks use: each tensor that it stands for, and how many bytes further that
   /// lies.
   DenseMap<std::pair<exec::Role, StringAttr>, SmallVector<std::pair<int, int64_t>, 1>> tensors;
-  DenseMap<StringAttr, int> kernels;                         // Those with no work are left out.
+  KernelNumbers kernels;
   DenseMap<std::pair<Attribute, Attribute>, int> groupSets;  // By groups and pieces.
   llvm::StringMap<int> locations;
 };
