@@ -15,6 +15,24 @@ struct Call {
 };
 using Calls = std::vector<Call>;
 
+/// The parser recurses once for each level. An event has a few.
+bool nestsTooDeeply(StringRef line) {
+  constexpr int kMostLevels = 16;
+  int levels = 0;
+  bool isInString = false;
+  for (size_t at = 0; at < line.size() && levels <= kMostLevels; ++at) {
+    const char letter = line[at];
+    if (letter == '"') isInString = !isInString;
+    if (isInString) {
+      if (letter == '\\') ++at;
+      continue;
+    }
+    if (letter == '[' || letter == '{') ++levels;
+    if (letter == ']' || letter == '}') --levels;
+  }
+  return levels > kMostLevels;
+}
+
 /// A trace has an event on each line, so the gigabytes of a long one need not be parsed at once.
 absl::StatusOr<std::map<int64_t, Calls>> callsByRank(StringRef text, const std::string& path) {
   const auto refusal = [&] {
@@ -24,6 +42,7 @@ absl::StatusOr<std::map<int64_t, Calls>> callsByRank(StringRef text, const std::
   std::map<int64_t, Calls> calls;
   for (StringRef line : llvm::split(text.split('\n').second, '\n')) {
     line.consume_back(",");
+    if (nestsTooDeeply(line)) return refusal();
     const std::optional<json::Value> parsed = llvm::expectedToOptional(json::parse(line));
     const json::Object* event = parsed ? parsed->getAsObject() : nullptr;
     if (!event) return refusal();

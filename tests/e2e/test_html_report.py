@@ -99,11 +99,13 @@ def test_a_wrong_trace_is_refused(workspace):
     same, other = (workspace.write_plan(text) for text in (plan, plan.replace("1f1b", "fthenb")))
     cut = workspace.write("cut", ".json", trace.read_text()[:-500])
     foreign = workspace.write("foreign", ".json", json.dumps({"loss": 1}))
+    nested = workspace.write("nested", ".json", '{"traceEvents":[\n' + "[" * 10**6 + "]}\n")
     for flags, mentions in [
         (["--plan", other, "--trace", trace], [trace, "no whole step", "rank 0", "same model"]),
         (["--trace", trace], [trace, "rank 1", "lacks"]),
         (["--plan", same, "--trace", cut], [cut, "no whole trace"]),
         (["--plan", same, "--trace", foreign], [foreign, "dist-run --trace"]),
+        (["--plan", same, "--trace", nested], [nested, "no whole trace"]),
         (["--plan", same, "--trace", "absent.json"], ["absent.json"]),
     ]:
         outputs = ["-o", "program", "--report", "report.html"]
