@@ -22,6 +22,13 @@ def test_import_keeps_a_file_with_the_weights_name(workspace, exported):
     workspace.compile("model.mlir")
 
 
+def test_no_output_of_the_compiler_replaces_another(workspace):
+    model = workspace.write("model", ".mlir", SQUARE_ROOT)
+    for flag in ("--kernels", "--report", "--timeline"):
+        arguments = [model, "-o", "result", flag, "./result"]
+        workspace.refused("dist-compile", *arguments, mentions=["named twice", flag])
+
+
 def test_a_diverged_run_keeps_its_last_good_checkpoint(workspace):
     program = workspace.compile(workspace.write("model", ".mlir", SQUARE_ROOT))
     # The first step takes w to -0.5, and the second to NaN.
