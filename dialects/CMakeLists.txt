@@ -1,6 +1,7 @@
 meshwright_precompile(meshwright_mlir_headers)
 
 meshwright_mlir_library(meshwright_dialects
+  nn/attributes.cc
   nn/batching.cc
   nn/builder.cc
   nn/derivatives.cc

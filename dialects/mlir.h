@@ -1,6 +1,8 @@
 // MLIR's core vocabulary, which the whole compiler uses unqualified.
 #pragma once
 
+#include <numeric>
+
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
@@ -30,8 +32,13 @@ inline int64_t rankOf(Value tensor) { return typeOf(tensor).getRank(); }
 inline int64_t elementsIn(ArrayRef<int64_t> shape) { return ShapedType::getNumElements(shape); }
 inline int64_t elementsIn(Value tensor) { return elementsIn(shapeOf(tensor)); }
 inline int64_t byteWidthOf(Type element) { return (element.getIntOrFloatBitWidth() + 7) / 8; }
+inline bool isFloatTensor(Value tensor) { return isa<FloatType>(typeOf(tensor).getElementType()); }
 inline int64_t bytesIn(Value tensor) {
   return elementsIn(tensor) * byteWidthOf(typeOf(tensor).getElementType());
+}
+
+inline int64_t sumOf(ArrayRef<int64_t> values) {
+  return std::accumulate(values.begin(), values.end(), int64_t{0});
 }
 
 /// The integers in [begin, end).

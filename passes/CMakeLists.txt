@@ -161,6 +161,7 @@ meshwright_mlir_library(meshwright_passes
   update/plan_updates.cc
   update/rates.cc
   update/small_gradients.cc
+  verify_model.cc
   zero/bucket_ops.cc
   zero/buckets.cc
   zero/gradient_terms.cc

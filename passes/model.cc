@@ -1,46 +1,13 @@
 #include "passes/model.h"
 
 #include "dialects/exec/ops.h"
-#include "dialects/limits.h"
+#include "dialects/nn/derivatives.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
-#include "passes/passes.h"
 
 namespace meshwright {
 namespace {
-
-LogicalResult verifySize(Value tensor) {
-  double count = 1;
-  for (const int64_t size : shapeOf(tensor)) count *= std::max(static_cast<double>(size), 1.0);
-  if (rankOf(tensor) <= limits::kMostDimensions && count <= limits::kMostElements) return success();
-  return emitError(tensor.getLoc())
-         << "a tensor of shape " << listText(shapeOf(tensor)) << " is past the limit of "
-         << limits::kMostDimensions << " dimensions and 2^" << limits::kElementsLog2
-         << " elements; give it a smaller shape";
-}
-
-LogicalResult verifyLabels(Block& body) {
-  DenseMap<std::pair<exec::Role, StringAttr>, Operation*> seen;
-  for (Operation& op : body) {
-    std::optional<exec::Role> role = exec::roleOf(&op);
-    if (!role) continue;
-    // All state shares one namespace, that of a checkpoint.
-    if (isa<nn::BufferOp, nn::OptimizerStateOp>(op)) role = exec::Role::Parameter;
-    const StringAttr label = exec::labelOf(&op);
-    if (label.empty()) return op.emitOpError("needs a name");
-    if (isa<nn::MetricOp>(op) && (label == "step" || label == "step_ms")) {
-      return op.emitOpError() << "has the name " << label
-                              << ", which every step reports; rename it";
-    }
-    auto [first, isNew] = seen.try_emplace({*role, label}, &op);
-    if (isNew) continue;
-    InFlightDiagnostic error = op.emitOpError() << "repeats the name " << label << "; rename it";
-    error.attachNote(first->second->getLoc()) << "first used here";
-    return error;
-  }
-  return success();
-}
 
 DenseSet<int64_t> ranksOf(ArrayRef<dist::MeshAttr> meshes) {
   DenseSet<int64_t> ranks;
@@ -50,25 +17,6 @@ DenseSet<int64_t> ranksOf(ArrayRef<dist::MeshAttr> meshes) {
     }
   }
   return ranks;
-}
-
-LogicalResult verifyModelOp(Operation* op, int64_t& opsBefore) {
-  if (++opsBefore > limits::kMostOps) {
-    return emitError(op->getLoc()) << "here the model passes the limit of " << limits::kMostOps
-                                   << " ops; shorten its loops, which are unrolled";
-  }
-  if (!isa_and_present<nn::NnDialect, dist::DistDialect>(op->getDialect())) {
-    return op->emitOpError("cannot be part of a model; use ops of the nn and dist dialects");
-  }
-  for (const Value result : op->getResults()) {
-    if (failed(verifySize(result))) return failure();
-  }
-  for (Region& region : op->getRegions()) {
-    for (Operation& inner : region.getOps()) {
-      if (failed(verifyModelOp(&inner, opsBefore))) return failure();
-    }
-  }
-  return success();
 }
 
 }  // namespace
@@ -82,23 +30,6 @@ Block* modelBody(ModuleOp module) {
     return nullptr;
   }
   return &main.getBody().front();
-}
-
-LogicalResult verifyModel(ModuleOp module) {
-  Block* body = modelBody(module);
-  if (!body || failed(verifyLabels(*body))) return failure();
-  for (Operation& op : *module.getBody()) {
-    if (&op != body->getParentOp()) return op.emitOpError("cannot stand beside a model's @main");
-  }
-  int64_t ops = 0;
-  for (Operation& op : body->without_terminator()) {
-    if (failed(verifyModelOp(&op, ops))) return failure();
-  }
-  if (llvm::none_of(*body,
-                    llvm::IsaPred<nn::OutputOp, nn::MetricOp, nn::AssignOp, nn::MinimizeOp>)) {
-    return emitError(body->getParentOp()->getLoc(), "the model has no result; add an nn.output");
-  }
-  return success(meshOf(module) != nullptr);
 }
 
 SmallVector<dist::MeshAttr> namedMeshes(ModuleOp module) {
@@ -164,6 +95,38 @@ void eraseDeadOps(Block& block) {
   for (Operation& op : llvm::make_early_inc_range(llvm::reverse(block))) {
     if (isOpTriviallyDead(&op)) op.erase();
   }
+}
+
+DenseSet<Value> valuesFrom(Block& body, function_ref<bool(Operation*)> origins) {
+  DenseSet<Value> found;
+  for (Operation& op : body) {
+    if (origins(&op) ||
+        llvm::any_of(op.getOperands(), [&](Value v) { return found.contains(v); })) {
+      found.insert_range(op.getResults());
+    }
+  }
+  return found;
+}
+
+DenseSet<Value> valuesWithGradients(Block& body, DenseSet<Value> variables) {
+  DenseSet<Value> found = std::move(variables);
+  for (Operation& op : body) {
+    auto parameter = dyn_cast<nn::ParameterOp>(op);
+    const bool follows = llvm::any_of(op.getOperands(), [&](Value v) { return found.contains(v); });
+    if (parameter ? !parameter.getFrozen() : follows && nn::passesGradients(&op)) {
+      found.insert_range(llvm::make_filter_range(op.getResults(), isFloatTensor));
+    }
+  }
+  return found;
+}
+
+LogicalResult verifyPropagated(Block& body) {
+  for (Operation& op : body) {
+    if (op.getNumResults() > 0 && !dist::shardingAttrOf(op.getResult(0))) {
+      return op.emitOpError("has no sharding; run --propagate-shardings first");
+    }
+  }
+  return success();
 }
 
 }  // namespace meshwright

@@ -12,6 +12,12 @@ inline constexpr StringLiteral kLossMetric = "loss";
 /// The body of `@main`. Null, with an error, unless the module is a well-formed model.
 Block* modelBody(ModuleOp module);
 
+/// Those checks of `verifyModel` that passes can break by adding state, results and derivatives.
+LogicalResult verifyLabelsAndSizes(Block& body);
+
+/// Fails, at its op, if a value has no sharding.
+LogicalResult verifyPropagated(Block& body);
+
 /// The meshes that the module names, the main one first: the module's own, or else the largest.
 /// With none, that is a single rank. Empty, with an error, if they leave ranks out.
 SmallVector<dist::MeshAttr> meshesOf(ModuleOp module);
@@ -24,6 +30,13 @@ int64_t rankCountOf(ModuleOp module);
 
 /// A snapshot, for loops that add and erase ops.
 SmallVector<Operation*> opsOf(Block& block);
+
+/// The results of the ops that are `origins`, and all that follows from those.
+DenseSet<Value> valuesFrom(Block& body, function_ref<bool(Operation*)> origins);
+
+/// The floats from which a gradient flows on to a parameter that is trained, or to one of
+/// `variables`.
+DenseSet<Value> valuesWithGradients(Block& body, DenseSet<Value> variables = {});
 
 /// Canonicalizes, and merges equal ops.
 void simplifyModel(ModuleOp module);

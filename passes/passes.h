@@ -1,11 +1,12 @@
-// The passes from a model to generated kernels. pipeline.cc registers them and gives their order.
+// The passes from a model to generated kernels. registry.cc registers them and gives their order.
 #pragma once
 
 #include "dialects/mlir.h"
 
 namespace meshwright {
 
-/// Checks that the module is one `func.func @main()` of our ops, with distinct labels.
+/// Checks that the module is one `func.func @main()` of the ops and attributes that users may
+/// write, with distinct labels.
 LogicalResult verifyModel(ModuleOp module);
 
 // autodiff/
@@ -45,9 +46,10 @@ LogicalResult rematerialize(ModuleOp module);
 LogicalResult expandLocalMaps(ModuleOp module);
 
 // pipeline/
-LogicalResult separateMicroBatches(ModuleOp module);
+LogicalResult prepareOwnLosses(ModuleOp module);
 LogicalResult assignStages(ModuleOp module);
 LogicalResult copyPerStage(ModuleOp module);
+LogicalResult splitMicroBatches(ModuleOp module);
 
 // sharding/
 LogicalResult ringAttention(ModuleOp module);
@@ -55,8 +57,6 @@ LogicalResult propagateShardings(ModuleOp module);
 LogicalResult insertReshards(ModuleOp module);
 LogicalResult lowerReshards(ModuleOp module);
 LogicalResult verifyShardings(ModuleOp module);
-
-LogicalResult splitMicroBatches(ModuleOp module);
 
 // partition/
 LogicalResult partitionRanks(ModuleOp module);

@@ -40,7 +40,7 @@ constexpr PassEntry kPasses[] = {
     {"tile-attention", tileAttention, "Choose the attention that never stores its scores"},
     {"lower-attention", lowerAttention, "Turn tiled attention into instructions"},
     {"ring-attention", ringAttention, "Turn attention over a split sequence into a ring"},
-    {"separate-micro-batches", separateMicroBatches,
+    {"prepare-own-losses", prepareOwnLosses,
      "Prepare for micro-batches that each have a loss of their own"},
     {"assign-stages", assignStages, "Give each forward op the mesh of its pipeline stage"},
     {"differentiate-loss", differentiateLoss, "Ask for the gradients that nn.minimize needs"},
@@ -130,7 +130,7 @@ SmallVector<StringRef> passOrder(bool forCuda) {
   SmallVector<StringRef> order;
   const auto add = [&](StringRef names) { names.split(order, ' '); };
   add("expand-local-maps find-attention apply-precision");
-  add("expand-random ring-attention separate-micro-batches assign-stages");
+  add("expand-random ring-attention prepare-own-losses assign-stages");
   if (forCuda) add("target-cuda");
   add("tile-attention");
   add("expand-gradients differentiate-loss expand-gradients canonicalize cse");

@@ -10,7 +10,8 @@ def Dist_Dialect : Dialect {
   let summary = "How global tensors are dealt to ranks";
   let description = [{
     Types stay global, and nothing here changes a value. An op's `dist.sharding` attribute says
-    where its result lies, and a module's `dist.mesh` attribute names the ranks.
+    where its result lies, and a module's `dist.mesh` attribute names the ranks. A model may hold any
+    op but those that are `Internal`.
   }];
   let dependentDialects = ["::meshwright::nn::NnDialect"];
   let useDefaultAttributePrinterParser = 1;
@@ -44,6 +45,10 @@ def Dist_MeshAttr : AttrDef<Dist_Dialect, "Mesh"> {
     std::optional<Shape> getCoordinatesOf(int64_t rank) const;
     /// The sets of ranks that differ only on `axes`, each in the order of its coordinates.
     ::llvm::SmallVector<Shape> getGroups(const Axes& axes) const;
+    /// The position of the axis of that name.
+    std::optional<int> findAxis(::llvm::StringRef name) const;
+    /// "dp*tp".
+    std::string getAxesText(const Axes& axes) const;
     /// "dp=2, tp=2".
     std::string getText() const;
   }];
@@ -73,6 +78,9 @@ def Dist_ShardingAttr : AttrDef<Dist_Dialect, "Sharding"> {
   let extraClassDeclaration = [{
     /// The entries, as a plan's `spec` has them: "dp, _".
     std::string getDimsText() const;
+    /// For messages: `[dp, _], partial sum over tp on "dp=2, tp=2"`, without the mesh if that is
+    /// the `understood` one.
+    std::string describe(MeshAttr understood) const;
     /// Fails unless it can describe a tensor of `shape`.
     ::llvm::LogicalResult verifyFor(::llvm::ArrayRef<int64_t> shape,
         ::llvm::function_ref<::mlir::InFlightDiagnostic()> emitError) const;

@@ -22,7 +22,8 @@ FailureOr<int64_t> verifyMember(Operation* op, Value bucket, Value tensor, int64
       extentOf(rows.mesh.getSizes(), rows.partial) !=
           extentOf(member.mesh.getSizes(), member.partial)) {
     return op->emitOpError() << "needs a whole row of the bucket for each block of "
-                             << member.attr() << ", but has " << rows.attr();
+                             << member.attr().describe(member.mesh) << ", but has "
+                             << rows.attr().describe(member.mesh);
   }
   if (position < 0 || member.largestLocalElements() > rows.shape[1] - position) {
     return op->emitOpError() << "has no room for a block of " << member.largestLocalElements()

@@ -7,7 +7,8 @@ include "dialects/dist/attrs.td"
 // in row-major order over the mesh axes that split the tensors. Its mesh has their mesh's ranks, in
 // the same order, and may divide an axis in two.
 
-def Dist_PackOp : Op<Dist_Dialect, "pack", [Pure, SameOperandsAndResultElementType]> {
+def Dist_PackOp : Op<Dist_Dialect, "pack",
+    [Pure, SameOperandsAndResultElementType, Nn_Internal]> {
   let summary = "A bucket with each operand's block from its position on, and zeros between";
   let description = "The operands are split, and partial, over the same axes as the bucket.";
   let arguments = (ins Variadic<Nn_FloatTensor>:$inputs, DenseI64ArrayAttr:$positions,
@@ -19,7 +20,8 @@ def Dist_PackOp : Op<Dist_Dialect, "pack", [Pure, SameOperandsAndResultElementTy
   let hasVerifier = 1;
 }
 
-def Dist_UnpackOp : Op<Dist_Dialect, "unpack", [Pure, SameOperandsAndResultElementType]> {
+def Dist_UnpackOp : Op<Dist_Dialect, "unpack",
+    [Pure, SameOperandsAndResultElementType, Nn_Internal]> {
   let summary = "The tensor whose blocks lie from `position` on in a bucket's whole rows";
   let arguments = (ins Nn_FloatTensor:$input, I64Attr:$position, Dist_ShardingAttr:$sharding);
   let results = (outs Nn_FloatTensor:$result);
@@ -29,7 +31,7 @@ def Dist_UnpackOp : Op<Dist_Dialect, "unpack", [Pure, SameOperandsAndResultEleme
   let hasVerifier = 1;
 }
 
-def Dist_AgainOp : Op<Dist_Dialect, "again", [Pure, SameOperandsAndResultType,
+def Dist_AgainOp : Op<Dist_Dialect, "again", [Pure, SameOperandsAndResultType, Nn_Internal,
                                               DeclareOpInterfaceMethods<Nn_Shardable>]> {
   let summary = "Its operand, as a value from which nothing has been computed yet";
   let description = [{

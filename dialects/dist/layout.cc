@@ -1,19 +1,13 @@
 #include "dialects/dist/layout.h"
 
-#include <numeric>
-
 namespace meshwright::dist {
 namespace {
-
-int64_t totalOf(ArrayRef<int64_t> blocks) {
-  return std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
-}
 
 /// The sums of consecutive runs of `length` blocks.
 Blocks runTotals(ArrayRef<int64_t> blocks, int64_t length) {
   Blocks totals;
   for (; !blocks.empty(); blocks = blocks.drop_front(length)) {
-    totals.push_back(totalOf(blocks.take_front(length)));
+    totals.push_back(sumOf(blocks.take_front(length)));
   }
   return totals;
 }

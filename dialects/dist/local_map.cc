@@ -7,8 +7,7 @@ namespace {
 /// The size of a mesh axis of the enclosing region.
 FailureOr<int64_t> membersOf(Operation* op, StringRef axis) {
   const MeshAttr mesh = op->getParentOfType<LocalMapOp>().getMesh();
-  const auto* found = llvm::find(mesh.getNames(), axis);
-  if (found != mesh.getNames().end()) return mesh.getSizes()[found - mesh.getNames().begin()];
+  if (const std::optional<int> found = mesh.findAxis(axis)) return mesh.getSizes()[*found];
   return op->emitOpError() << "names the axis '" << axis << "', which the mesh \"" << mesh.getText()
                            << "\" does not have";
 }

@@ -78,6 +78,16 @@ std::string MeshAttr::getText() const {
   return llvm::join(entries, ", ");
 }
 
+std::optional<int> MeshAttr::findAxis(StringRef name) const {
+  const auto* found = llvm::find(getNames(), name);
+  if (found == getNames().end()) return std::nullopt;
+  return static_cast<int>(found - getNames().begin());
+}
+
+std::string MeshAttr::getAxesText(const Axes& axes) const {
+  return llvm::join(llvm::map_range(axes, [&](int axis) { return getNames()[axis].str(); }), "*");
+}
+
 int64_t MeshAttr::getRankAt(int64_t position) const {
   return getRanks().empty() ? position : getRanks()[position];
 }

@@ -15,8 +15,7 @@ namespace {
 LogicalResult verifyResultSharding(Operation* op) {
   const Value result = op->getResult(0);
   const ShardingAttr sharding = shardingAttrOf(result);
-  if (sharding.getSpec().reduction == nn::Reduction::Avg &&
-      !isa<FloatType>(typeOf(result).getElementType())) {
+  if (sharding.getSpec().reduction == nn::Reduction::Avg && !isFloatTensor(result)) {
     return op->emitError() << "a " << result.getType() << " cannot be a partial avg, since a mean "
                            << "of integers is none; use partial sum, or convert it to floats";
   }
@@ -54,8 +53,9 @@ LogicalResult verifyStep(Operation* op, Step::Kind kind, ArrayAttr axes) {
   }
   InFlightDiagnostic error = op->emitOpError();
   if (axes) error << "over " << axes << " ";
-  return error << "does not lead from " << shardingAttrOf(input) << " to " << to.attr()
-               << "; dist.reshard can";
+  const MeshAttr shared = meshOf(input) == to.mesh ? to.mesh : MeshAttr();
+  return error << "does not lead from " << shardingAttrOf(input).describe(shared) << " to "
+               << to.attr().describe(shared) << "; dist.reshard can";
 }
 
 /// A cotangent is laid out like its value, but is never asked to be partial.
@@ -153,6 +153,10 @@ Value buildStep(nn::Builder& builder, Value input, const Sharding& to) {
 bool isStep(Operation* op) {
   return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, LocalSliceOp, MakePartialOp,
              PermuteOp, SendRecvOp>(op);
+}
+
+bool leavesMesh(Operation* op) {
+  return isStep(op) && meshOf(op->getOperand(0)) != meshOf(op->getResult(0));
 }
 
 }  // namespace meshwright::dist

@@ -14,4 +14,7 @@ Value buildStep(nn::Builder& builder, Value input, const Sharding& to);
 /// Whether `op` is one that `buildStep` builds.
 bool isStep(Operation* op);
 
+/// Whether `op` is a step from one mesh to another, as between the stages of a pipeline.
+bool leavesMesh(Operation* op);
+
 }  // namespace meshwright::dist

@@ -16,7 +16,7 @@ class Dist_Op<string mnemonic, list<OpInterface> interfaces = []> : Op<Dist_Dial
   let hasVerifier = 1;
 }
 
-def Dist_ShardOp : Dist_Op<"shard", [Nn_Shardable, Nn_Differentiable, Nn_Batchable]> {
+def Dist_ShardOp : Dist_Op<"shard", [Nn_Shardable, Nn_Differentiable, Nn_Batchable, Nn_Identity]> {
   let summary = "Marks a value, and its gradient, with a sharding that spreads both ways";
   let description = [{
     ```mlir
@@ -25,7 +25,7 @@ def Dist_ShardOp : Dist_Op<"shard", [Nn_Shardable, Nn_Differentiable, Nn_Batchab
   }];
 }
 
-def Dist_ReshardOp : Dist_Op<"reshard", [Nn_Differentiable, Nn_Batchable]> {
+def Dist_ReshardOp : Dist_Op<"reshard", [Nn_Differentiable, Nn_Batchable, Nn_Identity]> {
   let summary = "Changes a value's sharding to any other. Nothing spreads to its operand";
 }
 

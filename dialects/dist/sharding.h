@@ -44,6 +44,7 @@ ShardingAttr shardingAttrOf(Value value);
 /// The value must have one.
 const Sharding& shardingOf(Value value);
 const Interned& internedOf(Value value);
+inline MeshAttr meshOf(Value value) { return shardingAttrOf(value).getMesh(); }
 void setSharding(Value value, ShardingAttr sharding);
 
 }  // namespace meshwright::dist

@@ -63,12 +63,12 @@ class SpecParser {
       if (failed(parser_.parseOptionalKeyword(&name))) {
         return error() << "expected the name of a mesh axis, '_' or '?'";
       }
-      const auto* found = llvm::find(mesh_.getNames(), name);
-      if (found == mesh_.getNames().end()) {
+      const std::optional<int> axis = mesh_.findAxis(name);
+      if (!axis) {
         return error() << "the mesh \"" << mesh_.getText() << "\" has no axis '" << name
                        << "'; use one of its axes, or add this one to it";
       }
-      axes.push_back(static_cast<int>(found - mesh_.getNames().begin()));
+      axes.push_back(*axis);
       if (!used_.insert(axes.back()).second) {
         return error() << "axis '" << name << "' is used twice; an axis can split one dimension";
       }
@@ -81,17 +81,12 @@ class SpecParser {
   llvm::SmallDenseSet<int> used_;
 };
 
-std::string axesText(MeshAttr mesh, const Axes& axes) {
-  return llvm::join(llvm::map_range(axes, [&](int axis) { return mesh.getNames()[axis].str(); }),
-                    "*");
-}
-
 std::string factorText(MeshAttr mesh, const Factor& factor) {
   std::string text;
   if (factor.size != Spec::kWholeSize) {
     text = std::to_string(factor.size) + (factor.axes.empty() ? "" : ":");
   }
-  text += axesText(mesh, factor.axes);
+  text += mesh.getAxesText(factor.axes);
   if (!factor.blocks.empty()) {
     text += "{" + llvm::formatv("{0}", llvm::iterator_range(factor.blocks)).str() + "}";
   }
@@ -142,7 +137,7 @@ void ShardingAttr::print(AsmPrinter& printer) const {
   printer << '<' << Attribute(getMesh()) << ", [" << getDimsText() << ']';
   if (!getSpec().partial.empty()) {
     printer << ", partial " << nn::stringifyReduction(getSpec().reduction) << ' '
-            << axesText(getMesh(), getSpec().partial);
+            << getMesh().getAxesText(getSpec().partial);
   }
   printer << '>';
 }
@@ -151,6 +146,15 @@ std::string ShardingAttr::getDimsText() const {
   return llvm::join(
       llvm::map_range(getSpec().dims, [&](const auto& dim) { return dimText(getMesh(), dim); }),
       ", ");
+}
+
+std::string ShardingAttr::describe(MeshAttr understood) const {
+  std::string text = "[" + getDimsText() + "]";
+  if (!getSpec().partial.empty()) {
+    text += llvm::formatv(", partial {0} over {1}", nn::stringifyReduction(getSpec().reduction),
+                          getMesh().getAxesText(getSpec().partial));
+  }
+  return getMesh() == understood ? text : text + " on \"" + getMesh().getText() + "\"";
 }
 
 LogicalResult ShardingAttr::verifyFor(ArrayRef<int64_t> shape,

@@ -10,7 +10,8 @@ def Exec_Dialect : Dialect {
   let description = [{
     Types are local. Tasks start out as nn ops and collectives, and end as kernel launches, library
     calls and collectives whose results have `exec.offsets` in the rank's arena. Values stay
-    immutable throughout: updates in place are only a matter of offsets.
+    immutable throughout: updates in place are only a matter of offsets. The dialect is the
+    compiler's own, and may change in any version.
   }];
   let dependentDialects = ["::meshwright::dist::DistDialect"];
 }

@@ -1,7 +1,5 @@
 #include "dialects/exec/ops.h"
 
-#include <numeric>
-
 #include "dialects/nn/random.h"
 
 #include "dialects/exec/dialect.cc.inc"
@@ -11,6 +9,20 @@
 
 namespace meshwright::exec {
 namespace {
+
+/// Checks that only the dimension `dim` changes, and that it only grows or only shrinks.
+template <typename Op>
+LogicalResult verifyResized(Op op, bool grows) {
+  const auto dim = static_cast<int64_t>(op.getDim());
+  if (failed(nn::verifyDims(op, dim, op.getInput())) ||
+      failed(nn::verifyDims(op, dim, op.getResult()))) {
+    return failure();
+  }
+  Shape shape(shapeOf(op.getInput()));
+  const int64_t size = op.getType().getDimSize(dim);
+  shape[dim] = grows ? std::max(shape[dim], size) : std::min(shape[dim], size);
+  return nn::verifyResultShape(op, shape);
+}
 
 /// The runtime checks the pieces against each rank's buffers.
 LogicalResult verifyPieces(StartOp op) {
@@ -97,16 +109,7 @@ LogicalResult RankConstantOp::verify() {
   return emitOpError() << "needs a value for each of the class's " << ranks << " ranks";
 }
 
-LogicalResult DynamicSliceOp::verify() {
-  const auto dim = static_cast<int64_t>(getDim());
-  if (failed(nn::verifyDims(*this, dim, getInput())) ||
-      failed(nn::verifyDims(*this, dim, getResult()))) {
-    return failure();
-  }
-  Shape shape(shapeOf(getInput()));
-  shape[dim] = std::min(shape[dim], getType().getDimSize(dim));
-  return nn::verifyResultShape(*this, shape);
-}
+LogicalResult DynamicSliceOp::verify() { return verifyResized(*this, /*grows=*/false); }
 
 nn::Lanes DynamicSliceOp::emitElement(nn::ElementEmitter& emitter,
                                       ArrayRef<nn::Index> coordinates) {
@@ -117,16 +120,7 @@ nn::Lanes DynamicSliceOp::emitElement(nn::ElementEmitter& emitter,
   return emitter.load(getInput(), nn::linearize(source, shapeOf(getInput())), {});
 }
 
-LogicalResult DynamicPadOp::verify() {
-  const auto dim = static_cast<int64_t>(getDim());
-  if (failed(nn::verifyDims(*this, dim, getInput())) ||
-      failed(nn::verifyDims(*this, dim, getResult()))) {
-    return failure();
-  }
-  Shape shape(shapeOf(getInput()));
-  shape[dim] = std::max(shape[dim], getType().getDimSize(dim));
-  return nn::verifyResultShape(*this, shape);
-}
+LogicalResult DynamicPadOp::verify() { return verifyResized(*this, /*grows=*/true); }
 
 nn::Lanes DynamicPadOp::emitElement(nn::ElementEmitter& emitter, ArrayRef<nn::Index> coordinates) {
   const int64_t size = shapeOf(getInput())[getDim()];
@@ -162,7 +156,7 @@ LogicalResult StartOp::verify() {
   }
   const ArrayRef<int64_t> counts = getCountsAttr();
   const int64_t members = getGroupsAttr().getType().getDimSize(1);
-  const int64_t total = std::accumulate(counts.begin(), counts.end(), int64_t{0});
+  const int64_t total = sumOf(counts);
   const int64_t source = elementsIn(getSource());
   const int64_t result = elementsIn(getResult());
   const int64_t listed = std::ssize(counts);

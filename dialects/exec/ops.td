@@ -113,7 +113,7 @@ def Exec_RankConstantOp : Exec_Op<"rank_constant", [Pure, HasParent<"TaskOp">]> 
 }
 
 def Exec_DynamicSliceOp : Exec_Op<"dynamic_slice", [Pure, DeclareOpInterfaceMethods<Nn_Indexed>,
-                                                    AllElementTypesMatch<["input", "result"]>]> {
+    Nn_Moving, Nn_Picking, AllElementTypesMatch<["input", "result"]>]> {
   let summary = "Consecutive indices along `dim`, from a start that is known to keep them in range";
   let arguments = (ins Nn_Tensor:$input, 0DTensorOf<[I64]>:$start, I64Attr:$dim);
   let results = (outs Nn_Tensor:$result);
@@ -123,7 +123,7 @@ def Exec_DynamicSliceOp : Exec_Op<"dynamic_slice", [Pure, DeclareOpInterfaceMeth
 }
 
 def Exec_DynamicPadOp : Exec_Op<"dynamic_pad", [Pure, DeclareOpInterfaceMethods<Nn_Indexed>,
-                                                AllElementTypesMatch<["input", "result"]>]> {
+    Nn_Moving, AllElementTypesMatch<["input", "result"]>]> {
   let summary = "Zeros, with the input from `start` on along `dim`: a dynamic slice's transpose";
   let arguments = (ins Nn_Tensor:$input, 0DTensorOf<[I64]>:$start, I64Attr:$dim);
   let results = (outs Nn_Tensor:$result);

@@ -14,10 +14,12 @@ def Nn_Dialect : Dialect {
   let description = [{
     A model is `func.func @main()`: one block of ops on statically shaped tensors. Nothing
     broadcasts or converts by itself. Each op states its shape, factor rule, derivative and
-    lowering through interfaces, so passes know no particular op.
+    lowering through interfaces, and passes ask those. A model may hold any op but those that are
+    `Internal`.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
   let hasCanonicalizer = 1;
+  let hasOperationAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
 }
 
@@ -88,12 +90,19 @@ def Nn_Simplifiable : Nn_Interface<"Simplifiable", "An op with algebraic identit
 
 def Nn_Composite : Nn_Interface<"Composite", "An op that is defined by other ops.", [
   InterfaceMethod<"", "::meshwright::nn::Tensor", "decompose",
-    (ins "::meshwright::nn::Builder&":$builder)>]>;
+    (ins "::meshwright::nn::Builder&":$builder)>,
+  InterfaceMethod<"How its definition can be cut, for passes that run while it is whole.",
+    "::meshwright::nn::FactorRule", "getOuterRule", (ins), "",
+    "return ::meshwright::nn::FactorRule::leading($_op);">,
+  InterfaceMethod<"Whether its definition holds the size of that dimension as a number.",
+    "bool", "countsAlong", (ins "int64_t":$dim), "", "return false;">]>;
 
 def Nn_Elementwise : Nn_Interface<"Elementwise", "An op lowered one position at a time.", [
   InterfaceMethod<"", "::meshwright::nn::Lanes", "emitLanes",
     (ins "::llvm::ArrayRef<::meshwright::nn::Lanes>":$operands)>,
-  InterfaceMethod<"About how many instructions an element takes.", "int", "getCost">]>;
+  InterfaceMethod<"About how many instructions an element takes.", "int", "getCost">,
+  InterfaceMethod<"Whether its slope by that operand is infinite at some finite value.",
+    "bool", "isSteepIn", (ins "unsigned":$operand), "", "return false;">]>;
 
 def Nn_View : Nn_Interface<"View", "An op whose result is its operand read with strides.", [
   InterfaceMethod<"", "::meshwright::nn::Strides", "getStrides">]>;
@@ -107,6 +116,61 @@ def Nn_Indexed : Nn_Interface<"Indexed", [{
 
 def Nn_Source : Nn_Interface<"Source", "A named tensor that comes from outside the step.", [
   InterfaceMethod<"", "::llvm::StringRef", "getLabel">]>;
+
+// The interfaces below are facts by which passes choose between ways that are all correct. An op that
+// leaves one out is at worst slower or, in float16, less exact.
+
+def Nn_Contraction : Nn_Interface<"Contraction", [{
+    Sums of products, which a library computes. In a 16-bit model its operands are rounded.
+  }], [
+  InterfaceMethod<"Its multiplications and additions.", "double", "getFlops">,
+  InterfaceMethod<"About as many, for a part whose operands and result have these many elements.",
+    "double", "estimateFlops", (ins "::llvm::ArrayRef<int64_t>":$elements), "", [{
+      // The three tensors are mk, kn and mn.
+      double product = 1;
+      for (const int64_t each : elements) product *= static_cast<double>(each);
+      return 2 * std::sqrt(product);
+    }]>,
+  InterfaceMethod<"How many operands are multiplied. Any after them are masks.",
+    "unsigned", "getNumMultiplied", (ins), "", "return $_op->getNumOperands();">,
+  InterfaceMethod<"False for an outer or an elementwise product.",
+    "bool", "sumsAnything", (ins), "", "return true;">,
+  InterfaceMethod<"Whether a dimension of an operand counts separate products, such as experts'.",
+    "bool", "countsProducts", (ins "unsigned":$operand, "int64_t":$dim), "", "return false;">]>;
+
+def Nn_Costly : Nn_Interface<"Costly", [{
+    An op that loops for each element, so that pipeline stages send its result rather than each
+    compute it. A Contraction is without saying so.
+  }], []>;
+
+def Nn_Growing : Nn_Interface<"Growing", "An op whose result may be far larger than its operands.", [
+  InterfaceMethod<"If so, a result that is kept is not rounded to float16.",
+    "bool", "growsFast", (ins), "", "return true;">]>;
+
+def Nn_Identity : Nn_Interface<"Identity", "An op whose result has its operand's value.", []>;
+
+def Nn_Moving : Nn_Interface<"Moving", [{
+    An op that is no View, but gives only zeros and elements of the first operands, those of its
+    result's element type. It can do so in a narrower type.
+  }], []>;
+
+def Nn_Picking : Nn_Interface<"Picking",
+    "An op that reads no more elements of its first operand than it gives.", []>;
+
+def Nn_Lookup : Nn_Interface<"Lookup", "An op whose positions along a dimension are data.", [
+  InterfaceMethod<"The operand or the result in which they lie.", "::mlir::Value", "getIndexed">,
+  InterfaceMethod<"", "uint64_t", "getIndexedDim", (ins), "return $_op.getDim();">]>;
+
+def Nn_Repeat : Nn_Interface<"Repeat", [{
+    A number or a tensor, repeated. It is made anew in the layout that each user needs, and is never
+    sent or kept.
+  }], [
+  InterfaceMethod<"Its one operand; null for a number.", "::mlir::Value", "getRepeated">,
+  InterfaceMethod<"The dimensions of the result that the operand has.",
+    "::llvm::ArrayRef<int64_t>", "getOperandDims">]>;
+
+def Nn_Internal : Nn_Interface<"Internal",
+    "An op that only passes write. A model may not hold it, and it may change in any version.", []>;
 
 // An op that defines the methods of `interfaces` in its family's .cc file.
 class Nn_Op<string mnemonic, list<OpInterface> interfaces = [], list<Trait> traits = []>

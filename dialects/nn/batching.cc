@@ -12,13 +12,17 @@ Operation* cloneWithLead(Operation* op, ArrayRef<Tensor> operands, int64_t lead)
   return copy;
 }
 
+Tensor batchUnchanged(Operation* op, ArrayRef<Tensor> operands, int64_t lead) {
+  return operands[0].builder()(cloneWithLead(op, operands, lead)->getResult(0));
+}
+
 FailureOr<SmallVector<Tensor>> batchOp(Operation* op, ArrayRef<Tensor> operands, int64_t lead) {
   Builder& builder = operands[0].builder();
   Tensor first;
   if (auto batchable = dyn_cast<Batchable>(op)) {
     first = batchable.batched(operands, lead);
   } else if (isa<Elementwise>(op)) {
-    first = builder(cloneWithLead(op, operands, lead)->getResult(0));
+    first = batchUnchanged(op, operands, lead);
   } else {
     return op->emitOpError("cannot stand in a local_map or a jacobian; move it outside");
   }

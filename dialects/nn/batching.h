@@ -12,6 +12,9 @@ FailureOr<SmallVector<Tensor>> batchOp(Operation* op, ArrayRef<Tensor> operands,
 /// A copy of `op` on such operands, with its attributes as they were.
 Operation* cloneWithLead(Operation* op, ArrayRef<Tensor> operands, int64_t lead);
 
+/// Its first result, for an op whose attributes name no dimension.
+Tensor batchUnchanged(Operation* op, ArrayRef<Tensor> operands, int64_t lead);
+
 /// Such a copy, for an op whose one dependence on dimensions is an attribute `dim`.
 template <typename Op>
 Tensor batchAlongDim(Op op, ArrayRef<Tensor> operands, int64_t lead) {

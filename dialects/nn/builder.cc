@@ -201,6 +201,11 @@ std::optional<double> fillOf(Value tensor) {
   return integer.roundToDouble(/*isSigned=*/integer.getBitWidth() > 1);
 }
 
+std::optional<double> repeatedFillOf(Value tensor) {
+  while (auto repeat = tensor.getDefiningOp<BroadcastOp>()) tensor = repeat.getInput();
+  return fillOf(tensor);
+}
+
 Shape otherDims(int64_t rank, ArrayRef<int64_t> dims) {
   Shape others = range(0, rank);
   llvm::erase_if(others, [&](int64_t dim) { return llvm::is_contained(dims, dim); });

@@ -106,6 +106,9 @@ Tensor scatterAdd(Tensor updates, Tensor indices, ArrayRef<int64_t> shape, int64
 std::optional<double> fillOf(Value tensor);
 inline bool isFilledWith(Value tensor, double number) { return fillOf(tensor) == number; }
 
+/// Likewise, or if it repeats one.
+std::optional<double> repeatedFillOf(Value tensor);
+
 /// The dimensions below `rank` that are not in `dims`.
 Shape otherDims(int64_t rank, ArrayRef<int64_t> dims);
 /// `values[i]` for each i in `positions`.

@@ -9,7 +9,7 @@ DenseSet<Value> sourcesOf(Value value) {
   SmallVector<Value> pending{value};
   while (!pending.empty()) {
     Value next = pending.pop_back_val();
-    if (!isa<FloatType>(typeOf(next).getElementType()) || !reached.insert(next).second) continue;
+    if (!isFloatTensor(next) || !reached.insert(next).second) continue;
     Operation* op = next.getDefiningOp();
     if (!op) op = next.getParentBlock()->getParentOp();
     if (!op || !passesGradients(op)) continue;

@@ -28,6 +28,22 @@ FactorRule FactorRule::elementwise(Operation* op, ArrayRef<int64_t> whole) {
   return labelled(op, SmallVector<Shape>(op->getNumOperands() + op->getNumResults(), labels));
 }
 
+FactorRule FactorRule::leading(Operation* op) {
+  const int64_t shared = rankOf(op->getResult(0));
+  SmallVector<Shape> labels;
+  for (const Value operand : op->getOperands()) {
+    labels.push_back(range(0, std::min(shared, rankOf(operand))));
+    labels.back().resize(rankOf(operand), kWhole);
+  }
+  labels.push_back(range(0, shared));
+  return labelled(op, labels);
+}
+
+bool FactorRule::isLinearIn(unsigned operand) const {
+  return llvm::any_of(linearSets,
+                      [&](const OperandSet& set) { return llvm::is_contained(set, operand); });
+}
+
 FactorRule FactorRule::linearIn(ArrayRef<OperandSet> sets) && {
   linearSets.assign(sets.begin(), sets.end());
   return std::move(*this);

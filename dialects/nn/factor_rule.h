@@ -53,7 +53,12 @@ struct FactorRule {
   /// All tensors share all dimensions, except for those in `whole`.
   static FactorRule elementwise(Operation* op, ArrayRef<int64_t> whole = {});
 
+  /// All tensors share as many leading dimensions as the result has. Any others are whole.
+  static FactorRule leading(Operation* op);
+
   FactorRule linearIn(ArrayRef<OperandSet> sets) &&;
+
+  bool isLinearIn(unsigned operand) const;
 };
 
 }  // namespace meshwright::nn

@@ -1,6 +1,8 @@
 // The interfaces through which nn ops describe themselves. base.td documents them.
 #pragma once
 
+#include <cmath>
+
 #include "dialects/nn/builder.h"
 #include "dialects/nn/factor_rule.h"
 #include "dialects/nn/lowering/element_emitter.h"

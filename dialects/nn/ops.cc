@@ -85,11 +85,7 @@ struct Simplify final : RewritePattern {
       simpler = simplifiable.simplify(builder);
     }
     if (!simpler) return failure();
-    Operation* replacement = simpler.getDefiningOp();
-    if (Attribute name = op->getAttr(kNameAttr); name && replacement && simpler.use_empty()) {
-      replacement->setAttr(kNameAttr, name);
-    }
-    rewriter.replaceOp(op, simpler);
+    replaceKeepingName(rewriter, op, simpler);
     return success();
   }
 };
@@ -106,6 +102,14 @@ void NnDialect::initialize() {
 
 void NnDialect::getCanonicalizationPatterns(RewritePatternSet& results) const {
   results.add<Simplify>(getContext());
+}
+
+void replaceKeepingName(RewriterBase& rewriter, Operation* op, Value equal) {
+  Operation* replacement = equal.getDefiningOp();
+  if (Attribute name = op->getAttr(kNameAttr); name && replacement && equal.use_empty()) {
+    replacement->setAttr(kNameAttr, name);
+  }
+  rewriter.replaceOp(op, equal);
 }
 
 Type boolTypeLike(Type tensor) {

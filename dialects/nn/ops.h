@@ -25,6 +25,9 @@ Type boolTypeLike(Type tensor);
 
 namespace meshwright::nn {
 
+/// Replaces the result of `op`. Its `nn.name` passes to a value that nothing uses yet.
+void replaceKeepingName(RewriterBase& rewriter, Operation* op, Value equal);
+
 /// Fails, naming both shapes, unless the result of `op` has `shape`.
 LogicalResult verifyResultShape(Operation* op, ArrayRef<int64_t> shape);
 /// Fails unless `dims` increase and are dimensions of `tensor`.

@@ -15,12 +15,10 @@ using nn::Tensor;
 constexpr StringLiteral kOpFact = "op";
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-bool isFloat(Value value) { return isa<FloatType>(typeOf(value).getElementType()); }
-
 /// Whether its result has all of its operand's numbers, and no others.
 bool onlyMoves(Operation* op) {
-  return isa<nn::ReshapeOp, nn::TransposeOp, nn::BroadcastOp, nn::StopGradientOp, nn::WatchOp,
-             dist::ShardOp, dist::ReshardOp>(op);
+  return isa<nn::Identity>(op) ||
+         (isa<nn::View>(op) && elementsIn(op->getResult(0)) >= elementsIn(op->getOperand(0)));
 }
 
 bool isConstant(Operation* op) { return isa<nn::FillOp, nn::ConstantOp>(op); }
@@ -161,15 +159,12 @@ ProbeList exposeValues(Block& body) {
 ProbeList exposeGradients(Block& body) {
   const Value loss = lossOf(body);
   if (!loss) return {};
-  DenseSet<Value> learned;
-  for (Operation& op : body) {
+  const DenseSet<Value> learned = valuesFrom(body, [](Operation* op) {
     auto parameter = dyn_cast<nn::ParameterOp>(op);
-    const bool follows =
-        llvm::any_of(op.getOperands(), [&](Value v) { return learned.contains(v); });
-    if (parameter ? !parameter.getFrozen() : follows) learned.insert_range(op.getResults());
-  }
-  const ProbeGraph graph(body,
-                         [&](Value value) { return isFloat(value) && learned.contains(value); });
+    return parameter && !parameter.getFrozen();
+  });
+  const ProbeGraph graph(
+      body, [&](Value value) { return isFloatTensor(value) && learned.contains(value); });
   if (graph.values.empty()) return {};
 
   nn::Builder builder(loss.getLoc(), body.getTerminator());
@@ -200,7 +195,7 @@ void noteOpNames(Block& body) {
 ProbeList exposeHealth(Block& body) {
   ProbeGraph graph(body, [&, loss = lossOf(body)](Value value) {
     const std::optional<double> number = nn::fillOf(value);
-    return isFloat(value) && (!number || !std::isfinite(*number) || value == loss);
+    return isFloatTensor(value) && (!number || !std::isfinite(*number) || value == loss);
   });
   for (Operation& op : body) {
     if (!isa<nn::GradientOp, nn::AssignOp>(op)) continue;

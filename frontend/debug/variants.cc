@@ -6,7 +6,6 @@
 #include "frontend/plan/apply.h"
 #include "mlir/IR/Verifier.h"
 #include "passes/model.h"
-#include "passes/passes.h"
 #include "passes/pipeline/options.h"
 #include "passes/registry.h"
 #include "passes/rematerialize/rematerialize.h"
@@ -55,7 +54,7 @@ FailureOr<ProbeList> lowerVariant(ModuleOp module, const VariantRequest& request
   if (request.exposure == Exposure::kHealth) list = exposeHealth(body);
   list.hasLocalMap = hasLocalMap;
   list.coarsestFloat = coarsestFloatIn(body);
-  if (failed(verify(module)) || failed(verifyModel(module)) ||
+  if (failed(verify(module)) || failed(verifyLabelsAndSizes(body)) ||
       failed(runPassesAfter(module, "round-values", passOrder(forCuda).back(), forCuda)) ||
       failed(verify(module))) {
     return failure();

@@ -1,6 +1,5 @@
 #include "passes/attention/tile.h"
 
-#include "dialects/nn/derivatives.h"
 #include "dialects/nn/ops/attention.h"
 #include "passes/codegen/target.h"
 #include "passes/model.h"
@@ -31,23 +30,12 @@ DenseMap<Value, int> ordersOf(Block& body) {
   return orders;
 }
 
-/// The floats from which a gradient flows on to a parameter or to a derivative's variable.
-DenseSet<Value> valuesThatNeedGradients(Block& body) {
-  DenseSet<Value> needy;
+DenseSet<Value> requestedVariables(Block& body) {
+  DenseSet<Value> variables;
   for (nn::Derivative request : body.getOps<nn::Derivative>()) {
-    needy.insert_range(request.getVariables());
+    variables.insert_range(request.getVariables());
   }
-  for (Operation& op : body) {
-    auto parameter = dyn_cast<nn::ParameterOp>(op);
-    const bool follows =
-        nn::passesGradients(&op) &&
-        llvm::any_of(op.getOperands(), [&](Value each) { return needy.contains(each); });
-    if (parameter ? parameter.getFrozen() : !follows) continue;
-    for (const Value result : op.getResults()) {
-      if (isa<FloatType>(typeOf(result).getElementType())) needy.insert(result);
-    }
-  }
-  return needy;
+  return variables;
 }
 
 bool suitsInstruction(nn::AttentionOp op, bool forCuda, Type precision) {
@@ -136,7 +124,7 @@ LogicalResult tileAttention(ModuleOp module) {
   const auto ops = llvm::to_vector(body->getOps<nn::AttentionOp>());
   if (ops.empty()) return success();
   const DenseMap<Value, int> orders = ordersOf(*body);
-  const DenseSet<Value> needy = valuesThatNeedGradients(*body);
+  const DenseSet<Value> needy = valuesWithGradients(*body, requestedVariables(*body));
   const auto chosen = llvm::filter_to_vector(ops, [&](nn::AttentionOp op) {
     const int order = orders.lookup(op.getResult());
     const bool hasLearnedMask = op.getMask() && needy.contains(op.getMask());

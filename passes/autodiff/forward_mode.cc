@@ -31,11 +31,6 @@ struct Column {
   bool isAddedElsewhere = false;
 };
 
-std::optional<double> numberIn(Value value) {
-  while (auto repeated = value.getDefiningOp<nn::BroadcastOp>()) value = repeated.getInput();
-  return nn::fillOf(value);
-}
-
 /// A value with the same sum as `value`. Only with `reshapes` may its dimensions move.
 Value beforeSums(Value value, bool reshapes) {
   while (Operation* op = value.getDefiningOp()) {
@@ -66,7 +61,7 @@ std::optional<std::pair<Value, double>> addedInto(OpOperand& use) {
     return {{op->getResult(0), isa<nn::NegOp>(op) || (isa<nn::SubOp>(op) && !isFirst) ? -1 : 1}};
   }
   if (isa<nn::MulOp>(op) || (isa<nn::DivOp>(op) && isFirst)) {
-    const std::optional<double> factor = numberIn(op->getOperand(isFirst ? 1 : 0));
+    const std::optional<double> factor = nn::repeatedFillOf(op->getOperand(isFirst ? 1 : 0));
     if (!factor || !std::isnormal(*factor)) return std::nullopt;
     return {{op->getResult(0), isa<nn::MulOp>(op) ? *factor : 1 / *factor}};
   }
@@ -116,7 +111,8 @@ class ForwardMode {
   /// False unless forward mode can give the request's results.
   bool describe(Operation* op) {
     auto request = dyn_cast<nn::GradOp>(op);
-    if (!request || (request.getSeed() && numberIn(request.getSeed()) != 1.0)) return false;
+    if (!request || (request.getSeed() && nn::repeatedFillOf(request.getSeed()) != 1.0))
+      return false;
     Gradient common{beforeSums(request.getOutput(), /*reshapes=*/false)};
     if (const auto column = asColumn(beforeSums(request.getOutput(), /*reshapes=*/true))) {
       common = {column->first->target, Coordinate(column->first->variable, column->second)};
@@ -129,7 +125,7 @@ class ForwardMode {
         return false;
       }
       const Sweep sweep(builder, opsSince(&body_.front(), builder), variable, common.target);
-      if (!hasFiniteSlopes(sweep, variable) ||
+      if (!suitsBothModes(sweep, variable) ||
           !keepsSamplesApart(sweep, variable, common.target, sampleDimsOf(variable))) {
         return false;
       }

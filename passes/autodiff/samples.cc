@@ -41,11 +41,13 @@ bool keepsDim(const Sweep& sweep, Value variable, Value target, int64_t dim) {
   return dims.lookup_or(target, -1) == dim;
 }
 
-bool isNaturalPower(nn::PowOp op) {
-  Value exponent = op->getOperand(1);
-  while (auto repeated = exponent.getDefiningOp<nn::BroadcastOp>()) exponent = repeated.getInput();
-  const std::optional<double> number = nn::fillOf(exponent);
-  return number && *number >= 1 && *number == std::floor(*number);
+bool hasFiniteSlope(OpOperand& use) {
+  Operation* op = use.getOwner();
+  if (isa<nn::Identity>(op)) return true;
+  if (auto elementwise = dyn_cast<nn::Elementwise>(op))
+    return !elementwise.isSteepIn(use.getOperandNumber());
+  auto shardable = dyn_cast<nn::Shardable>(op);
+  return shardable && shardable.getFactorRule().isLinearIn(use.getOperandNumber());
 }
 
 }  // namespace
@@ -60,20 +62,15 @@ bool keepsSamplesApart(const Sweep& sweep, Value variable, Value target, int64_t
   });
 }
 
-bool hasFiniteSlopes(const Sweep& sweep, Value variable) {
+bool suitsBothModes(const Sweep& sweep, Value variable) {
+  const Type element = typeOf(variable).getElementType();
   DenseSet<Value> moving{variable};
   return llvm::all_of(sweep.ops(), [&](Operation* op) {
     moving.insert_range(op->getResults());
-    if (auto power = dyn_cast<nn::PowOp>(op)) return isNaturalPower(power);
-    if (isa<nn::DivOp>(op)) return !moving.contains(op->getOperand(1));
-    if (auto reduction = dyn_cast<nn::ReduceOp>(op)) {
-      return reduction.getKind() == nn::Reduction::Sum;
-    }
-    return isa<nn::View, nn::WatchOp, dist::ShardOp, nn::DotOp, nn::ConcatOp, nn::PadOp,
-               nn::GatherOp, nn::AddOp, nn::SubOp, nn::MulOp, nn::NegOp, nn::AbsOp, nn::ReluOp,
-               nn::SelectOp, nn::MaximumOp, nn::MinimumOp, nn::ExpOp, nn::Expm1Op, nn::SinOp,
-               nn::CosOp, nn::AtanOp, nn::TanhOp, nn::ErfOp, nn::SigmoidOp, nn::GeluOp,
-               nn::GeluTanhOp>(op);
+    return typeOf(op->getResult(0)).getElementType() == element &&
+           llvm::all_of(op->getOpOperands(), [&](OpOperand& use) {
+             return !moving.contains(use.get()) || hasFiniteSlope(use);
+           });
   });
 }
 

@@ -9,8 +9,8 @@ namespace meshwright {
 /// rules of the ops that `sweep` has between them. Both have their first `batchDims` for samples.
 bool keepsSamplesApart(const Sweep& sweep, Value variable, Value target, int64_t batchDims);
 
-/// Whether no op of `sweep` has an infinite slope at a finite value, as a square root has. The two
-/// modes would meet such a slope with zeros in different places.
-bool hasFiniteSlopes(const Sweep& sweep, Value variable);
+/// Whether no op of `sweep` has an infinite slope at a finite value, as a square root has, or gives
+/// another type. The two modes would meet such a slope with zeros, or round, in different places.
+bool suitsBothModes(const Sweep& sweep, Value variable);
 
 }  // namespace meshwright

@@ -8,8 +8,6 @@ namespace {
 
 using nn::Tensor;
 
-bool isFloat(Value value) { return isa<FloatType>(typeOf(value).getElementType()); }
-
 bool anyAmong(ValueRange values, const DenseSet<Value>& set) {
   return llvm::any_of(values, [&](Value value) { return set.contains(value); });
 }
@@ -32,13 +30,13 @@ Sweep::Sweep(nn::Builder& builder, ArrayRef<Operation*> ops, ValueRange variable
     : builder_(builder), active_(variables.begin(), variables.end()) {
   for (Operation* op : ops) {
     if (!anyAmong(op->getOperands(), active_) || !nn::passesGradients(op)) continue;
-    active_.insert_range(llvm::make_filter_range(op->getResults(), isFloat));
+    active_.insert_range(llvm::make_filter_range(op->getResults(), isFloatTensor));
     ops_.push_back(op);
   }
   DenseSet<Value> needed(targets.begin(), targets.end());
   for (Operation*& op : llvm::reverse(ops_)) {
     if (anyAmong(op->getResults(), needed)) {
-      needed.insert_range(llvm::make_filter_range(op->getOperands(), isFloat));
+      needed.insert_range(llvm::make_filter_range(op->getOperands(), isFloatTensor));
     } else {
       op = nullptr;
     }

@@ -8,11 +8,6 @@ namespace {
 using nn::Reduction;
 using nn::Tensor;
 
-int axisNamed(const Grid& grid, StringAttr name) {
-  const ArrayRef<StringAttr> names = grid.mesh().getNames();
-  return static_cast<int>(llvm::find(names, name) - names.begin());
-}
-
 /// One index for each member along `axis`.
 dist::Factor oneEach(const Grid& grid, int axis) {
   const int64_t members = grid.mesh().getSizes()[axis];
@@ -189,7 +184,7 @@ FailureOr<Tensor> putTogether(const Grid& grid, Stacks stacks, const dist::Shard
 }
 
 Stacks coordinatesAlong(const Grid& grid, nn::Builder& builder, StringAttr axis) {
-  const int position = axisNamed(grid, axis);
+  const int position = grid.mesh().findAxis(axis).value();
   Stacks stacks(grid.cellCount(), {builder.iota(grid.mesh().getSizes()[position], 0)});
   dealOut(grid, stacks, 0, position);
   pinAll(grid, stacks);
@@ -205,7 +200,8 @@ LogicalResult communicate(const Grid& grid, Operation* op, Stacks& stacks) {
   std::set<std::string> shapes;
   for (const Stack& stack : stacks) shapes.insert(listText(stack.pieceShape()));
   pinAll(grid, stacks);
-  if (!apply(grid, op, stacks, axisNamed(grid, op->getAttrOfType<StringAttr>("axis")))) {
+  if (!apply(grid, op, stacks,
+             grid.mesh().findAxis(op->getAttrOfType<StringAttr>("axis")).value())) {
     InFlightDiagnostic error = op->emitOpError("cannot combine the ranks' pieces, of shapes ");
     error << llvm::join(shapes, " and ") << "; pad them to one shape, or split the input evenly";
     error.attachNote(op->getParentOp()->getLoc()) << "in this local_map";

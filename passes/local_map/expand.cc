@@ -71,7 +71,8 @@ class Expansion {
     llvm::interleaveComma(shapes, error, [&](const Shape& shape) { error << listText(shape); });
     error << ", which the ranks at " << listText(coordinates) << " hold; add one that takes those";
     for (auto [input, sharding] : llvm::zip_equal(op_.getInputs(), inputs_)) {
-      error.attachNote(input.getLoc()) << "this input comes as " << sharding.attr();
+      error.attachNote(input.getLoc())
+          << "this input comes as " << sharding.attr().describe(grid_.mesh());
     }
     return nullptr;
   }

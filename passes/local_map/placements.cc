@@ -1,7 +1,5 @@
 #include "passes/local_map/placements.h"
 
-#include <numeric>
-
 #include "passes/sharding/annotations.h"
 #include "passes/sharding/factor_split.h"
 #include "passes/sharding/infer.h"
@@ -63,7 +61,7 @@ int64_t measureDim(dist::MeshAttr mesh, dist::DimLayout& factors, ArrayRef<Shape
       factor.blocks[dist::blockIndex(mesh.getSizes(), factor, coordinates)] = pieces[position][dim];
     }
   }
-  return std::accumulate(factor.blocks.begin(), factor.blocks.end(), int64_t{0});
+  return sumOf(factor.blocks);
 }
 
 }  // namespace
@@ -93,7 +91,8 @@ FailureOr<SmallVector<Sharding>> resolveInputShardings(Location place, dist::Mes
     if (!reshard && !agrees(wanted, sharding, isFullyAnnotated(input))) {
       InFlightDiagnostic error = emitError(place)
                                  << "local_map expects input " << position << " as "
-                                 << wanted.attr() << ", but it is " << sharding.attr()
+                                 << wanted.attr().describe(mesh) << ", but it is "
+                                 << sharding.attr().describe(mesh)
                                  << "; change one of the two, or set reshard_inputs";
       error.attachNote(annotationOf(input.getDefiningOp())) << "the input is made here";
       return error;
@@ -109,8 +108,8 @@ FailureOr<Sharding> assemblePieces(Location place, dist::ShardingAttr declared,
   dist::Spec spec = declared.getSpec();
   const auto misfit = [&](size_t position) {
     InFlightDiagnostic error = emitError(place);
-    error << "the pieces of a local_map's result do not fit together as " << declared << ": rank "
-          << mesh.getRankAt(0) << " gives one of shape " << listText(pieces[0]);
+    error << "the pieces of a local_map's result do not fit together as " << declared.describe(mesh)
+          << ": rank " << mesh.getRankAt(0) << " gives one of shape " << listText(pieces[0]);
     if (position > 0) {
       error << ", and rank " << mesh.getRankAt(static_cast<int64_t>(position)) << " one of shape "
             << listText(pieces[position]);

@@ -1,7 +1,5 @@
 #include "passes/local_map/stack.h"
 
-#include <numeric>
-
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace meshwright {
@@ -23,10 +21,6 @@ Shape blocksAt(ArrayRef<dist::Sharding> shardings, ArrayRef<int64_t> coordinates
     }
   }
   return lengths;
-}
-
-int64_t totalOf(ArrayRef<int64_t> blocks) {
-  return std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
 }
 
 int64_t positionOf(const Axes& varies, int axis) {
@@ -143,8 +137,8 @@ Stack Grid::splitOverFirst(int64_t cell, const Stack& stack, int64_t dim,
   const int axis = factor.axes[0];
   const Run run = runOf(cell, axis);
   const int64_t each = std::ssize(factor.blocks) / mesh_.getSizes()[axis];
-  const int64_t start = totalOf(ArrayRef(factor.blocks).take_front(run.begin * each));
-  const int64_t length = totalOf(ArrayRef(factor.blocks).slice(run.begin * each, each));
+  const int64_t start = sumOf(ArrayRef(factor.blocks).take_front(run.begin * each));
+  const int64_t length = sumOf(ArrayRef(factor.blocks).slice(run.begin * each, each));
   dist::Factor own = factor;
   for (auto [position, block] : llvm::enumerate(own.blocks)) {
     const int64_t coordinate = static_cast<int64_t>(position) / each;

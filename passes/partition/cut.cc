@@ -1,7 +1,5 @@
 #include "passes/partition/cut.h"
 
-#include <numeric>
-
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "passes/partition/local_ops.h"
 
@@ -10,7 +8,7 @@ namespace meshwright {
 using nn::Tensor;
 
 int64_t Cut::Side::startOf(int64_t block) const {
-  return std::accumulate(blocks.begin(), blocks.begin() + block, int64_t{0});
+  return sumOf(ArrayRef(blocks).take_front(block));
 }
 
 Cut::Cut(const dist::Sharding& coarse, const dist::Sharding& fine, ArrayRef<dist::Axes> axesByDim,

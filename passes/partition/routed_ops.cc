@@ -113,7 +113,7 @@ Tensor sourceOf(Tensor tile, ArrayRef<const Share*> shares) {
     }
     Shape blocks{packed[first][dim]->length};
     while (continues(shares, next, dim)) blocks.push_back(packed[next++][dim]->length);
-    const int64_t length = std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
+    const int64_t length = sumOf(blocks);
     pieces.push_back(
         packAlong(sliceFrom(part, dim, startsOf(shares, firstBox, dim), length), dim, blocks));
   }

@@ -17,32 +17,14 @@ constexpr double kProductsPerElement = 16;
 
 double sizeOf(Value tensor) { return static_cast<double>(elementsIn(tensor)); }
 
-double multiplyAddsOf(Operation* op) {
-  const auto convolution = [](Value y, Value w) {
-    return sizeOf(y) * static_cast<double>(elementsIn(shapeOf(w).drop_front()));
-  };
-  if (isa<nn::ConvOp>(op)) return convolution(op->getResult(0), op->getOperand(1));
-  if (isa<nn::ConvTransposeOp>(op)) return convolution(op->getOperand(0), op->getOperand(1));
-  if (auto attention = dyn_cast<nn::AttentionOp>(op)) {
-    const auto keys = static_cast<double>(shapeOf(attention.getKey()).drop_back().back());
-    return (sizeOf(attention.getQuery()) + sizeOf(attention)) * keys;
-  }
-  auto product = dyn_cast<nn::DotOp>(op);
-  if (!product) return 0;
-  double count = 1;
-  for (const auto& factor : product.getFactorRule().factors) {
-    count *= static_cast<double>(factor.size);
-  }
-  return count;
-}
-
 double costOf(Operation* op) {
-  if (isa<nn::View, nn::Source, nn::WatchOp, nn::FillOp, dist::ShardOp>(op)) return 0;
+  if (isa<nn::View, nn::Source, nn::Repeat, nn::WatchOp, dist::ShardOp>(op)) return 0;
   double elements = sizeOf(op->getResult(0));
   for (const Value operand : op->getOperands()) {
     if (!comesFromState(operand)) elements = std::max(elements, sizeOf(operand));
   }
-  return elements + (multiplyAddsOf(op) / kProductsPerElement);
+  auto product = dyn_cast<nn::Contraction>(op);
+  return elements + (product ? product.getFlops() / 2 / kProductsPerElement : 0);
 }
 
 /// The ops that are `origins`, or follow from one.

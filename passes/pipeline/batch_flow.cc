@@ -14,19 +14,10 @@ constexpr StringLiteral kRemedy = R"(; use loss: "exact", in which the op sees t
 bool isCut(const Sharding& sharding) { return !sharding.splitAxes().empty(); }
 
 /// An op with no rule of its own keeps its leading dimensions apart.
-nn::FactorRule ruleOf(Operation* op) {
+nn::FactorRule rowRuleOf(Operation* op) {
   if (auto shardable = dyn_cast<nn::Shardable>(op)) return shardable.getFactorRule();
-  const int64_t rank = rankOf(op->getResult(0));
-  const bool isAttention = isa<nn::AttentionOp>(op);
-  SmallVector<Shape> labels;
-  for (auto [position, tensor] : llvm::enumerate(tensorsOf(op))) {
-    Shape& own = labels.emplace_back(range(0, rankOf(tensor)));
-    const bool countsKeys = position == 1 || position == 2;
-    const int64_t kept = isAttention ? rank - (countsKeys ? 2 : 1) : rank;
-    std::fill(own.begin() + std::min<int64_t>(kept, std::ssize(own)), own.end(),
-              nn::FactorRule::kWhole);
-  }
-  return nn::FactorRule::labelled(op, labels);
+  auto composite = dyn_cast<nn::Composite>(op);
+  return composite ? composite.getOuterRule() : nn::FactorRule::leading(op);
 }
 
 OpSharding choiceUnder(const FactorSplit& split, Operation* op) {
@@ -39,11 +30,12 @@ OpSharding choiceUnder(const FactorSplit& split, Operation* op) {
 
 /// Whether the op finds rows by their numbers, which count through the whole batch.
 bool indexesRows(Operation* op, const OpSharding& choice) {
-  if (auto lookup = dyn_cast<nn::GatherOp>(op)) {
-    return !choice.operands[0].dims[lookup.getDim()].empty();
-  }
-  auto scatter = dyn_cast<nn::ScatterAddOp>(op);
-  return scatter && !choice.result.dims[scatter.getDim()].empty();
+  auto lookup = dyn_cast<nn::Lookup>(op);
+  if (!lookup) return false;
+  const size_t position = llvm::find(op->getOperands(), lookup.getIndexed()) - op->operand_begin();
+  const Sharding& indexed =
+      position < op->getNumOperands() ? choice.operands[position] : choice.result;
+  return !indexed.dims[lookup.getIndexedDim()].empty();
 }
 
 /// Whether a constant holds the same for each of `rows` samples, as an exporter's folded mask does.
@@ -117,7 +109,7 @@ LogicalResult BatchFlow::follow(Operation* op) {
   }
   if (llvm::none_of(op->getOperands(), [&](Value each) { return hasRows(each); })) return success();
 
-  const nn::FactorRule rule = ruleOf(op);
+  const nn::FactorRule rule = rowRuleOf(op);
   FactorSplit split(rule, mesh_);
   for (auto [position, operand] : llvm::enumerate(op->getOperands())) {
     split.adopt(position, shardingOf(operand));
@@ -148,7 +140,7 @@ void BatchFlow::followDerivative(nn::Derivative request) {
 
 std::optional<OpSharding> BatchFlow::remaking(Operation* op, const Sharding& needed) const {
   if (isa<nn::Source, nn::Derivative>(op) || choiceFor(op)) return std::nullopt;
-  const nn::FactorRule rule = ruleOf(op);
+  const nn::FactorRule rule = rowRuleOf(op);
   FactorSplit split(rule, mesh_);
   split.adopt(op->getNumOperands(), needed);
   OpSharding choice = choiceUnder(split, op);

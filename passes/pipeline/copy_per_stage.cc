@@ -26,10 +26,7 @@ class Placement {
           llvm::any_of(op.getOperands(), [&](Value v) { return fed.contains(v); })) {
         fed.insert(result);
       }
-      const bool isCostly =
-          fed.contains(result) &&
-          isa<nn::DotOp, nn::ConvOp, nn::ConvTransposeOp, nn::ConvWeightOp, nn::WindowSumOp,
-              nn::WindowArgmaxOp, nn::TiledAttentionOp, nn::TiledAttentionGradOp>(op);
+      const bool isCostly = fed.contains(result) && isa<nn::Contraction, nn::Costly>(op);
       if (isCostly || isa<nn::ParameterOp, nn::BufferOp>(op)) continue;
       if (llvm::all_of(op.getOperands(), [&](Value v) { return free_.contains(v); })) {
         free_.insert(result);

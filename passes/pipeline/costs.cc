@@ -1,8 +1,6 @@
 #include "passes/pipeline/costs.h"
 
-#include <cmath>
-
-#include "dialects/nn/ops/attention.h"
+#include "passes/sharding/factor_split.h"
 
 namespace meshwright {
 namespace {
@@ -20,22 +18,13 @@ int64_t localBytes(Value value) {
 }
 
 double secondsFor(Operation* op) {
-  if (isa<nn::View, nn::FillOp, dist::UnpackOp, dist::AgainOp>(op)) return 0;
+  if (isa<nn::View, nn::Repeat, dist::UnpackOp, dist::AgainOp>(op)) return 0;
   const double moving = static_cast<double>(localBytes(op->getResult(0))) / kBytesPerSecond;
-  if (isa<nn::TiledAttentionOp, nn::TiledAttentionGradOp>(op)) {
-    const int64_t elements = dist::shardingOf(op->getOperand(0)).largestLocalElements();
-    return moving + (nn::flopsOf(op, elements) / kFlopsPerSecond);
-  }
-  auto shardable = dyn_cast<nn::Shardable>(op);
-  if (!shardable || isa<nn::Elementwise>(op) || shardable.getFactorRule().linearSets.size() < 2) {
-    return moving;
-  }
-  // A product's three tensors are mk, kn and mn.
-  double sizes = 1;
-  for (const Value each : {op->getOperand(0), op->getOperand(1), Value(op->getResult(0))}) {
-    sizes *= static_cast<double>(dist::shardingOf(each).largestLocalElements());
-  }
-  return moving + (2 * std::sqrt(sizes) / kFlopsPerSecond);
+  auto product = dyn_cast<nn::Contraction>(op);
+  if (!product) return moving;
+  const Shape elements = llvm::map_to_vector(
+      tensorsOf(op), [](Value tensor) { return dist::shardingOf(tensor).largestLocalElements(); });
+  return moving + (product.estimateFlops(elements) / kFlopsPerSecond);
 }
 
 double secondsToSend(int64_t bytes) {

@@ -101,9 +101,9 @@ class MicroBatching : MicroBuilder {
   Parts remake(Operation* op, const Sharding& needed) {
     OpSharding choice{{}, needed};
     SmallVector<Parts> operands;
-    if (auto repeat = dyn_cast<nn::BroadcastOp>(op)) {
-      choice.operands.push_back(sourceOfBroadcast(repeat, needed));
-      operands.push_back(partsOf(repeat.getInput(), choice.operands[0]));
+    if (auto repeat = cast<nn::Repeat>(op); repeat.getRepeated()) {
+      choice.operands.push_back(sourceOfRepeat(repeat, needed));
+      operands.push_back(partsOf(repeat.getRepeated(), choice.operands[0]));
     }
     return build(op, choice, operands);
   }

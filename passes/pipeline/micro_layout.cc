@@ -1,7 +1,5 @@
 #include "passes/pipeline/micro_layout.h"
 
-#include <numeric>
-
 #include "passes/model.h"
 #include "passes/partition/rank_classes.h"
 #include "passes/sharding/factor_split.h"
@@ -124,7 +122,7 @@ std::optional<MicroCut> MicroCut::of(const dist::Sharding& sharding) {
 }
 
 int64_t MicroCut::startOf(MicroRun run) const {
-  return std::accumulate(factor.blocks.begin(), factor.blocks.begin() + run.first, int64_t{0});
+  return sumOf(ArrayRef(factor.blocks).take_front(run.first));
 }
 
 Shape MicroCut::spelledOut(ArrayRef<int64_t> shape, ArrayRef<int64_t> middle) const {

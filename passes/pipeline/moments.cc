@@ -3,18 +3,9 @@
 #include "passes/locations.h"
 
 namespace meshwright {
-namespace {
-
-dist::MeshAttr meshOfValue(Value value) { return dist::shardingAttrOf(value).getMesh(); }
-
-bool changesMesh(Operation* op) {
-  return dist::isStep(op) && meshOfValue(op->getOperand(0)) != meshOfValue(op->getResult(0));
-}
-
-}  // namespace
 
 OpMoments::OpMoments(Block& step, bool splitsWeights) {
-  const bool hasStages = llvm::any_of(step, [](Operation& op) { return changesMesh(&op); });
+  const bool hasStages = llvm::any_of(step, [](Operation& op) { return dist::leavesMesh(&op); });
   for (Operation& op : step.without_terminator()) findEarliest(op, hasStages);
   for (Operation& op : llvm::reverse(step.without_terminator())) putOff(op, splitsWeights);
 }
@@ -38,7 +29,7 @@ void OpMoments::findEarliest(Operation& op, bool hasStages) {
     }
     timing.moment = std::max(timing.moment, ready);
   }
-  if (timing.count > 0 && changesMesh(&op)) {
+  if (timing.count > 0 && dist::leavesMesh(&op)) {
     timing.sent = timing.moment;
     ++timing.moment.crossings;
   }

@@ -27,15 +27,13 @@ Value lossOf(Block& body) {
   return nullptr;
 }
 
-/// Such a norm has counts of its own.
-void decomposeNormsOverAll(Block& body) {
+/// A norm over the batch hides a count.
+void decomposeWhatCountsRows(Block& body) {
   for (Operation* op : opsOf(body)) {
-    if (!isa<nn::LayerNormOp, nn::RmsNormOp>(op) ||
-        op->getAttrOfType<IntegerAttr>("dim").getInt() != 0) {
-      continue;
-    }
+    auto composite = dyn_cast<nn::Composite>(op);
+    if (!composite || !composite.countsAlong(0)) continue;
     nn::Builder builder(op);
-    op->getResult(0).replaceAllUsesWith(cast<nn::Composite>(op).decompose(builder));
+    op->getResult(0).replaceAllUsesWith(composite.decompose(builder));
     op->erase();
   }
 }
@@ -96,7 +94,7 @@ class Rows {
 };
 
 LogicalResult hideBatchSize(Block& body, int64_t count) {
-  decomposeNormsOverAll(body);
+  decomposeWhatCountsRows(body);
   eraseDeadOps(body);
   const FailureOr<BatchFlow> flow = BatchFlow::of(body, count);
   if (failed(flow)) return failure();
@@ -153,7 +151,7 @@ void shareLoss(Block& body, const plan::Pipeline& options) {
 
 }  // namespace
 
-LogicalResult separateMicroBatches(ModuleOp module) {
+LogicalResult prepareOwnLosses(ModuleOp module) {
   Block* body = modelBody(module);
   const FailureOr<plan::Pipeline> options = pipelineOf(module);
   if (!body || failed(options)) return failure();

@@ -35,10 +35,7 @@ Stages::Stages(dist::MeshAttr main, int axis) : main_(main), axis_(axis) {
 FailureOr<Stages> Stages::along(ModuleOp module, StringRef axis) {
   const dist::MeshAttr main = meshOf(module);
   if (!main) return failure();
-  const auto* found = llvm::find(main.getNames(), axis);
-  if (found != main.getNames().end()) {
-    return Stages(main, static_cast<int>(found - main.getNames().begin()));
-  }
+  if (const std::optional<int> found = main.findAxis(axis)) return Stages(main, *found);
   return emitError(placeOfPipeline(module))
          << "the pipeline's axis is '" << axis << "', which the mesh \"" << main.getText()
          << "\" lacks; add it, as in mesh: \"" << axis << "=2\", or leave `axis` out";

@@ -14,9 +14,7 @@ namespace {
 using Call = TaskPlan::Call;
 using Kind = pipeline::Task::Kind;
 
-dist::MeshAttr meshOfValue(Value value) {
-  return zero::undivided(dist::shardingAttrOf(value).getMesh());
-}
+dist::MeshAttr stageMeshOf(Value value) { return zero::undivided(dist::meshOf(value)); }
 
 class Planner {
  public:
@@ -78,11 +76,11 @@ class Planner {
     return works_.try_emplace({moment, stage}, Work{moment, mesh}).first->second;
   }
   Work& workOf(Operation* op) {
-    return workAt(moments_.of(op).moment, meshOfValue(op->getResult(0)));
+    return workAt(moments_.of(op).moment, stageMeshOf(op->getResult(0)));
   }
   Work& readerOf(Operation* op) {
     const std::optional<Moment> sent = moments_.of(op).sent;
-    return sent ? workAt(*sent, meshOfValue(op->getOperand(0))) : workOf(op);
+    return sent ? workAt(*sent, stageMeshOf(op->getOperand(0))) : workOf(op);
   }
 
   int addUnit(std::string name) {
@@ -116,7 +114,7 @@ class Planner {
       if (!timing.sent) continue;
       Work::Run& sender = runIn(readerOf(op), timing);
       const int start = addUnit("send");
-      plan_.transfers[op] = {sender.unit, start, addUnit("arrive"), meshOfValue(op->getResult(0))};
+      plan_.transfers[op] = {sender.unit, start, addUnit("arrive"), stageMeshOf(op->getResult(0))};
       sender.sends.push_back(op);
       own.receives.push_back(op);
     }
@@ -166,7 +164,7 @@ class Planner {
     auto room = static_cast<int64_t>(std::min(options_.memory_gib(), 1e9) * (1 << 30));
     for (Operation& op : body_) {
       if (!isa<nn::ParameterOp, nn::OptimizerStateOp, dist::MicroReduceOp>(op)) continue;
-      if (meshOfValue(op.getResult(0)) == mesh) room -= localBytes(op.getResult(0));
+      if (stageMeshOf(op.getResult(0)) == mesh) room -= localBytes(op.getResult(0));
     }
     return std::max<int64_t>(room, 0);
   }

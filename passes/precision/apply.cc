@@ -147,7 +147,7 @@ class Widening {
       if (op->getNumResults() != 1) continue;
       const Value result = op->getResult(0);
       const bool precedesProduct = beforeProducts.contains(result);
-      if (precedesProduct || isProduct(op) || isa<nn::AttentionOp>(op)) {
+      if (precedesProduct || isa<nn::Contraction>(op)) {
         beforeProducts.insert_range(op->getOperands());
       }
       if (halfTypeOf(op, precision_) && elementOf(result).isF32() && learned_.contains(result) &&

@@ -14,14 +14,15 @@ bool isPartial(Value value) {
 /// The operands whose elements `op` moves; none if it computes. A broadcast is made where it is
 /// used, and so moves nothing.
 MutableArrayRef<OpOperand> movedOperands(Operation* op) {
-  if (op->getNumResults() != 1 || isa<nn::BroadcastOp>(op) || isPartial(op->getResult(0)))
+  if (op->getNumResults() != 1 || isa<nn::Repeat>(op) || isPartial(op->getResult(0)) ||
+      !(onlyRearranges(op) || isa<nn::Moving>(op)))
     return {};
-  if (isa<nn::ConcatOp>(op)) return op->getOpOperands();
-  const bool moves =
-      onlyRearranges(op) ||
-      isa<nn::PadOp, nn::RollOp, nn::GatherOp, dist::MicroTakeOp, dist::MicroStackOp>(op);
-  if (!moves || isPartial(op->getOperand(0))) return {};
-  return op->getOpOperands().take_front();
+  const Type element = typeOf(op->getResult(0)).getElementType();
+  const MutableArrayRef<OpOperand> moved = op->getOpOperands().take_while(
+      [&](const OpOperand& operand) { return typeOf(operand.get()).getElementType() == element; });
+  const bool addsUp =
+      llvm::any_of(moved, [](const OpOperand& operand) { return isPartial(operand.get()); });
+  return addsUp ? MutableArrayRef<OpOperand>() : moved;
 }
 
 /// Converts `value` where it lies, just after it is made.

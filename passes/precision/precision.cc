@@ -25,28 +25,10 @@ FailureOr<Type> precisionOf(ModuleOp module) {
 Type halfTypeOf(Operation* op, Type precision) {
   if (precision) return nn::isHalf(precision) ? precision : Type();
   auto own = dyn_cast_if_present<TypeAttr>(factOf(op->getLoc(), kPrecisionFact));
-  return own ? own.getValue() : Type();
+  return own && nn::isHalf(own.getValue()) ? own.getValue() : Type();
 }
 
-bool isProduct(Operation* op) {
-  return isa<nn::DotOp, nn::ConvOp, nn::ConvTransposeOp, nn::ConvWeightOp, nn::TiledAttentionOp,
-             nn::TiledAttentionGradOp>(op);
-}
-
-bool onlyRearranges(Operation* op) {
-  return isa<nn::View, nn::StopGradientOp, dist::ShardOp, dist::ReshardOp>(op);
-}
-
-DenseSet<Value> valuesFrom(Block& body, function_ref<bool(Operation*)> origins) {
-  DenseSet<Value> found;
-  for (Operation& op : body) {
-    if (origins(&op) ||
-        llvm::any_of(op.getOperands(), [&](Value v) { return found.contains(v); })) {
-      found.insert_range(op.getResults());
-    }
-  }
-  return found;
-}
+bool onlyRearranges(Operation* op) { return isa<nn::View, nn::Identity>(op); }
 
 nn::Tensor rounded(nn::Tensor x, Type half) {
   return convert(convert(x, half), x.builder().getF32Type());

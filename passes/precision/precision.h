@@ -19,13 +19,8 @@ FailureOr<Type> precisionOf(ModuleOp module);
 /// The 16-bit type to which `op` rounds in a module of that precision; or null.
 Type halfTypeOf(Operation* op, Type precision);
 
-/// Whether `op` is a matrix product, a convolution or tiled attention.
-bool isProduct(Operation* op);
 /// Whether `op` gives just elements of its first operand.
 bool onlyRearranges(Operation* op);
-
-/// The values that are `origins`, or follow from one.
-DenseSet<Value> valuesFrom(Block& body, function_ref<bool(Operation*)> origins);
 
 /// `x`, rounded to `half` and in float32 again.
 nn::Tensor rounded(nn::Tensor x, Type half);

@@ -1,6 +1,7 @@
 // Once derivatives are expanded, rounds what is to be 16 bits wide: weights, the operands of
 // products, and what the forward pass leaves for the backward pass. It sees the global program, so
 // the same values are rounded in every layout.
+#include "dialects/nn/sliding.h"
 #include "passes/model.h"
 #include "passes/passes.h"
 #include "passes/precision/precision.h"
@@ -18,24 +19,12 @@ Value originOf(Value value) {
   return value;
 }
 
-bool sumsAnything(Operation* product) {
-  auto dot = dyn_cast<nn::DotOp>(product);
-  if (!dot) return true;
-  const std::array<StringRef, 3> terms = dot.getTerms();
-  return llvm::any_of(llvm::enumerate(terms[0]), [&](auto letter) {
-    return !terms[2].contains(letter.value()) && shapeOf(dot.getLhs())[letter.index()] > 1;
-  });
-}
-
 /// Without attention's masks, which stay as they are.
 MutableArrayRef<OpOperand> roundedOperandsOf(Operation* op) {
-  const MutableArrayRef<OpOperand> all = op->getOpOperands();
-  if (auto grad = dyn_cast<nn::TiledAttentionGradOp>(op))
-    return all.drop_back(grad.getMasks().size());
-  return isa<nn::TiledAttentionOp>(op) ? all.take_front(3) : all;
+  auto product = dyn_cast<nn::Contraction>(op);
+  return op->getOpOperands().take_front(product ? product.getNumMultiplied()
+                                                : op->getNumOperands());
 }
-
-bool dividesByTensor(Operation* op) { return isa<nn::DivOp>(op) && !nn::fillOf(op->getOperand(1)); }
 
 class Rounding {
  public:
@@ -52,7 +41,7 @@ class Rounding {
       if (auto storage = op->getAttrOfType<TypeAttr>(nn::kStorageAttr)) {
         chosen_[op->getResult(0)] = storage.getValue();
       }
-      if (isProduct(op)) chooseAround(op);
+      if (auto product = dyn_cast<nn::Contraction>(op)) chooseAround(product);
       if (op->getNumResults() == 1 && !forward_.contains(op->getResult(0))) {
         for (const OpOperand& use : roundedOperandsOf(op)) chooseIfKept(use.get());
       }
@@ -72,7 +61,7 @@ class Rounding {
       const bool isSink = op->getNumResults() == 0;
       if (isSink ? isa<nn::GradientOp>(op) : !forward_.contains(op->getResult(0))) continue;
       forward_.insert_range(op->getOperands());
-      if (!isSink && (isProduct(op) || beforeProducts_.contains(op->getResult(0)))) {
+      if (!isSink && (isa<nn::Contraction>(op) || beforeProducts_.contains(op->getResult(0)))) {
         beforeProducts_.insert_range(op->getOperands());
       }
     }
@@ -81,17 +70,18 @@ class Rounding {
   void findStatistics() {
     const auto isSmall = [&](Value v) { return statistics_.contains(v) || !fed_.contains(v); };
     for (Operation* op : ops_) {
-      if (isa<nn::ReduceOp>(op) || (!isProduct(op) && llvm::all_of(op->getOperands(), isSmall))) {
+      if (isa<nn::ReduceOp>(op) ||
+          (!isa<nn::Contraction>(op) && llvm::all_of(op->getOperands(), isSmall))) {
         statistics_.insert_range(op->getResults());
       }
     }
   }
 
   /// A product of data alone, such as that of positions and frequencies, stays exact.
-  void chooseAround(Operation* product) {
+  void chooseAround(nn::Contraction product) {
     const Type half = halfTypeOf(product, precision_);
     const Value result = product->getResult(0);
-    if (!half || !isF32(result) || !sumsAnything(product) || !learned_.contains(result)) return;
+    if (!half || !isF32(result) || !product.sumsAnything() || !learned_.contains(result)) return;
     bool hasWeight = false;
     for (OpOperand& use : roundedOperandsOf(product)) {
       hasWeight |= !fed_.contains(use.get());
@@ -105,23 +95,20 @@ class Rounding {
       }
     }
     // cuDNN gives the type that it takes.
-    if (isa<nn::ConvOp, nn::ConvTransposeOp>(product) && hasWeight && fed_.contains(result)) {
+    const std::optional<nn::Convolution> form = nn::Convolution::of(product);
+    if (form && form->computed != nn::Convolution::W && hasWeight && fed_.contains(result)) {
       chosen_.try_emplace(result, half);
     }
   }
 
   /// Whether float16 could well be too narrow for it, though not for what it leads to.
   bool needsRange(Value value) const {
-    Operation* op = value.getDefiningOp();
-    if (isa<nn::ExpOp, nn::Expm1Op, nn::PowOp, nn::RsqrtOp, nn::CumsumOp>(op) ||
-        dividesByTensor(op) || (isa<nn::MulOp>(op) && llvm::all_equal(op->getOperands()))) {
-      return true;
-    }
+    auto growing = value.getDefiningOp<nn::Growing>();
+    if (growing && growing.growsFast()) return true;
     return llvm::any_of(value.getUses(), [&](OpOperand& use) {
-      Operation* user = use.getOwner();
-      return computes(use) && forward_.contains(user->getResult(0)) &&
-             (isa<nn::LogOp, nn::Log1pOp, nn::SqrtOp, nn::RsqrtOp, nn::PowOp>(user) ||
-              (isa<nn::DivOp>(user) && use.getOperandNumber() == 1));
+      auto user = dyn_cast<nn::Elementwise>(use.getOwner());
+      return user && forward_.contains(user->getResult(0)) &&
+             user.isSteepIn(use.getOperandNumber());
     });
   }
 

@@ -1,4 +1,4 @@
-// The rewrites of `nn-recognize`, and what they share.
+// The rewrites of `recognize`, and what they share.
 #pragma once
 
 #include "dialects/nn/ops.h"

@@ -22,10 +22,6 @@ Value recognize(Operation* op, Builder& builder) {
         const Value norm = recognizeRmsNorm(root, builder);
         return norm ? norm : recognizeGelu(root, builder);
       })
-      .Case([](NegOp root) -> Value {
-        auto inner = root.getInput().getDefiningOp<NegOp>();
-        return inner ? inner.getInput() : nullptr;
-      })
       .Default(Value());
 }
 
@@ -36,11 +32,7 @@ struct Recognize final : RewritePattern {
     Builder builder(op->getLoc(), rewriter);
     const Value equal = recognize(op, builder);
     if (!equal) return failure();
-    Operation* replacement = equal.getDefiningOp();
-    if (Attribute name = op->getAttr(kNameAttr); name && replacement && equal.use_empty()) {
-      replacement->setAttr(kNameAttr, name);
-    }
-    rewriter.replaceOp(op, equal);
+    replaceKeepingName(rewriter, op, equal);
     return success();
   }
 };
@@ -48,7 +40,7 @@ struct Recognize final : RewritePattern {
 struct RecognizePass final : PassWrapper<RecognizePass, OperationPass<>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(RecognizePass)
 
-  StringRef getArgument() const override { return "nn-recognize"; }
+  StringRef getArgument() const override { return "recognize"; }
   StringRef getDescription() const override {
     return "Turn spelled-out attention, norms, GELU and cross entropy into their nn ops";
   }

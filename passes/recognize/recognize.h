@@ -8,7 +8,7 @@
 
 namespace meshwright {
 
-/// `nn-recognize`. It expects IR that is canonical and free of common subexpressions.
+/// `recognize`. It expects IR that is canonical and free of common subexpressions.
 std::unique_ptr<Pass> createRecognizePass();
 
 }  // namespace meshwright

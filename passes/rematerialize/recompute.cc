@@ -55,7 +55,7 @@ class Recomputation {
       }
       const Attribute region = factOf(op->getLoc(), kRecomputeFact);
       if (region && !isDerived(op) && op->getNumResults() == 1 && op->getNumOperands() > 0 &&
-          !isGuise(op) && !leavesMesh(op) && !OpMoments::isLoopEdge(op)) {
+          !isGuise(op) && !dist::leavesMesh(op) && !OpMoments::isLoopEdge(op)) {
         regions_[op->getResult(0)] = region;
       }
     }

@@ -57,7 +57,7 @@ class Regathering {
     if (isa<nn::ParameterOp>(op) && op->hasAttr(dist::kPartAttr)) parts_.insert(result);
     if (op->getNumOperands() == 0) return;
     if (parts_.contains(op->getOperand(0))) {
-      if (leavesMesh(op) || isa<nn::ConvertOp>(op)) {
+      if (dist::leavesMesh(op) || isa<nn::ConvertOp>(op)) {
         parts_.insert(result);
       } else if (dist::isStep(op)) {
         origins_[result] = op->getOperand(0);
@@ -67,7 +67,7 @@ class Regathering {
     }
     // What is cheaply made of the gathered weights would take as much memory as they do.
     if (!isa<nn::View, nn::Elementwise, dist::UnpackOp, dist::AgainOp>(op) &&
-        (!dist::isStep(op) || leavesMesh(op))) {
+        (!dist::isStep(op) || dist::leavesMesh(op))) {
       return;
     }
     SetVector<Value> origins;

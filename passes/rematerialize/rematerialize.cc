@@ -13,11 +13,6 @@ bool isGuise(Operation* op) {
   return isa<nn::View, dist::UnpackOp>(op) || nn::widenedFrom(op->getResult(0));
 }
 
-bool leavesMesh(Operation* op) {
-  return dist::isStep(op) && dist::shardingAttrOf(op->getOperand(0)).getMesh() !=
-                                 dist::shardingAttrOf(op->getResult(0)).getMesh();
-}
-
 LogicalResult rematerialize(ModuleOp module) {
   const FailureOr<plan::Zero> zero = zeroOf(module);
   if (failed(zero) || failed(verifyShardings(module))) return failure();

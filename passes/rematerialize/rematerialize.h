@@ -12,8 +12,6 @@ inline constexpr StringLiteral kRecomputeAttr = "nn.recompute";
 
 /// Whether the op's result is its operand in another guise, so that only the operand is kept.
 bool isGuise(Operation* op);
-/// Whether the op sends a value from one stage to another.
-bool leavesMesh(Operation* op);
 
 /// Has derivatives use copies of the ops within each region that `kRecomputeFact` marks.
 void recomputeRegions(Block& body);

@@ -29,7 +29,7 @@ dist::MeshAttr statedMesh(Operation& op, dist::MeshAttr main) {
   if (const ShardingAttr own = dist::shardingAttrOf(op.getResult(0))) return own.getMesh();
   if (isa<nn::OptimizerStateOp>(op) && rankOf(op.getResult(0)) == 0) return main;
   Operation* follows = &op;
-  while (isa<nn::FillOp, nn::BroadcastOp>(follows)) {
+  while (isa<nn::Repeat>(follows)) {
     if (!follows->hasOneUse()) return nullptr;
     follows = *follows->user_begin();
   }
@@ -60,9 +60,12 @@ LogicalResult verifyAnnotations(Block& body) {
     for (Operation* earlier : marks[mark.getInput()]) {
       const ShardingAttr other = dist::shardingAttrOf(earlier->getResult(0));
       if (!disagree(other, mark.getSharding(), shapeOf(mark))) continue;
+      const dist::MeshAttr shared =
+          other.getMesh() == dist::meshOf(mark) ? other.getMesh() : dist::MeshAttr();
       InFlightDiagnostic error = emitError(mark.getLoc())
-                                 << "this value is marked " << mark.getSharding() << " here, and "
-                                 << other << " elsewhere; keep one mark, or "
+                                 << "this value is marked " << mark.getSharding().describe(shared)
+                                 << " here, and " << other.describe(shared)
+                                 << " elsewhere; keep one mark, or "
                                  << "reshard the value to have it both ways";
       error.attachNote(annotationOf(earlier)) << "the other mark";
       return error;

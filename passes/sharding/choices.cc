@@ -15,9 +15,10 @@ void addOperand(dist::Facts& facts, Operation* op, Value operand) {
   facts.add(&dist::internedOf(operand), nn::isFilledWith(operand, 0), comesFromState(operand),
             llvm::all_equal(operand.getUsers()),
             factOf(operand.getLoc(), kMeshFact) == factOf(op->getLoc(), kMeshFact));
-  while (auto repeat = operand.getDefiningOp<nn::BroadcastOp>()) {
-    operand = repeat.getInput();
-    facts.add(true, repeat.getDims(), dist::shardingAttrOf(operand), operand.getType());
+  for (auto repeat = operand.getDefiningOp<nn::Repeat>(); repeat && repeat.getRepeated();
+       repeat = operand.getDefiningOp<nn::Repeat>()) {
+    operand = repeat.getRepeated();
+    facts.add(true, repeat.getOperandDims(), dist::shardingAttrOf(operand), operand.getType());
   }
   facts.add(false, isCheapToRemake(operand));
 }

@@ -24,19 +24,8 @@ std::string nameOf(Value value) {
   return source ? source.getLabel().str() : own;
 }
 
-std::string axesText(dist::MeshAttr mesh, const dist::Axes& axes) {
-  return llvm::join(llvm::map_range(axes, [&](int axis) { return mesh.getNames()[axis].str(); }),
-                    "*");
-}
-
 std::string shardingText(Value value, dist::MeshAttr mainMesh) {
-  const dist::Sharding sharding = dist::shardingOf(value);
-  std::string text = "[" + sharding.attr().getDimsText() + "]";
-  if (!sharding.partial.empty()) {
-    text += llvm::formatv(", partial {0} over {1}", nn::stringifyReduction(sharding.reduction),
-                          axesText(sharding.mesh, sharding.partial));
-  }
-  return sharding.mesh == mainMesh ? text : text + " on \"" + sharding.mesh.getText() + "\"";
+  return dist::shardingOf(value).attr().describe(mainMesh);
 }
 
 std::string valueText(Operation* op, dist::MeshAttr mainMesh) {
@@ -75,7 +64,7 @@ std::string haloText(Operation* op, const Halos::Fetch& fetch) {
   return llvm::formatv(
       "halo exchange over {0} of shape {1}\n    because {2} reads dimension {3} of its operand {4} "
       "beyond a rank's own block\n",
-      axesText(sharding.mesh, dist::axesOf(sharding.dims[fetch.exchange.dim])),
+      sharding.mesh.getAxesText(dist::axesOf(sharding.dims[fetch.exchange.dim])),
       listText(shapeOf(op->getOperand(fetch.operand))), op->getName().getStringRef(),
       fetch.exchange.dim, fetch.operand);
 }

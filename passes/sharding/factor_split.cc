@@ -19,11 +19,9 @@ dist::Sharding onMesh(const dist::Sharding& sharding, dist::MeshAttr mesh) {
     bool isShared = true;
     for (dist::Factor& factor : layout) {
       for (int& axis : factor.axes) {
-        const auto* name = llvm::find(mesh.getNames(), sharding.mesh.getNames()[axis]);
-        const auto same = static_cast<int>(name - mesh.getNames().begin());
-        isShared &= name != mesh.getNames().end() &&
-                    mesh.getSizes()[same] == sharding.mesh.getSizes()[axis];
-        axis = same;
+        const std::optional<int> same = mesh.findAxis(sharding.mesh.getNames()[axis]);
+        isShared &= same && mesh.getSizes()[*same] == sharding.mesh.getSizes()[axis];
+        axis = same.value_or(axis);
       }
     }
     if (!isShared) layout.clear();

@@ -134,13 +134,10 @@ void conform(Operation* op, Gotten& gotten, llvm::StringSet<>& warned) {
 
 LogicalResult insertReshards(ModuleOp module) {
   Block* body = modelBody(module);
-  if (!body) return failure();
+  if (!body || failed(verifyPropagated(*body))) return failure();
   Gotten gotten;
   llvm::StringSet<> warned;
   for (Operation* op : opsOf(*body)) {
-    if (op->getNumResults() > 0 && !dist::shardingAttrOf(op->getResult(0))) {
-      return op->emitOpError("has no sharding; run --propagate-shardings first");
-    }
     if (auto assign = dyn_cast<nn::AssignOp>(op)) {
       require(assign.getValueMutable(), dist::shardingOf(assign.getState()));
     } else if (isa<nn::OutputOp, nn::MetricOp>(op)) {

@@ -151,9 +151,7 @@ Cost costOf(const OpSharding& choice, Operation* op, const nn::FactorRule& rule,
 
 }  // namespace
 
-bool isCheapToRemake(Value value) {
-  return isa_and_present<nn::FillOp, nn::BroadcastOp>(value.getDefiningOp());
-}
+bool isCheapToRemake(Value value) { return isa_and_present<nn::Repeat>(value.getDefiningOp()); }
 
 void copyCheapValuesPerUse(Block& body) {
   SmallVector<Operation*> users = opsOf(body);
@@ -170,14 +168,16 @@ void copyCheapValuesPerUse(Block& body) {
 }
 
 int64_t costOfGetting(Value value, const Sharding& needed) {
-  if (!isCheapToRemake(value)) return reshardCost(dist::shardingOf(value), needed);
-  auto repeat = value.getDefiningOp<nn::BroadcastOp>();
-  return repeat ? costOfGetting(repeat.getInput(), sourceOfBroadcast(repeat, needed)) : 0;
+  auto repeat = value.getDefiningOp<nn::Repeat>();
+  if (!repeat) return reshardCost(dist::shardingOf(value), needed);
+  const Value source = repeat.getRepeated();
+  return source ? costOfGetting(source, sourceOfRepeat(repeat, needed)) : 0;
 }
 
-Sharding sourceOfBroadcast(nn::BroadcastOp op, const Sharding& result) {
-  Sharding source = Sharding::replicated(result.mesh, shapeOf(op.getInput()));
-  for (auto [layout, dim] : llvm::zip_equal(source.dims, op.getDims())) layout = result.dims[dim];
+Sharding sourceOfRepeat(nn::Repeat op, const Sharding& result) {
+  Sharding source = Sharding::replicated(result.mesh, shapeOf(op.getRepeated()));
+  for (auto [layout, dim] : llvm::zip_equal(source.dims, op.getOperandDims()))
+    layout = result.dims[dim];
   return source;
 }
 

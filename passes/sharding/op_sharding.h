@@ -19,7 +19,8 @@ bool isCheapToRemake(Value value);
 /// Gives each use of such a value its own. A shared one would tie the shardings of users that have
 /// nothing else in common.
 void copyCheapValuesPerUse(Block& body);
-dist::Sharding sourceOfBroadcast(nn::BroadcastOp op, const dist::Sharding& result);
+/// How the tensor that `op` repeats has to lie, for its result to lie so.
+dist::Sharding sourceOfRepeat(nn::Repeat op, const dist::Sharding& result);
 
 /// Fails, at the op, if one has no rule.
 LogicalResult verifyShardable(Block& body);

@@ -71,12 +71,6 @@ SmallVector<const Interned*> impliedBy(const nn::FactorRule& rule, ArrayRef<cons
   return implied;
 }
 
-/// Whether a dimension of a weight counts separate products, as that of the experts does.
-bool countsProducts(Operation* op, size_t position, size_t dim) {
-  auto product = dyn_cast<nn::DotOp>(op);
-  return product && product.getEquation().count(product.getTerms()[position][dim]) == 3;
-}
-
 }  // namespace
 
 Propagation::Propagation(Block& body, ArrayRef<dist::MeshAttr> meshes) : ops_(opsOf(body)) {
@@ -112,7 +106,7 @@ void Propagation::run(const DenseSet<StringAttr>& weightsFirst) {
   }
   spread([&](size_t /*position*/, Value tensor) {
     const Interned* sharding = states_[tensor].sharding;
-    const bool waits = comesFromState(tensor) && !tensor.getDefiningOp<nn::BroadcastOp>();
+    const bool waits = comesFromState(tensor) && !tensor.getDefiningOp<nn::Repeat>();
     return waits ? replicatedOn(sharding->mesh, sharding->shape) : sharding;
   });
   spread([&](size_t /*position*/, Value tensor) { return states_[tensor].sharding; });
@@ -124,12 +118,14 @@ void Propagation::run(const DenseSet<StringAttr>& weightsFirst) {
 
 /// Splits only the products with a stack of weights. What lies between two of them follows later.
 void Propagation::claimForExperts(Operation* op) {
-  if (llvm::none_of(op->getOperands(), comesFromState) || isa<nn::BroadcastOp>(op)) return;
+  if (llvm::none_of(op->getOperands(), comesFromState) || isa<nn::Repeat>(op)) return;
+  auto product = dyn_cast<nn::Contraction>(op);
   const bool isStillState = op->getNumResults() == 1 && comesFromState(op->getResult(0));
   spreadThrough(op, [&](size_t position, Value tensor) {
     const bool isWeight = position < op->getNumOperands() && comesFromState(tensor);
     return onlyInDims(states_[tensor].sharding, [&](size_t dim) {
-      return isWeight && (isStillState || countsProducts(op, position, dim));
+      return isWeight && (isStillState ||
+                          (product && product.countsProducts(position, static_cast<int64_t>(dim))));
     });
   });
 }
@@ -181,8 +177,7 @@ SmallVector<Value> Propagation::spreadThrough(Operation* op, Filter offer) {
     State& state = states_[tensor];
     if (offered == state.sharding) continue;
     // What a split weight needs whole, every rank can read for itself.
-    const bool staysWhole =
-        tensor.getDefiningOp<nn::InputOp>() && !isa<FloatType>(typeOf(tensor).getElementType());
+    const bool staysWhole = tensor.getDefiningOp<nn::InputOp>() && !isFloatTensor(tensor);
     const auto barred = llvm::map_to_vector(offered->mesh.getNames(), [&](StringAttr axis) {
       return staysWhole && weightsFirst_.contains(axis);
     });
@@ -268,7 +263,7 @@ void Propagation::recordOrigins() const {
     for (auto [axis, name, origin] :
          llvm::enumerate(state.sharding->mesh.getNames(), state.origins)) {
       if (!origin || !usesAxis(*state.sharding, static_cast<int>(axis))) continue;
-      auto earlier = cast_if_present<DictionaryAttr>(factOf(origin->getLoc(), kOriginsFact));
+      auto earlier = dyn_cast_if_present<DictionaryAttr>(factOf(origin->getLoc(), kOriginsFact));
       const Attribute known = earlier ? earlier.get(name) : nullptr;
       origins.set(
           name, known ? known

@@ -1,6 +1,7 @@
 // Turns attention over a split sequence into a ring: each rank keeps its queries, and the blocks of
 // keys and values pass from rank to rank. It is written in ordinary ops on global tensors, before
 // differentiation, so every derivative is a ring too.
+#include "dialects/nn/ops/attention.h"
 #include "passes/attention/tile.h"
 #include "passes/model.h"
 #include "passes/passes.h"
@@ -66,7 +67,7 @@ class Ring {
       const Tensor nextKey = goesOn ? roll(key, 1, 0) : Tensor();
       const Tensor nextValue = goesOn ? roll(value, 1, 0) : Tensor();
       const Tensor scores =
-          masked(product("wy", "xy", "wx", query, repeatHeads(key, op_.getKey())) *
+          masked(nn::batchedDot("wy", "xy", "wx", query, repeatHeads(key, op_.getKey())) *
                      op_.getScale().convertToDouble(),
                  turn);
       // The result does not depend on what is subtracted, so no gradient need pass through it.
@@ -76,7 +77,8 @@ class Ring {
       const Tensor weights = nn::apply<nn::ExpOp>(scores - spread(shift, scores.shape(), last));
       const Tensor used =
           op_.getKept() ? select(heldPartOf(op_.getKept(), turn), weights, 0) : weights;
-      const Tensor share = product("wx", "xz", "wz", used, repeatHeads(value, op_.getValue()));
+      const Tensor share =
+          nn::batchedDot("wx", "xz", "wz", used, repeatHeads(value, op_.getValue()));
       const Tensor kept = highest ? nn::apply<nn::ExpOp>(highest - shift) : Tensor();
       total = kept ? (total * kept) + sum(weights, last) : sum(weights, last);
       weighted = kept ? (weighted * spread(kept, share.shape(), last)) + share : share;
@@ -90,11 +92,6 @@ class Ring {
   }
 
  private:
-  static Tensor product(StringRef lhs, StringRef rhs, StringRef result, Tensor a, Tensor b) {
-    const std::string batch = nn::equationLetters(a.rank() - 2);
-    return dot((batch + lhs + "," + batch + rhs + "->" + batch + result).str(), a, b);
-  }
-
   /// Pads `dim` to equal blocks, and makes it two: the blocks, then the positions in one.
   Tensor cut(Tensor x, int64_t dim) const {
     Shape shape(x.shape());

@@ -27,8 +27,12 @@ LogicalResult verifyOp(Operation* op) {
   }
   if (isConsistent(op)) return success();
   InFlightDiagnostic error = op->emitOpError("cannot run on the pieces that ranks hold of ");
-  llvm::interleaveComma(tensors, error,
-                        [&](Value tensor) { error << dist::shardingAttrOf(tensor); });
+  llvm::interleave(
+      tensors,
+      [&](Value tensor) {
+        error << dist::shardingAttrOf(tensor).describe(dist::meshOf(tensors.back()));
+      },
+      [&] { error << " and "; });
   return error << "; run --insert-reshards first";
 }
 

@@ -15,7 +15,7 @@ SmallVector<Value> trainedParameters(Block& body, Value loss) {
         llvm::any_of(op.getResults(), [&](Value result) { return reached.contains(result); });
     if (!isReached || !nn::passesGradients(&op)) continue;
     for (const Value operand : op.getOperands()) {
-      if (isa<FloatType>(typeOf(operand).getElementType())) reached.insert(operand);
+      if (isFloatTensor(operand)) reached.insert(operand);
     }
   }
   SmallVector<Value> trained;

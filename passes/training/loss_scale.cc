@@ -36,8 +36,7 @@ Tensor presentLossScale(nn::Builder& builder, const Options& options) {
 
 void keepBuffersFinite(Block& body) {
   for (nn::AssignOp assign : body.getOps<nn::AssignOp>()) {
-    if (!assign.getState().getDefiningOp<nn::BufferOp>() ||
-        !isa<FloatType>(typeOf(assign.getState()).getElementType())) {
+    if (!assign.getState().getDefiningOp<nn::BufferOp>() || !isFloatTensor(assign.getState())) {
       continue;
     }
     nn::Builder builder(assign);

@@ -214,7 +214,7 @@ LogicalResult attachOptimizer(ModuleOp module) {
     const Tensor gradient = builder(each.gradient);
     update.apply(each.parameter, factor ? gradient * spreadOver(factor, gradient) : gradient);
   }
-  return verifyModel(module);
+  return verifyLabelsAndSizes(*body);
 }
 
 }  // namespace meshwright

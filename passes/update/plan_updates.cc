@@ -177,11 +177,7 @@ LogicalResult planUpdates(ModuleOp module) {
   if (requests.empty()) return success();
   const FailureOr<plan::Optimizer> optimizer = optimizerOf(*requests.begin());
   if (failed(optimizer)) return failure();
-  for (Operation& op : *body) {
-    if (op.getNumResults() > 0 && !dist::shardingAttrOf(op.getResult(0))) {
-      return op.emitOpError("has no sharding; run --propagate-shardings first");
-    }
-  }
+  if (failed(verifyPropagated(*body))) return failure();
   // Under a loss scale, the norm must also tell whether the gradient itself has overflowed.
   const bool onlyClips = optimizer->has_clip_norm() && !lossScaleOf(*body, *optimizer);
   UpdatePlanner planner(*rates, *optimizer, /*staysPlain=*/module->hasAttr(kZeroAttr));

@@ -3,11 +3,6 @@
 #include "passes/pipeline/moments.h"
 
 namespace meshwright::zero {
-namespace {
-
-dist::MeshAttr meshOfValue(Value value) { return dist::shardingAttrOf(value).getMesh(); }
-
-}  // namespace
 
 GradientTerms::GradientTerms(Block& body, bool perMicroBatch) : perMicroBatch_(perMicroBatch) {
   if (!perMicroBatch) return;
@@ -20,7 +15,7 @@ GradientTerms::GradientTerms(Block& body, bool perMicroBatch) : perMicroBatch_(p
         depth = std::max(depth, {sweeps + 1, 0});
         continue;
       }
-      if (meshOfValue(operand) != meshOfValue(op.getResult(0))) ++crossings;
+      if (dist::meshOf(operand) != dist::meshOf(op.getResult(0))) ++crossings;
       depth = std::max(depth, {sweeps, crossings});
     }
     depths_[op.getResult(0)] = depth;
@@ -32,7 +27,7 @@ bool GradientTerms::collect(Value value, dist::MeshAttr home, SmallVector<Term>&
   Operation* op = value.getDefiningOp();
   auto sum = dyn_cast<dist::MicroReduceOp>(op);
   if (sum && perMicroBatch_ && sum.getKind() == nn::Reduction::Sum) {
-    const dist::MeshAttr mesh = meshOfValue(sum.getInput());
+    const dist::MeshAttr mesh = dist::meshOf(sum.getInput());
     if (mesh.getNames() == home.getNames() && mesh.getSizes() == home.getSizes()) {
       const auto [sweeps, crossings] = depths_.at(sum.getInput());
       const Term::Source source{mesh, sum.getFirstAttr().getInt(), sum.getCountAttr().getInt(),

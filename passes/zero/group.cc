@@ -1,7 +1,5 @@
 #include "passes/zero/group.h"
 
-#include <numeric>
-
 #include "llvm/ADT/StringExtras.h"
 #include "passes/model.h"
 #include "passes/pipeline/options.h"
@@ -13,12 +11,6 @@ namespace {
 using dist::Sharding;
 
 constexpr StringLiteral kCopies = "_copies";
-
-std::optional<int> axisNamed(dist::MeshAttr mesh, StringAttr name) {
-  const auto* found = llvm::find(mesh.getNames(), name);
-  if (found == mesh.getNames().end()) return std::nullopt;
-  return static_cast<int>(found - mesh.getNames().begin());
-}
 
 /// The axes over which the inputs are split, or the gradients partial sums.
 SmallVector<StringAttr> dataParallelAxes(Block& body) {
@@ -57,7 +49,7 @@ FailureOr<GroupChoice> GroupChoice::of(ModuleOp module, const plan::Zero& option
   }
   Shape sizes;
   for (const StringAttr name : choice.axes) {
-    const auto* mesh = llvm::find_if(meshes, [&](auto each) { return axisNamed(each, name); });
+    const auto* mesh = llvm::find_if(meshes, [&](auto each) { return each.findAxis(name); });
     if (mesh == meshes.end()) {
       return error() << "zero's axis is " << name << ", but the mesh is \"" << meshes[0].getText()
                      << "\"; name one of its axes, or several as in \"dp*cp\"";
@@ -67,7 +59,7 @@ FailureOr<GroupChoice> GroupChoice::of(ModuleOp module, const plan::Zero& option
                      << "different parameters; name the data-parallel axis";
     }
     if (llvm::count(choice.axes, name) > 1) return error() << "zero names " << name << " twice";
-    sizes.push_back(mesh->getSizes()[*axisNamed(*mesh, name)]);
+    sizes.push_back(mesh->getSizes()[mesh->findAxis(name).value()]);
   }
   if (!options.has_group_size()) return choice;
 
@@ -86,7 +78,7 @@ FailureOr<GroupChoice> GroupChoice::of(ModuleOp module, const plan::Zero& option
 
 Group::Group(const GroupChoice& choice, const Sharding& parameter) : mesh_(parameter.mesh) {
   for (const StringAttr name : choice.axes) {
-    const std::optional<int> axis = axisNamed(parameter.mesh, name);
+    const std::optional<int> axis = parameter.mesh.findAxis(name);
     if (!axis || parameter.splitsOver(*axis)) continue;
     const int64_t size = parameter.mesh.getSizes()[*axis];
     if (name == choice.axes[0] && choice.sizeOfFirst > 0 && size > choice.sizeOfFirst &&
@@ -131,7 +123,7 @@ Sharding Group::whole(const Sharding& member, int64_t length) const {
 }
 
 Sharding Group::cut(const Sharding& member, ArrayRef<int64_t> blocks) const {
-  const int64_t length = std::accumulate(blocks.begin(), blocks.end(), int64_t{0});
+  const int64_t length = sumOf(blocks);
   Sharding bucket = whole(member, length).reduced();
   const dist::Factor factor{length, axes_, {blocks.begin(), blocks.end()}};
   bucket.dims[1] = dist::canonicalLayout(mesh_.getSizes(), factor);

@@ -120,11 +120,7 @@ LogicalResult packState(ModuleOp module) {
   FailureOr<plan::Zero> options = zeroOf(module);
   if (!body || failed(options)) return failure();
   if (options->stage() == 0) return success();
-  for (Operation& op : *body) {
-    if (op.getNumResults() > 0 && !dist::shardingAttrOf(op.getResult(0))) {
-      return op.emitOpError("has no sharding; run --propagate-shardings first");
-    }
-  }
+  if (failed(verifyPropagated(*body))) return failure();
   const FailureOr<zero::GroupChoice> choice = zero::GroupChoice::of(module, *options);
   if (failed(choice)) return failure();
   if (!options->has_axis() && !choice->axes.empty()) {

@@ -165,6 +165,23 @@ def model(*lines, rows=6):
     return f"func.func @main() {{\n{body}\nreturn\n}}\n"
 
 
+def test_a_buffer_with_2_to_the_45_paths_to_its_next_value(workspace):
+    text = model(
+        '%v0 = nn.buffer "seen" init(dense<1.0> : @) : @',
+        "%half = nn.fill 0.5 : @",
+        *(
+            f"%d{n} = nn.add %v{n}, %v{n} : @\n%v{n + 1} = nn.mul %d{n}, %half : @"
+            for n in range(45)
+        ),
+        "%s = nn.reduce sum %h over [0] : $ -> @",
+        "%next = nn.add %v45, %s : @",
+        "nn.assign %v0 = %next : @",
+        'nn.minimize %s "sgd {}" : @',
+    )
+    program = workspace.compile(workspace.write("model", ".mlir", text), pipeline(2, "sum"))
+    assert workspace.train(program, {"x": np.ones(6)}, steps=1).parameters["seen"] == 1 + 12
+
+
 def test_dropout_derivatives_buffers_and_longer_inputs(workspace):
     text = model(
         '%d = nn.dropout %h rate 0.5 stream "mask" : $',

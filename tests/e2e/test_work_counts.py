@@ -78,6 +78,18 @@ def test_the_least_traffic_reads_only_what_is_looked_up(workspace):
     assert work["kernel_bytes"] == work["least_bytes"] + 4 * 8
 
 
+def test_a_chain_with_2_to_the_45_paths_is_counted(workspace):
+    doublings = "".join(f"%v{n + 1} = nn.add %v{n}, %v{n} : tensor<4xf32>\n" for n in range(45))
+    text = f"""func.func @main() {{
+      %x = nn.input "x" : tensor<2xf32>
+      %v0 = nn.pad %x from [1] by [1] : tensor<2xf32> -> tensor<4xf32>
+      {doublings}
+      nn.output "y" %v45 : tensor<4xf32>
+      return
+    }}"""
+    assert work_of(workspace, text)["kernel_launches"] == 1
+
+
 def test_a_transfer_with_nothing_beside_it_is_exposed(gpu):
     text = """func.func @main() {
       %x = nn.input "x" : tensor<64x32xf32>

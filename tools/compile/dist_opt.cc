@@ -25,9 +25,10 @@ void listOps(const DialectRegistry& dialects) {
   for (RegisteredOperationName op : context.getRegisteredOperations()) {
     if (op.getDialectNamespace() != "nn" && op.getDialectNamespace() != "dist") continue;
     llvm::outs() << op.getStringRef();
-    printInterfaces<nn::Batchable, nn::Composite, nn::Derivative, nn::Differentiable,
-                    nn::Elementwise, nn::Indexed, nn::Positional, nn::Shardable, nn::Simplifiable,
-                    nn::Source, nn::View>(op);
+    printInterfaces<nn::Batchable, nn::Composite, nn::Contraction, nn::Costly, nn::Derivative,
+                    nn::Differentiable, nn::Elementwise, nn::Growing, nn::Identity, nn::Indexed,
+                    nn::Internal, nn::Lookup, nn::Moving, nn::Picking, nn::Positional, nn::Repeat,
+                    nn::Shardable, nn::Simplifiable, nn::Source, nn::View>(op);
     llvm::outs() << "\n";
   }
 }

@@ -75,24 +75,29 @@ void IndexSpace::noteSplit(const Index& index, int64_t divisor) {
   }
 }
 
+std::pair<int64_t, int64_t> IndexSpace::boundsOf(const Index& index) const {
+  int64_t lowest = index.constant;
+  int64_t highest = index.constant;
+  for (const auto [atom, coefficient] : index.terms) {
+    (coefficient < 0 ? lowest : highest) += coefficient * (atoms_[atom].extent - 1);
+  }
+  return {lowest, highest};
+}
+
 std::pair<Index, Index> IndexSpace::divide(const Index& index, int64_t divisor) {
   Index quotient;
   Index rest{index.constant};
-  int64_t lowest = index.constant;
-  int64_t highest = index.constant;
   for (const Index::Term& term : index.terms) {
     if (term.coefficient % divisor == 0) {
       quotient.terms.push_back({term.atom, term.coefficient / divisor});
-      continue;
+    } else {
+      rest.terms.push_back(term);
     }
-    rest.terms.push_back(term);
-    (term.coefficient < 0 ? lowest : highest) += term.coefficient * (atoms_[term.atom].extent - 1);
   }
-  quotient.constant = llvm::divideFloorSigned(lowest, divisor);
+  quotient.constant = llvm::divideFloorSigned(boundsOf(rest).first, divisor);
   rest.constant -= quotient.constant * divisor;
-  highest -= quotient.constant * divisor;
+  const int64_t highest = boundsOf(rest).second;
   if (highest < divisor) return {quotient, rest};
-
   noteSplit(rest, divisor);
   return {quotient + add({Atom::Kind::Quotient, (highest / divisor) + 1, {}, rest, divisor}),
           add({Atom::Kind::Remainder, divisor, {}, rest, divisor})};

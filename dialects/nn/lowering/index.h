@@ -59,6 +59,9 @@ class IndexSpace {
   Index data(Value value, int64_t extent);
   const Atom& atom(int id) const { return atoms_[id]; }
 
+  /// The lowest and the highest value that `index` can have.
+  std::pair<int64_t, int64_t> boundsOf(const Index& index) const;
+
   /// The quotient, rounded down, and the remainder.
   std::pair<Index, Index> divide(const Index& index, int64_t divisor);
   SmallVector<Index> delinearize(Index flat, ArrayRef<int64_t> shape);

@@ -5,15 +5,6 @@ namespace {
 
 constexpr int64_t kMostUnrolled = 9;
 
-std::pair<int64_t, int64_t> boundsOf(const IndexSpace& space, const Index& index) {
-  int64_t lowest = index.constant;
-  int64_t highest = index.constant;
-  for (const auto [atom, coefficient] : index.terms) {
-    (coefficient < 0 ? lowest : highest) += coefficient * (space.atom(atom).extent - 1);
-  }
-  return {lowest, highest};
-}
-
 }  // namespace
 
 Taps::Taps(ElementEmitter& emitter, Sliding sliding, ArrayRef<Index> coordinates,
@@ -28,11 +19,11 @@ Taps::Taps(ElementEmitter& emitter, Sliding sliding, ArrayRef<Index> coordinates
   // Dividing a loop by the stride would have it split, which leaves too few lanes for a vector.
   Index& last = coordinates_.back();
   last = emitter.space().data(emitter.valueOf(last).value(),
-                              boundsOf(emitter.space(), last).second + 1);
+                              emitter.space().boundsOf(last).second + 1);
 }
 
 Lanes Taps::isBelow(const Index& index, int64_t size) const {
-  const auto [lowest, highest] = boundsOf(emitter_.space(), index);
+  const auto [lowest, highest] = emitter_.space().boundsOf(index);
   if (lowest >= 0 && highest < size) return {};
   const Lanes value = emitter_.valueOf(index);
   return (lowest < 0 ? value >= 0 : Lanes()) &

@@ -7,13 +7,6 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-/// A product over the batch dimensions, given the equation for the last two. In those, w counts
-/// queries, x keys, y the keys' features and z the values'.
-Tensor batchedDot(StringRef lhs, StringRef rhs, StringRef result, Tensor a, Tensor b) {
-  const std::string batch = equationLetters(a.rank() - 2);
-  return dot((batch + lhs + "," + batch + rhs + "->" + batch + result).str(), a, b);
-}
-
 Tensor onlyKept(Tensor weights, Value kept) {
   return kept ? select(weights.builder()(kept), weights, 0) : weights;
 }
@@ -58,21 +51,43 @@ LogicalResult verifyForward(Op op) {
   return verifyResultShape(op, Attention::of(op).resultType().getShape());
 }
 
-/// Only the batch splits, and the queries unless their positions matter. `countsKeys` says whether
-/// the result has a row per key.
-template <typename Op>
-FactorRule tiledRule(Op op, bool countsKeys) {
-  const int64_t batch = op.getType().getRank() - 2;
+/// Only the batch splits, and perhaps the queries. `countsKeys` says whether the result has a row
+/// per key.
+FactorRule attentionRule(Operation* op, bool splitsQueries, bool countsKeys) {
+  const int64_t batch = rankOf(op->getResult(0)) - 2;
   const Shape byKeys = joined(range(0, batch), {FactorRule::kWhole, FactorRule::kWhole});
   Shape byQueries = byKeys;
-  if (!op.getCausal()) byQueries[batch] = batch;
+  if (splitsQueries) byQueries[batch] = batch;
   SmallVector<Shape> labels(op->getNumOperands(), byQueries);
   labels[1] = labels[2] = byKeys;
   labels.push_back(countsKeys ? byKeys : byQueries);
   return FactorRule::labelled(op, labels);
 }
 
+double keyCountOf(const Attention& attention) {
+  return static_cast<double>(shapeOf(attention.key).drop_back().back());
+}
+
+/// Of so many products over the keys' features, and over the values'. As is usual for this measure,
+/// masked scores count, and those that are computed again do not.
+double attentionFlops(const Attention& attention, double byFeatures, double byValueFeatures) {
+  const auto queries = static_cast<double>(elementsIn(shapeOf(attention.query).drop_back()));
+  return 2 * queries * keyCountOf(attention) *
+         ((byFeatures * static_cast<double>(shapeOf(attention.query).back())) +
+          (byValueFeatures * static_cast<double>(shapeOf(attention.value).back())));
+}
+
+/// What one product takes in tiles, which skip most of what a causal mask hides.
+double tiledProductFlops(const Attention& attention, int64_t queryElements) {
+  return static_cast<double>(queryElements) * keyCountOf(attention) * (attention.causal ? 1 : 2);
+}
+
 }  // namespace
+
+Tensor batchedDot(StringRef lhs, StringRef rhs, StringRef result, Tensor a, Tensor b) {
+  const std::string batch = equationLetters(a.rank() - 2);
+  return dot((batch + lhs + "," + batch + rhs + "->" + batch + result).str(), a, b);
+}
 
 SmallVector<Value, 2> Attention::masks() const {
   SmallVector<Value, 2> present{mask, kept};
@@ -120,28 +135,40 @@ Tensor Attention::pullback(unsigned operand, Tensor g) const {
   return batchedDot("wx", "wy", "xy", scaled, builder(query));
 }
 
-double flopsOf(Operation* op, int64_t queryElements) {
-  if (!isa<TiledAttentionOp, TiledAttentionGradOp>(op)) return 0;
-  const double products = isa<TiledAttentionOp>(op) ? 2 : 5.0 / 3;
-  const auto keys = static_cast<double>(shapeOf(op->getOperand(1)).drop_back().back());
-  return products * static_cast<double>(queryElements) * keys * (op->hasAttr("causal") ? 1 : 2);
-}
-
 LogicalResult AttentionOp::verify() { return verifyForward(*this); }
 
 Tensor AttentionOp::decompose(Builder& builder) { return Attention::of(*this).definition(builder); }
+
+FactorRule AttentionOp::getOuterRule() {
+  return attentionRule(*this, /*splitsQueries=*/true, /*countsKeys=*/false);
+}
+
+double AttentionOp::getFlops() { return attentionFlops(Attention::of(*this), 1, 1); }
+
+double AttentionOp::estimateFlops(ArrayRef<int64_t> elements) {
+  return 2 * tiledProductFlops(Attention::of(*this), elements[0]);
+}
 
 Tensor AttentionOp::pullback(unsigned operand, Tensor g) {
   return Attention::of(*this).pullback(operand, g);
 }
 
 Tensor AttentionOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
-  return operands[0].builder()(cloneWithLead(*this, operands, lead)->getResult(0));
+  return batchUnchanged(*this, operands, lead);
 }
 
 LogicalResult TiledAttentionOp::verify() { return verifyForward(*this); }
 
-FactorRule TiledAttentionOp::getFactorRule() { return tiledRule(*this, /*countsKeys=*/false); }
+// Causal queries stay whole, because their positions matter.
+FactorRule TiledAttentionOp::getFactorRule() {
+  return attentionRule(*this, /*splitsQueries=*/!getCausal(), /*countsKeys=*/false);
+}
+
+double TiledAttentionOp::getFlops() { return attentionFlops(Attention::of(*this), 1, 1); }
+
+double TiledAttentionOp::estimateFlops(ArrayRef<int64_t> elements) {
+  return 2 * tiledProductFlops(Attention::of(*this), elements[0]);
+}
 
 Tensor TiledAttentionOp::pullback(unsigned operand, Tensor g) {
   const Attention attention = Attention::of(*this);
@@ -156,6 +183,19 @@ LogicalResult TiledAttentionGradOp::verify() {
   return verifyResultShape(*this, shapeOf(getOperand(getPosition())));
 }
 
-FactorRule TiledAttentionGradOp::getFactorRule() { return tiledRule(*this, getPosition() > 0); }
+FactorRule TiledAttentionGradOp::getFactorRule() {
+  return attentionRule(*this, /*splitsQueries=*/!getCausal(), /*countsKeys=*/getPosition() > 0);
+}
+
+// The query's and the key's gradients share the product that gives the scores' gradient.
+double TiledAttentionGradOp::getFlops() {
+  const bool isValues = getPosition() == 2;
+  return attentionFlops(Attention::of(*this), isValues ? 0 : 1, isValues ? 1 : 0.5);
+}
+
+// The three gradients share five products.
+double TiledAttentionGradOp::estimateFlops(ArrayRef<int64_t> elements) {
+  return 5.0 / 3 * tiledProductFlops(Attention::of(*this), elements[0]);
+}
 
 }  // namespace meshwright::nn

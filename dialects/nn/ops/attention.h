@@ -40,9 +40,9 @@ struct Attention {
   Tensor pullback(unsigned operand, Tensor g) const;
 };
 
-/// The arithmetic of a tiled op for a query of that many elements, such as a rank's part; 0 for any
-/// other op. The three gradients share their work, and each counts a third of it.
-double flopsOf(Operation* op, int64_t queryElements);
+/// A product over the batch dimensions, given the equation for the last two. In those, w counts
+/// queries, x keys, y the keys' features and z the values'.
+Tensor batchedDot(StringRef lhs, StringRef rhs, StringRef result, Tensor a, Tensor b);
 
 /// Given a softmax's result `y` along `dim` and its gradient, the gradient of its input.
 Tensor softmaxPullback(Tensor y, Tensor g, int64_t dim);

@@ -3,8 +3,11 @@
 
 include "dialects/nn/base.td"
 
-class Nn_AttendingOp<string mnemonic, list<OpInterface> interfaces, dag more = (ins)>
-    : Nn_PureOp<mnemonic, interfaces, [AllElementTypesMatch<["query", "key", "value", "result"]>]> {
+class Nn_AttendingOp<string mnemonic, list<OpInterface> interfaces, list<Trait> traits,
+                     dag more = (ins)>
+    : Nn_PureOp<mnemonic, interfaces, traits # [
+        AllElementTypesMatch<["query", "key", "value", "result"]>,
+        DeclareOpInterfaceMethods<Nn_Contraction, ["estimateFlops", "getNumMultiplied"]>]> {
   let arguments = !con((ins Nn_FloatTensor:$query, Nn_FloatTensor:$key, Nn_FloatTensor:$value), more,
                        (ins Variadic<Nn_Tensor>:$masks, F64Attr:$scale, UnitAttr:$causal,
                             UnitAttr:$zero_nans));
@@ -25,9 +28,13 @@ class Nn_AttendingOp<string mnemonic, list<OpInterface> interfaces, dag more = (
       return getMasks().size() > (getMask() ? 1 : 0) ? getMasks().back() : ::mlir::Value();
     }
   }];
+  let extraClassDefinition = [{
+    unsigned $cppClass::getNumMultiplied() { return getNumOperands() - getMasks().size(); }
+  }];
 }
 
-def Nn_AttentionOp : Nn_AttendingOp<"attention", [Nn_Composite, Nn_Differentiable, Nn_Batchable]> {
+def Nn_AttentionOp : Nn_AttendingOp<"attention", [Nn_Differentiable, Nn_Batchable],
+    [DeclareOpInterfaceMethods<Nn_Composite, ["getOuterRule"]>]> {
   let summary = "softmax(scale * query * key^T + mask) * value";
   let description = [{
     The operands are [batch..., queries, d], [batch..., keys, d] and [batch..., keys, e]. Two masks
@@ -37,11 +44,12 @@ def Nn_AttentionOp : Nn_AttendingOp<"attention", [Nn_Composite, Nn_Differentiabl
   }];
 }
 
-def Nn_TiledAttentionOp : Nn_AttendingOp<"tiled_attention", [Nn_Differentiable, Nn_Shardable]> {
+def Nn_TiledAttentionOp : Nn_AttendingOp<"tiled_attention", [Nn_Differentiable, Nn_Shardable],
+    [Nn_Internal]> {
   let summary = "An `nn.attention` that stays whole, and has only a first derivative";
 }
 
-def Nn_TiledAttentionGradOp : Nn_AttendingOp<"tiled_attention_grad", [Nn_Shardable],
+def Nn_TiledAttentionGradOp : Nn_AttendingOp<"tiled_attention_grad", [Nn_Shardable], [Nn_Internal],
     (ins Nn_FloatTensor:$output, Nn_FloatTensor:$output_gradient, I64Attr:$position)> {
   let summary = "The gradient of the query, the key or the value: of the operand at `position`";
   let assemblyFormat = "$position `of`" # commonFormat;

@@ -5,7 +5,8 @@ include "dialects/nn/base.td"
 
 // Where a step meets the world: its inputs, state and results.
 
-class Nn_SourceOp<string mnemonic> : Nn_Op<mnemonic, [], [Nn_Source]> {
+class Nn_SourceOp<string mnemonic, list<Trait> traits = []>
+    : Nn_Op<mnemonic, [], traits # [Nn_Source]> {
   let arguments = (ins StrAttr:$label);
   let results = (outs Nn_Tensor:$result);
   let assemblyFormat = "$label attr-dict `:` type($result)";
@@ -41,7 +42,7 @@ def Nn_BufferOp : Nn_SourceOp<"buffer"> {
   let hasVerifier = 1;
 }
 
-def Nn_OptimizerStateOp : Nn_SourceOp<"optimizer_state"> {
+def Nn_OptimizerStateOp : Nn_SourceOp<"optimizer_state", [Nn_Internal]> {
   let summary = "State of the optimizer, which starts as zeros or from `init`";
   let description = "The float32 master of a 16-bit parameter names it, and starts as it does.";
   let arguments = (ins StrAttr:$label, OptionalAttr<AnyAttr>:$init,

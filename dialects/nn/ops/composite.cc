@@ -89,6 +89,8 @@ Tensor LogSoftmaxOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
 
 LogicalResult LayerNormOp::verify() { return verifyDims(*this, dimOf(*this), getInput()); }
 
+bool LayerNormOp::countsAlong(int64_t dim) { return dim >= dimOf(*this); }
+
 Tensor LayerNormOp::decompose(Builder& builder) {
   const Shape dims = normalizedDims(*this);
   const Tensor x = builder(getInput());
@@ -110,6 +112,8 @@ Tensor LayerNormOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
 }
 
 LogicalResult RmsNormOp::verify() { return verifyDims(*this, dimOf(*this), getInput()); }
+
+bool RmsNormOp::countsAlong(int64_t dim) { return dim >= dimOf(*this); }
 
 Tensor RmsNormOp::decompose(Builder& builder) {
   const Tensor x = builder(getInput());
@@ -152,7 +156,7 @@ Tensor CrossEntropyOp::pullback(unsigned /*operand*/, Tensor g) {
 }
 
 Tensor CrossEntropyOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
-  return operands[0].builder()(cloneWithLead(*this, operands, lead)->getResult(0));
+  return batchUnchanged(*this, operands, lead);
 }
 
 }  // namespace meshwright::nn

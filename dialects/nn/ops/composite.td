@@ -5,8 +5,9 @@ include "dialects/nn/base.td"
 
 // Ops with a compact first derivative and a decomposition into primitives.
 
-class Nn_CompositeOp<string mnemonic, list<Trait> traits = []>
-    : Nn_PureOp<mnemonic, [Nn_Composite, Nn_Differentiable, Nn_Batchable], traits> {
+class Nn_CompositeOp<string mnemonic, list<Trait> traits = [], list<string> overridden = []>
+    : Nn_PureOp<mnemonic, [Nn_Differentiable, Nn_Batchable],
+                traits # [DeclareOpInterfaceMethods<Nn_Composite, overridden>]> {
   let results = (outs Nn_FloatTensor:$result);
 }
 
@@ -23,7 +24,8 @@ def Nn_LogSoftmaxOp : Nn_RowOp<"log_softmax"> {
   let summary = "x - log(sum(exp(x))) along `dim`";
 }
 
-class Nn_NormOp<string mnemonic> : Nn_CompositeOp<mnemonic, [SameOperandsAndResultType]> {
+class Nn_NormOp<string mnemonic>
+    : Nn_CompositeOp<mnemonic, [SameOperandsAndResultType], ["countsAlong"]> {
   let description = "It spans the dimensions from `dim` on. A scale and a shift are separate ops.";
   let arguments = (ins Nn_FloatTensor:$input, I64Attr:$dim, F64Attr:$epsilon);
   let assemblyFormat = "$input `from` $dim `epsilon` $epsilon attr-dict `:` type($result)";

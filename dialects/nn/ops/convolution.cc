@@ -112,6 +112,11 @@ Tensor batchOf(const Convolution& form, ArrayRef<Tensor> operands, int64_t lead)
                    joined(joined(range(1, lead + 1), {0}), rest));
 }
 
+double flopsOf(const Convolution& form) {
+  return 2 * static_cast<double>(elementsIn(form.tensors[Y])) *
+         static_cast<double>(elementsIn(shapeOf(form.tensors[W]).drop_front()));
+}
+
 Value zerosIfEmpty(Operation* op, Builder& builder) {
   const auto isEmpty = [](Value operand) { return elementsIn(operand) == 0; };
   if (llvm::none_of(op->getOperands(), isEmpty)) return nullptr;
@@ -149,6 +154,7 @@ LogicalResult Convolution::verify(Operation* op) const {
 
 LogicalResult ConvOp::verify() { return formOf(*this).verify(*this); }
 FactorRule ConvOp::getFactorRule() { return ruleOf(formOf(*this)); }
+double ConvOp::getFlops() { return flopsOf(formOf(*this)); }
 Tensor ConvOp::buildPiece(Piece& piece) { return pieceOf(formOf(*this), piece); }
 Value ConvOp::simplify(Builder& builder) { return zerosIfEmpty(*this, builder); }
 
@@ -162,6 +168,7 @@ Tensor ConvOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
 
 LogicalResult ConvTransposeOp::verify() { return formOf(*this).verify(*this); }
 FactorRule ConvTransposeOp::getFactorRule() { return ruleOf(formOf(*this)); }
+double ConvTransposeOp::getFlops() { return flopsOf(formOf(*this)); }
 Tensor ConvTransposeOp::buildPiece(Piece& piece) { return pieceOf(formOf(*this), piece); }
 Value ConvTransposeOp::simplify(Builder& builder) { return zerosIfEmpty(*this, builder); }
 
@@ -175,6 +182,7 @@ Tensor ConvTransposeOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
 
 LogicalResult ConvWeightOp::verify() { return formOf(*this).verify(*this); }
 FactorRule ConvWeightOp::getFactorRule() { return ruleOf(formOf(*this)); }
+double ConvWeightOp::getFlops() { return flopsOf(formOf(*this)); }
 Tensor ConvWeightOp::buildPiece(Piece& piece) { return pieceOf(formOf(*this), piece); }
 Value ConvWeightOp::simplify(Builder& builder) { return zerosIfEmpty(*this, builder); }
 

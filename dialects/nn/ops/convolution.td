@@ -12,7 +12,7 @@ include "dialects/nn/base.td"
 // lies outside x counts as zero.
 
 class Nn_ConvolutionOp<string mnemonic, string lhs, string rhs> : Nn_PureOp<mnemonic,
-    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable],
+    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable, Nn_Contraction],
     [SameOperandsAndResultElementType]> {
   let arguments = !con(!dag(ins, [Nn_FloatTensor, Nn_FloatTensor], [lhs, rhs]),
       (ins DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$padding));

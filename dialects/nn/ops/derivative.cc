@@ -3,10 +3,6 @@
 namespace meshwright::nn {
 namespace {
 
-Tensor batchUnchanged(Operation* op, ArrayRef<Tensor> operands, int64_t lead) {
-  return operands[0].builder()(cloneWithLead(op, operands, lead)->getResult(0));
-}
-
 template <typename Op>
 Tensor batchPerSample(Op op, ArrayRef<Tensor> operands, int64_t lead) {
   auto copy = cast<Op>(cloneWithLead(op, operands, lead));

@@ -67,7 +67,8 @@ def Nn_LaplacianOp : Nn_PerSampleOp<"laplacian", [AllTypesMatch<["output", "resu
   let assemblyFormat = "$output `:` type($output) `wrt` $input attr-dict `:` type($input)";
 }
 
-def Nn_WatchOp : Nn_Op<"watch", [Nn_Differentiable, Nn_Batchable], [SameOperandsAndResultType]> {
+def Nn_WatchOp : Nn_Op<"watch", [Nn_Differentiable, Nn_Batchable],
+    [SameOperandsAndResultType, Nn_Identity]> {
   let summary = "Its operand as a variable of its own, which no simplification merges with another";
   let arguments = (ins Nn_FloatTensor:$input);
   let results = (outs Nn_FloatTensor:$result);

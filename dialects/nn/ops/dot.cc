@@ -77,6 +77,23 @@ FactorRule DotOp::getFactorRule() {
   return FactorRule::labelled(*this, labels).linearIn({{0}, {1}});
 }
 
+double DotOp::getFlops() {
+  double flops = 2;
+  for (const FactorRule rule = getFactorRule(); const FactorRule::Factor& factor : rule.factors)
+    flops *= static_cast<double>(factor.size);
+  return flops;
+}
+
+bool DotOp::sumsAnything() {
+  return llvm::any_of(getFactorRule().factors, [](const FactorRule::Factor& factor) {
+    return factor.kind == FactorRule::Kind::Reduced && factor.size > 1;
+  });
+}
+
+bool DotOp::countsProducts(unsigned operand, int64_t dim) {
+  return getEquation().count(getTerms()[operand][dim]) == 3;
+}
+
 Tensor DotOp::pullback(unsigned operand, Tensor g) {
   auto [lhs, rhs, result] = getTerms();
   Builder& builder = g.builder();

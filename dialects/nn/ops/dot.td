@@ -4,7 +4,8 @@
 include "dialects/nn/base.td"
 
 def Nn_DotOp : Nn_PureOp<"dot", [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable, Nn_Batchable],
-    [SameOperandsAndResultElementType]> {
+    [SameOperandsAndResultElementType,
+     DeclareOpInterfaceMethods<Nn_Contraction, ["sumsAnything", "countsProducts"]>]> {
   let summary = "A general product of two tensors, in einsum notation";
   let description = [{
     A letter stands at most once in a term, and in at least two of the three terms. Letters that

@@ -6,8 +6,9 @@ include "dialects/nn/base.td"
 // An elementwise op is described whole by its record. In its expressions the operands are a, b
 // and c, the result is y and the result's cotangent is g.
 class Nn_ElementwiseOp<string mnemonic, string text, list<Trait> traits>
-    : Nn_Op<mnemonic, [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable, Nn_Elementwise],
-            traits # [Pure]> {
+    : Nn_Op<mnemonic, [Nn_Shardable, Nn_Differentiable, Nn_Simplifiable],
+            traits # [Pure, DeclareOpInterfaceMethods<Nn_Elementwise, ["isSteepIn"]>,
+                      DeclareOpInterfaceMethods<Nn_Growing, ["growsFast"]>]> {
   let summary = text;
   let assemblyFormat = "operands attr-dict `:` type($result)";
 
@@ -20,7 +21,12 @@ class Nn_ElementwiseOp<string mnemonic, string text, list<Trait> traits>
   code isLinear = "true";
   // Statements that may return a simpler Tensor.
   code identities = "";
+  // About how many instructions an element takes.
   int cost = 1;
+  // Whether its slope by `operand` is infinite at some finite value, as a root's is at 0.
+  code isSteep = "false";
+  // Whether the result may overflow float16 where the operands are far from doing so.
+  code growsFast = "false";
 
   let extraClassDefinition = [{
     Lanes $cppClass::emitLanes(::llvm::ArrayRef<Lanes> operands) {
@@ -43,11 +49,14 @@ class Nn_ElementwiseOp<string mnemonic, string text, list<Trait> traits>
       return }] # isLinear # [{ ? std::move(rule).linearIn({}] # linearIn # [{}) : rule;
     }
     int $cppClass::getCost() { return }] # cost # [{; }
+    bool $cppClass::isSteepIn(unsigned operand) { return }] # isSteep # [{; }
+    bool $cppClass::growsFast() { return }] # growsFast # [{; }
   }];
 }
 
-class Nn_UnaryOp<string mnemonic, string text, Type type = Nn_FloatTensor>
-    : Nn_ElementwiseOp<mnemonic, text, [SameOperandsAndResultType]> {
+class Nn_UnaryOp<string mnemonic, string text, Type type = Nn_FloatTensor,
+                 list<Trait> traits = []>
+    : Nn_ElementwiseOp<mnemonic, text, traits # [SameOperandsAndResultType]> {
   let arguments = (ins type:$input);
   let results = (outs type:$result);
 }
@@ -78,6 +87,7 @@ def Nn_MulOp : Nn_BinaryOp<"mul", "a * b", Nn_NumberTensor, [Commutative]> {
   let derivatives = ["g * b", "g * a"];
   let linearIn = "{0}, {1}";
   let identities = "if (const Tensor simpler = simplerProduct(a, b)) return simpler;";
+  let growsFast = "getLhs() == getRhs()";
 }
 
 def Nn_DivOp : Nn_BinaryOp<"div", "a / b. Integers round toward zero, and give 0 if b is 0"> {
@@ -87,6 +97,8 @@ def Nn_DivOp : Nn_BinaryOp<"div", "a / b. Integers round toward zero, and give 0
   let isLinear = "isa<FloatType>(getType().getElementType())";
   let identities = "if (isFilledWith(b, 1)) return a;";
   let cost = 4;
+  let isSteep = "operand == 1";
+  let growsFast = "!fillOf(getRhs())";
 }
 
 def Nn_PowOp : Nn_BinaryOp<"pow", "a to the power b", Nn_FloatTensor> {
@@ -104,6 +116,8 @@ def Nn_PowOp : Nn_BinaryOp<"pow", "a to the power b", Nn_FloatTensor> {
     if (isFilledWith(b, -1)) return 1 / a;
   }];
   let cost = 100;
+  let isSteep = "!isNaturalNumber(getRhs())";
+  let growsFast = "true";
 }
 
 def Nn_MaximumOp : Nn_BinaryOp<"maximum", "The larger, or NaN. A tie shares the gradient"> {
@@ -151,7 +165,8 @@ def Nn_ReluPassOp : Nn_BinaryOp<"relu_pass", "b, or 0 where a is not positive", 
   let linearIn = "{1}";
 }
 
-def Nn_StopGradientOp : Nn_UnaryOp<"stop_gradient", "a, through which no gradient flows"> {
+def Nn_StopGradientOp : Nn_UnaryOp<"stop_gradient", "a, through which no gradient flows",
+    Nn_FloatTensor, [Nn_Identity]> {
   let lowering = "a";
   let linearIn = "{0}";
   let cost = 0;
@@ -161,31 +176,38 @@ let cost = 16 in {
   def Nn_SqrtOp : Nn_UnaryOp<"sqrt", "The square root"> {
     let lowering = "emit<math::SqrtOp>(a)";
     let derivatives = ["g * 0.5 / y"];
+    let isSteep = "true";
   }
 
   def Nn_RsqrtOp : Nn_UnaryOp<"rsqrt", "1 / sqrt(a)"> {
     let lowering = "1 / emit<math::SqrtOp>(a)";
     let derivatives = ["g * -0.5 * y * y * y"];
+    let isSteep = "true";
+    let growsFast = "true";
   }
 
   def Nn_ExpOp : Nn_UnaryOp<"exp", "The exponential"> {
     let lowering = "emit<math::ExpOp>(a)";
     let derivatives = ["g * y"];
+    let growsFast = "true";
   }
 
   def Nn_Expm1Op : Nn_UnaryOp<"expm1", "exp(a) - 1, accurate for a small a"> {
     let lowering = "emit<math::TanhOp>(a * 0.5) * (emit<math::ExpOp>(a) + 1)";
     let derivatives = ["g * apply<ExpOp>(a)"];
+    let growsFast = "true";
   }
 
   def Nn_LogOp : Nn_UnaryOp<"log", "The natural logarithm"> {
     let lowering = "emit<math::LogOp>(a)";
     let derivatives = ["g / a"];
+    let isSteep = "true";
   }
 
   def Nn_Log1pOp : Nn_UnaryOp<"log1p", "log(1 + a), accurate for a small a"> {
     let lowering = "emit<math::Log1pOp>(a)";
     let derivatives = ["g / (1 + a)"];
+    let isSteep = "true";
   }
 
   def Nn_AtanOp : Nn_UnaryOp<"atan", "The arctangent"> {
@@ -283,8 +305,12 @@ def Nn_SelectOp : Nn_ElementwiseOp<"select", "b where a holds, and c elsewhere",
   }];
 }
 
-def Nn_ConvertOp : Nn_ElementwiseOp<"convert", "Changes the element type, as C++ does",
+def Nn_ConvertOp : Nn_ElementwiseOp<"convert", "Changes the element type",
     [SameOperandsAndResultShape]> {
+  let description = [{
+    Floats round to the nearest float, and toward zero to an integer. Integers wrap. NaN, or a float
+    that does not fit, gives the lowest i64 or i32; an i8 or an i16 is the low bits of the i32.
+  }];
   let arguments = (ins Nn_Tensor:$input);
   let results = (outs Nn_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";

@@ -60,6 +60,9 @@ LogicalResult FillOp::verify() {
 
 FactorRule FillOp::getFactorRule() { return FactorRule::elementwise(*this); }
 
+Value FillOp::getRepeated() { return nullptr; }
+ArrayRef<int64_t> FillOp::getOperandDims() { return {}; }
+
 Lanes FillOp::emitElement(ElementEmitter& emitter, ArrayRef<Index> /*coordinates*/) {
   return emitter.constant(getValue());
 }

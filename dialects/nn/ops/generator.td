@@ -5,7 +5,7 @@ include "dialects/nn/base.td"
 
 // Tensors that are made from nothing.
 
-def Nn_FillOp : Nn_PureOp<"fill", [Nn_Shardable, Nn_Indexed]> {
+def Nn_FillOp : Nn_PureOp<"fill", [Nn_Shardable, Nn_Indexed, Nn_Repeat]> {
   let summary = "One value everywhere: `nn.fill 0.5 : tensor<8xf32>`";
   let arguments = (ins TypedAttrInterface:$value);
   let hasCustomAssemblyFormat = 1;

@@ -1,9 +1,15 @@
 #include "dialects/nn/ops/identities.h"
 
+#include <cmath>
 #include "dialects/nn/ops.h"
 #include "dialects/nn/precision.h"
 
 namespace meshwright::nn {
+
+bool isNaturalNumber(Value tensor) {
+  const std::optional<double> number = repeatedFillOf(tensor);
+  return number && *number >= 1 && *number == std::floor(*number);
+}
 
 Tensor negated(Tensor x) {
   auto negation = x.value().getDefiningOp<NegOp>();

@@ -6,6 +6,9 @@
 
 namespace meshwright::nn {
 
+/// Whether every element is known to be one of 1, 2, 3, ...
+bool isNaturalNumber(Value tensor);
+
 /// What `x` is the negative of.
 Tensor negated(Tensor x);
 Tensor simplerSum(Tensor a, Tensor b);

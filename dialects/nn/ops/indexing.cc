@@ -4,7 +4,7 @@ namespace meshwright::nn {
 namespace {
 
 /// A gather, or the gather of which a scatter is the transpose.
-struct Lookup {
+struct Gathering {
   Value table;
   Value indices;
   Value picked;
@@ -57,12 +57,12 @@ struct Lookup {
   }
 };
 
-Lookup lookupOf(GatherOp op) {
+Gathering gatheringOf(GatherOp op) {
   return {op.getTable(), op.getIndices(), op.getResult(), static_cast<int64_t>(op.getDim()),
           static_cast<int64_t>(op.getBatchDims())};
 }
 
-Lookup lookupOf(ScatterAddOp op) {
+Gathering gatheringOf(ScatterAddOp op) {
   return {op.getResult(), op.getIndices(), op.getUpdates(), static_cast<int64_t>(op.getDim()),
           static_cast<int64_t>(op.getBatchDims())};
 }
@@ -77,37 +77,38 @@ Shape gatheredShape(ArrayRef<int64_t> table, ArrayRef<int64_t> indices, int64_t 
   return shape;
 }
 
-LogicalResult GatherOp::verify() { return lookupOf(*this).verify(*this); }
+LogicalResult GatherOp::verify() { return gatheringOf(*this).verify(*this); }
+
+Value GatherOp::getIndexed() { return getTable(); }
 
 FactorRule GatherOp::getFactorRule() {
-  return FactorRule::labelled(*this, lookupOf(*this).labels()).linearIn({{0}});
+  return FactorRule::labelled(*this, gatheringOf(*this).labels()).linearIn({{0}});
 }
 
 Tensor GatherOp::pullback(unsigned /*operand*/, Tensor g) {
-  const Lookup lookup = lookupOf(*this);
-  return scatterAdd(g, g.builder()(getIndices()), shapeOf(getTable()), lookup.dim,
-                    lookup.batchDims);
+  const Gathering form = gatheringOf(*this);
+  return scatterAdd(g, g.builder()(getIndices()), shapeOf(getTable()), form.dim, form.batchDims);
 }
 
 Tensor GatherOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
-  const Lookup lookup = lookupOf(*this);
+  const Gathering form = gatheringOf(*this);
   // A table that is the same each time is not copied.
   auto repeat = operands[0].value().getDefiningOp<BroadcastOp>();
-  if (repeat && lookup.dim == 0 && repeat.getDims() == ArrayRef(range(lead, operands[0].rank()))) {
+  if (repeat && form.dim == 0 && repeat.getDims() == ArrayRef(range(lead, operands[0].rank()))) {
     return gather(operands[0].builder()(repeat.getInput()), operands[1], 0);
   }
-  return gather(operands[0], operands[1], lookup.dim + lead, lookup.batchDims + lead);
+  return gather(operands[0], operands[1], form.dim + lead, form.batchDims + lead);
 }
 
 Tensor GatherOp::buildPiece(Piece& piece) {
-  const Lookup lookup = lookupOf(*this);
+  const Gathering form = gatheringOf(*this);
   const Tensor table = piece.operand(0);
   if (elementsIn(table) == 0) return table.builder().fill(piece.type(), 0);
-  if (!piece.isSplit(0, lookup.dim)) {
-    return gather(table, piece.operand(1), lookup.dim, lookup.batchDims);
+  if (!piece.isSplit(0, form.dim)) {
+    return gather(table, piece.operand(1), form.dim, form.batchDims);
   }
-  const Tensor rows = lookup.localRows(piece, 0);
-  return lookup.onlyHeld(gather(table, apply<ReluOp>(rows), lookup.dim, lookup.batchDims), rows);
+  const Tensor rows = form.localRows(piece, 0);
+  return form.onlyHeld(gather(table, apply<ReluOp>(rows), form.dim, form.batchDims), rows);
 }
 
 Lanes GatherOp::emitElement(ElementEmitter& emitter, ArrayRef<Index> coordinates) {
@@ -124,36 +125,38 @@ Lanes GatherOp::emitElement(ElementEmitter& emitter, ArrayRef<Index> coordinates
   return emitter.load(getTable(), linearize(inTable, shapeOf(getTable())), {});
 }
 
-LogicalResult ScatterAddOp::verify() { return lookupOf(*this).verify(*this); }
+LogicalResult ScatterAddOp::verify() { return gatheringOf(*this).verify(*this); }
+
+Value ScatterAddOp::getIndexed() { return getResult(); }
 
 FactorRule ScatterAddOp::getFactorRule() {
-  auto [table, indices, picked] = lookupOf(*this).labels();
+  auto [table, indices, picked] = gatheringOf(*this).labels();
   return FactorRule::labelled(*this, {picked, indices, table}).linearIn({{0}});
 }
 
 Tensor ScatterAddOp::pullback(unsigned /*operand*/, Tensor g) {
-  const Lookup lookup = lookupOf(*this);
-  return gather(g, g.builder()(getIndices()), lookup.dim, lookup.batchDims);
+  const Gathering form = gatheringOf(*this);
+  return gather(g, g.builder()(getIndices()), form.dim, form.batchDims);
 }
 
 Tensor ScatterAddOp::batched(ArrayRef<Tensor> operands, int64_t lead) {
-  const Lookup lookup = lookupOf(*this);
+  const Gathering form = gatheringOf(*this);
   return scatterAdd(operands[0], operands[1],
                     joined(operands[0].shape().take_front(lead), getType().getShape()),
-                    lookup.dim + lead, lookup.batchDims + lead);
+                    form.dim + lead, form.batchDims + lead);
 }
 
 Tensor ScatterAddOp::buildPiece(Piece& piece) {
-  const Lookup lookup = lookupOf(*this);
+  const Gathering form = gatheringOf(*this);
   Tensor updates = piece.operand(0);
   Tensor rows = piece.operand(1);
   if (piece.type().getNumElements() == 0) return updates.builder().fill(piece.type(), 0);
-  if (piece.isSplit(2, lookup.dim)) {
-    rows = lookup.localRows(piece, 2);
-    updates = lookup.onlyHeld(updates, rows);
+  if (piece.isSplit(2, form.dim)) {
+    rows = form.localRows(piece, 2);
+    updates = form.onlyHeld(updates, rows);
     rows = apply<ReluOp>(rows);
   }
-  return scatterAdd(updates, rows, piece.type().getShape(), lookup.dim, lookup.batchDims);
+  return scatterAdd(updates, rows, piece.type().getShape(), form.dim, form.batchDims);
 }
 
 Value ScatterAddOp::simplify(Builder& builder) {

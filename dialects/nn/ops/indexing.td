@@ -6,8 +6,8 @@ include "dialects/nn/base.td"
 // Ops whose positions are data. An index outside [0, size) fails the step.
 
 def Nn_GatherOp : Nn_PureOp<"gather",
-    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Indexed],
-    [AllElementTypesMatch<["table", "result"]>]> {
+    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Indexed, Nn_Lookup],
+    [AllElementTypesMatch<["table", "result"]>, Nn_Moving, Nn_Picking]> {
   let summary = "Picks entries of `table` along `dim`";
   let description = [{
     The first `batch_dims` dimensions of the table and the indices correspond. The result's shape
@@ -26,7 +26,7 @@ def Nn_GatherOp : Nn_PureOp<"gather",
 }
 
 def Nn_ScatterAddOp : Nn_PureOp<"scatter_add",
-    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable],
+    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable, Nn_Lookup],
     [AllElementTypesMatch<["updates", "result"]>]> {
   let summary = "Adds `updates` into zeros, in index order: the transpose of a gather";
   let arguments = (ins Nn_NumberTensor:$updates, Nn_IndexTensor:$indices, I64Attr:$dim,

@@ -18,12 +18,14 @@ class Nn_WindowOp<string mnemonic, dag tensors, string operands, list<OpInterfac
   }];
 }
 
-class Nn_LinearWindowOp<string mnemonic, dag tensors, string operands> : Nn_WindowOp<mnemonic,
-    tensors, operands, [Nn_Differentiable], [AllElementTypesMatch<["input", "result"]>]>;
+class Nn_LinearWindowOp<string mnemonic, dag tensors, string operands, list<Trait> traits = []>
+    : Nn_WindowOp<mnemonic, tensors, operands, [Nn_Differentiable],
+                  traits # [AllElementTypesMatch<["input", "result"]>]>;
 
 def Nn_TapTensor : StaticShapeTensorOf<[I32]>;
 
-def Nn_WindowSumOp : Nn_LinearWindowOp<"window_sum", (ins Nn_FloatTensor:$input), "$input"> {
+def Nn_WindowSumOp : Nn_LinearWindowOp<"window_sum", (ins Nn_FloatTensor:$input), "$input",
+    [Nn_Costly]> {
   let summary = "The sum of each window";
   let description = [{
     ```mlir
@@ -37,7 +39,8 @@ def Nn_WindowSpreadOp : Nn_LinearWindowOp<"window_spread", (ins Nn_FloatTensor:$
   let summary = "Adds each element to all of its window: the transpose of a window sum";
 }
 
-def Nn_WindowArgmaxOp : Nn_WindowOp<"window_argmax", (ins Nn_NumberTensor:$input), "$input", [], []> {
+def Nn_WindowArgmaxOp : Nn_WindowOp<"window_argmax", (ins Nn_NumberTensor:$input), "$input", [],
+    [Nn_Costly]> {
   let summary = "The tap of each window's last NaN, or else of its first maximum; -1 if it has none";
   let results = (outs Nn_TapTensor:$result);
 }

@@ -58,7 +58,7 @@ def Nn_IsTrainingOp : Nn_Op<"is_training", [Nn_Shardable], [Pure]> {
 
 // What `expand-random` makes of those.
 
-def Nn_RandomBitsOp : Nn_Op<"random_bits", [Nn_Shardable, Nn_Positional], [Pure]> {
+def Nn_RandomBitsOp : Nn_Op<"random_bits", [Nn_Shardable, Nn_Positional], [Pure, Nn_Internal]> {
   let summary = "`nn.threefry` of one key, and of each element's row-major position";
   let arguments = (ins 0DTensorOf<[I64]>:$key);
   let results = (outs Nn_IndexTensor:$result);

@@ -13,7 +13,7 @@ def Nn_ReduceOp : Nn_PureOp<"reduce",
 }
 
 def Nn_CumsumOp : Nn_PureOp<"cumsum", [Nn_Shardable, Nn_Differentiable, Nn_Batchable],
-    [SameOperandsAndResultType]> {
+    [SameOperandsAndResultType, Nn_Growing]> {
   let summary = "Running sums along `dim`, each including its own element";
   let arguments = (ins Nn_NumberTensor:$input, I64Attr:$dim);
   let assemblyFormat = "$input `along` $dim attr-dict `:` type($result)";

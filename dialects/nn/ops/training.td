@@ -18,7 +18,7 @@ def Nn_MinimizeOp : Nn_Op<"minimize"> {
   let assemblyFormat = "$loss $optimizer attr-dict `:` type($loss)";
 }
 
-def Nn_GradientOp : Nn_Op<"gradient", [Nn_Shardable], [SameTypeOperands]> {
+def Nn_GradientOp : Nn_Op<"gradient", [Nn_Shardable], [SameTypeOperands, Nn_Internal]> {
   let summary = "Hands the loss's gradient for a parameter to the optimizer";
   let arguments = (ins Nn_FloatTensor:$parameter, Nn_FloatTensor:$value);
   let assemblyFormat = "$value `of` $parameter attr-dict `:` type($value)";

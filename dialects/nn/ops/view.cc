@@ -152,6 +152,9 @@ FactorRule BroadcastOp::getFactorRule() {
       .linearIn({{0}});
 }
 
+Value BroadcastOp::getRepeated() { return getInput(); }
+ArrayRef<int64_t> BroadcastOp::getOperandDims() { return getDims(); }
+
 Tensor BroadcastOp::pullback(unsigned /*operand*/, Tensor g) {
   return sum(g, otherDims(g.rank(), getDims()));
 }

@@ -24,7 +24,7 @@ def Nn_TransposeOp : Nn_ViewOp<"transpose", "$permutation"> {
   let arguments = (ins Nn_Tensor:$input, DenseI64ArrayAttr:$permutation);
 }
 
-def Nn_BroadcastOp : Nn_ViewOp<"broadcast", "$dims"> {
+def Nn_BroadcastOp : Nn_ViewOp<"broadcast", "$dims", [Nn_Repeat]> {
   let summary = "Repeats the input along new dimensions";
   let description = "Input dimension i becomes result dimension `dims[i]`; `dims` increases.";
   let arguments = (ins Nn_Tensor:$input, DenseI64ArrayAttr:$dims);
@@ -35,21 +35,21 @@ def Nn_SliceOp : Nn_ViewOp<"slice", "`from` $starts `by` $steps", [Nn_Positional
   let arguments = (ins Nn_Tensor:$input, DenseI64ArrayAttr:$starts, DenseI64ArrayAttr:$steps);
 }
 
-def Nn_PadOp : Nn_MoveOp<"pad", [Nn_Positional, Nn_Indexed]> {
+def Nn_PadOp : Nn_MoveOp<"pad", [Nn_Positional, Nn_Indexed, Nn_Moving]> {
   let summary = "Zeros, with input index i at `starts + i * steps`: the transpose of a slice";
   let arguments = (ins Nn_Tensor:$input, DenseI64ArrayAttr:$starts, DenseI64ArrayAttr:$steps);
   let assemblyFormat =
       "$input `from` $starts `by` $steps attr-dict `:` type($input) `->` type($result)";
 }
 
-def Nn_ConcatOp : Nn_MoveOp<"concat", [Nn_Positional, Nn_Indexed]> {
+def Nn_ConcatOp : Nn_MoveOp<"concat", [Nn_Positional, Nn_Indexed, Nn_Moving]> {
   let summary = "Joins tensors along one dimension";
   let arguments = (ins Variadic<Nn_Tensor>:$inputs, I64Attr:$dim);
   let assemblyFormat = "$inputs `along` $dim attr-dict `:` type($inputs) `->` type($result)";
 }
 
 def Nn_RollOp : Nn_PureOp<"roll",
-    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable],
+    [Nn_Shardable, Nn_Positional, Nn_Differentiable, Nn_Batchable, Nn_Simplifiable, Nn_Moving],
     [SameOperandsAndResultType]> {
   let summary = "Moves index i along `dim` to i + `shift`, wrapping around";
   let arguments = (ins Nn_Tensor:$input, SI64Attr:$shift, I64Attr:$dim);

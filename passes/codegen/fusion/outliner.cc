@@ -9,11 +9,12 @@ namespace {
 
 std::string subjectOf(Operation* op, int64_t bound) {
   if (auto check = dyn_cast<nn::CheckIndexOp>(op)) return check.getSubject().str();
-  auto gather = dyn_cast<nn::GatherOp>(op);
-  auto table = gather ? resolveAlias(gather.getTable()).base.getDefiningOp<nn::Source>() : nullptr;
+  auto lookup = dyn_cast<nn::Lookup>(op);
+  auto table =
+      lookup ? resolveAlias(lookup.getIndexed()).base.getDefiningOp<nn::Source>() : nullptr;
   if (!table) return llvm::formatv("a dimension of size {0}", bound);
-  return llvm::formatv("the {0} {1} of '{2}'", bound, gather.getDim() == 0 ? "rows" : "entries",
-                       table.getLabel());
+  return llvm::formatv("the {0} {1} of '{2}'", bound,
+                       lookup.getIndexedDim() == 0 ? "rows" : "entries", table.getLabel());
 }
 
 /// The model's inputs from which the op's integer operands are computed.

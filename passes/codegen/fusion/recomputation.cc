@@ -23,7 +23,7 @@ bool isCheap(const StageBody& body) {
   for (Operation* op : body.ops) {
     if (auto elementwise = dyn_cast<nn::Elementwise>(op)) {
       cost += elementwise.getCost();
-    } else if (!isa<nn::ReshapeOp, nn::BroadcastOp, nn::FillOp>(op)) {
+    } else if (!isa<nn::ReshapeOp, nn::Repeat>(op)) {
       return false;
     }
   }

@@ -21,11 +21,7 @@ constexpr int64_t kLongestMappedColumn = 256;
 constexpr int64_t kEnoughColumns = 4096;
 
 bool liesWithin(const nn::IndexSpace& space, const nn::Index& index, int64_t length) {
-  int64_t lowest = index.constant;
-  int64_t highest = index.constant;
-  for (const auto [atom, coefficient] : index.terms) {
-    (coefficient < 0 ? lowest : highest) += coefficient * (space.atom(atom).extent - 1);
-  }
+  const auto [lowest, highest] = space.boundsOf(index);
   return lowest >= 0 && highest < length;
 }
 

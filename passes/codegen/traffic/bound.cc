@@ -110,7 +110,7 @@ class Reading {
 
 class Rounds {
  public:
-  explicit Rounds(Block& task) {
+  explicit Rounds(Block& task) : moves_(opsThatOnlyMove(task)) {
     for (Operation& op : task) visit(&op);
   }
 
@@ -146,7 +146,7 @@ class Rounds {
     }
     timing.usable = timing.computed;
     if (isGenerated(op)) {
-      timing.isMoved &= onlyMoves(op);
+      timing.isMoved &= moves_.contains(op);
       if (!isInlinable(op)) wanted_[timing.computed].insert(op->getResult(0));
       if (isa<nn::ReduceOp>(op) && elementsIn(op->getResult(0)) == 1) ++timing.usable;
     } else if (!isAlias(op)) {
@@ -172,10 +172,11 @@ class Rounds {
     if (!isComputed(value) || timings_.at(value).computed < round) return true;
     // These read just a part.
     Operation* op = value.getDefiningOp();
-    return (isAlias(op) || isa<nn::View, nn::GatherOp, exec::DynamicSliceOp>(op)) &&
+    return (isAlias(op) || isa<nn::View, nn::Picking>(op)) &&
            isReadableIn(round, op->getOperand(0));
   }
 
+  const DenseSet<Operation*> moves_;
   DenseMap<Value, Timing> timings_;
   std::map<int, SetVector<Value>> wanted_;
   DenseSet<Value> written_;

@@ -17,7 +17,7 @@ int64_t elementsReadOf(Value tensor) {
     Operation* user = use.getOwner();
     if (isa<nn::View>(user)) {
       elements += elementsReadOf(user->getResult(0));
-    } else if (isa<nn::GatherOp, exec::DynamicSliceOp>(user) && use.getOperandNumber() == 0) {
+    } else if (isa<nn::Picking>(user) && use.getOperandNumber() == 0) {
       elements += elementsIn(user->getResult(0));
     } else {
       elements += elementsIn(tensor);
@@ -28,7 +28,8 @@ int64_t elementsReadOf(Value tensor) {
 
 StringRef movementOf(func::FuncOp kernel) {
   auto ops = llvm::make_pointer_range(kernel.front().without_terminator());
-  if (kernel.getNumArguments() == 0 || !llvm::all_of(ops, onlyMoves)) return "";
+  const DenseSet<Operation*> moves = opsThatOnlyMove(kernel.front());
+  if (kernel.getNumArguments() == 0 || moves.size() != llvm::range_size(ops)) return "";
   if (llvm::any_of(ops, llvm::IsaPred<nn::TransposeOp>)) return "transpose";
   return llvm::any_of(ops, llvm::IsaPred<nn::ConvertOp>) ? "cast" : "copy";
 }
@@ -48,15 +49,19 @@ int64_t bytesSparedBy(exec::LaunchOp launch, func::FuncOp kernel) {
 
 }  // namespace
 
-bool onlyMoves(Operation* op) {
-  if (isa<nn::AddOp>(op)) {
-    return llvm::all_of(op->getOperands(), [](Value operand) {
-      Operation* source = operand.getDefiningOp();
-      return isa_and_present<nn::PadOp, nn::AddOp>(source) && onlyMoves(source);
-    });
+DenseSet<Operation*> opsThatOnlyMove(Block& block) {
+  DenseSet<Operation*> moves;
+  const auto isPadded = [&](Value operand) {
+    Operation* source = operand.getDefiningOp();
+    return isa_and_present<nn::PadOp, nn::AddOp>(source) && moves.contains(source);
+  };
+  for (Operation& op : block) {
+    const bool isJoin = isa<nn::AddOp>(op) && llvm::all_of(op.getOperands(), isPadded);
+    if (isJoin ||
+        (isa<nn::View, nn::Repeat, nn::Moving, nn::ConvertOp>(op) && !isa<nn::Lookup>(op)))
+      moves.insert(&op);
   }
-  return isa<nn::View, nn::ConvertOp, nn::PadOp, nn::ConcatOp, nn::FillOp, exec::DynamicSliceOp,
-             exec::DynamicPadOp>(op);
+  return moves;
 }
 
 int64_t bytesMovedBy(func::FuncOp kernel) {

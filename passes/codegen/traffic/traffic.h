@@ -30,7 +30,8 @@ struct KernelTraffic {
 /// What a kernel reads and writes. A slice or a lookup reads no more than it gives.
 int64_t bytesMovedBy(func::FuncOp kernel);
 
-/// Whether `op` only converts or moves elements. A sum of padded tensors joins them.
-bool onlyMoves(Operation* op);
+/// Those that only convert elements, or move them to fixed places. A sum of padded tensors joins
+/// them.
+DenseSet<Operation*> opsThatOnlyMove(Block& block);
 
 }  // namespace meshwright

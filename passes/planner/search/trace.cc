@@ -150,8 +150,9 @@ std::vector<int> fold(ArrayRef<Node> nodes, Graph& graph) {
   std::vector<Symbol> sequence;
   for (const Node& node : nodes) {
     const int kind = kinds.try_emplace(signatureOf(node), kinds.size()).first->second;
-    const bool appliesWeight =
-        node.source && isProduct(node.source) && pipeline::readsState(node.source);
+    const bool appliesWeight = isa_and_present<nn::Contraction>(node.source) &&
+                               !isa<nn::Composite>(node.source) &&
+                               pipeline::readsState(node.source);
     sequence.push_back({kind, appliesWeight});
   }
   std::vector<int> ops = findRepetitions(sequence);

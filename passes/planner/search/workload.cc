@@ -1,4 +1,4 @@
-#include "dialects/nn/derivatives.h"
+#include "dialects/nn/sliding.h"
 #include "passes/codegen/program_writer.h"
 #include "passes/locations.h"
 #include "passes/model.h"
@@ -14,32 +14,19 @@ constexpr double kFusedTraffic = 0.25;
 /// What is still kept of a layer that the user has recomputed.
 constexpr double kKeptOfRecomputed = 0.1;
 
-bool isFloat(Value value) { return isa<FloatType>(typeOf(value).getElementType()); }
-bool isLibraryCall(Operation* op) { return isProduct(op) || isa<nn::AttentionOp>(op); }
-bool isFree(Operation* op) { return onlyRearranges(op) || isa<nn::Source, nn::FillOp>(op); }
+bool isFree(Operation* op) { return onlyRearranges(op) || isa<nn::Source, nn::Repeat>(op); }
 
 bool isReadByLibrary(Value value) {
   return llvm::any_of(value.getUsers(), [](Operation* user) {
-    return isLibraryCall(user) || (onlyRearranges(user) && isReadByLibrary(user->getResult(0)));
+    return isa<nn::Contraction>(user) ||
+           (onlyRearranges(user) && isReadByLibrary(user->getResult(0)));
   });
 }
 
-/// Its queries may be split too, as in a ring.
-nn::FactorRule attentionRule(nn::AttentionOp op) {
-  const int64_t batch = op.getType().getRank() - 2;
-  Shape byQueries = range(0, batch + 1);
-  byQueries.push_back(nn::FactorRule::kWhole);
-  Shape byKeys = byQueries;
-  byKeys[batch] = nn::FactorRule::kWhole;
-  SmallVector<Shape> labels(op->getNumOperands() + 1, byQueries);
-  labels[1] = labels[2] = byKeys;
-  return nn::FactorRule::labelled(op, labels);
-}
-
 nn::FactorRule ruleOf(Operation* op) {
-  if (auto attention = dyn_cast<nn::AttentionOp>(op)) return attentionRule(attention);
+  if (auto composite = dyn_cast<nn::Composite>(op)) return composite.getOuterRule();
   if (auto shardable = dyn_cast<nn::Shardable>(op)) return shardable.getFactorRule();
-  if (isa<nn::Source, nn::OutputOp, nn::MetricOp, dist::ReshardOp, nn::WatchOp>(op)) {
+  if (isa<nn::Source, nn::OutputOp, nn::MetricOp, nn::Identity>(op)) {
     return nn::FactorRule::elementwise(op);
   }
   nn::FactorRule whole;
@@ -62,9 +49,8 @@ Product productOf(nn::DotOp op, program::DataType type) {
   return product;
 }
 
-template <typename Convolution>
-program::Convolution convolutionOf(Convolution op, Value x, Value w, Value y,
-                                   program::DataType type) {
+program::Convolution convolutionOf(const nn::Convolution& convolution, program::DataType type) {
+  const auto [x, w, y] = convolution.tensors;
   program::Convolution form;
   form.set_kind(program::Convolution::FORWARD);
   form.set_type(type);
@@ -72,7 +58,8 @@ program::Convolution convolutionOf(Convolution op, Value x, Value w, Value y,
   form.set_inputs(shapeOf(w)[1]);
   form.set_groups(shapeOf(x)[1] / shapeOf(w)[1]);
   form.set_outputs(shapeOf(w)[0] / form.groups());
-  for (auto [index, stride, dilation] : llvm::enumerate(op.getStrides(), op.getDilations())) {
+  for (auto [index, stride, dilation] :
+       llvm::enumerate(convolution.sliding.strides, convolution.sliding.dilations)) {
     program::Convolution::Dim& dim = *form.add_dims();
     dim.set_x_size(shapeOf(x)[index + 2]);
     dim.set_w_size(shapeOf(w)[index + 2]);
@@ -101,26 +88,13 @@ Op::Role roleOf(Operation* op) {
   return op->getNumResults() == 0 ? Op::Role::Output : Op::Role::Other;
 }
 
-DenseSet<Value> activeValues(Block& body) {
-  DenseSet<Value> active;
-  for (Operation& op : body) {
-    auto parameter = dyn_cast<nn::ParameterOp>(op);
-    const bool follows =
-        llvm::any_of(op.getOperands(), [&](Value v) { return active.contains(v); });
-    if (parameter ? !parameter.getFrozen() : follows && nn::passesGradients(&op)) {
-      active.insert_range(llvm::make_filter_range(op.getResults(), isFloat));
-    }
-  }
-  return active;
-}
-
 }  // namespace
 
 Workload::Workload(Block& body, Type precision, bool trains) : precision_(precision) {
-  if (trains) active_ = activeValues(body);
+  if (trains) active_ = valuesWithGradients(body);
   findKeptValues(body);
   decompose(body);
-  if (trains) active_ = activeValues(body);
+  if (trains) active_ = valuesWithGradients(body);
 }
 
 /// Builds each op's pullbacks, to see what they read.
@@ -149,9 +123,8 @@ void Workload::keep(Value value) {
   while (true) {
     Operation* op = value.getDefiningOp();
     if (isa<nn::Source, nn::FillOp>(op)) return;
-    const auto tensors = llvm::filter_to_vector(op->getOperands(), [](Value operand) {
-      return !isa<nn::BroadcastOp, nn::FillOp>(operand.getDefiningOp());
-    });
+    const auto tensors = llvm::filter_to_vector(
+        op->getOperands(), [](Value operand) { return !isa<nn::Repeat>(operand.getDefiningOp()); });
     const bool isCheap = isa<nn::Elementwise>(op) && tensors.size() == 1 && !isReadByLibrary(value);
     if (!isCheap && !onlyRearranges(op)) break;
     value = isCheap ? tensors[0] : op->getOperand(0);
@@ -163,7 +136,7 @@ void Workload::decompose(Block& body) {
   SmallVector<nn::Composite> pending(body.getOps<nn::Composite>());
   while (!pending.empty()) {
     nn::Composite op = pending.pop_back_val();
-    if (isa<nn::AttentionOp>(op)) continue;
+    if (isa<nn::Contraction>(op.getOperation())) continue;
     Operation* before = op->getPrevNode();
     nn::Builder builder(op);
     const Value definition = op.decompose(builder);
@@ -179,15 +152,16 @@ void Workload::decompose(Block& body) {
 }
 
 double Workload::bytesOf(Value value) const {
-  const Type element = precision_ && isFloat(value) ? precision_ : typeOf(value).getElementType();
+  const Type element =
+      precision_ && isFloatTensor(value) ? precision_ : typeOf(value).getElementType();
   return static_cast<double>(elementsIn(value) * byteWidthOf(element));
 }
 
 double Workload::trafficOf(Operation* op) const {
-  if (op->getNumResults() == 0 || isFree(op) || isLibraryCall(op)) return 0;
+  if (op->getNumResults() == 0 || isFree(op) || isa<nn::Contraction>(op)) return 0;
   const Value result = op->getResult(0);
   double largest = bytesOf(result);
-  if (!isa<nn::Elementwise, nn::GatherOp>(op)) {
+  if (!isa<nn::Elementwise, nn::Picking>(op)) {
     for (const Value operand : op->getOperands()) largest = std::max(largest, bytesOf(operand));
   }
   const bool isStored = !inner_.contains(op) &&
@@ -196,7 +170,7 @@ double Workload::trafficOf(Operation* op) const {
 }
 
 void Workload::describeWork(Operation* op, Op& described) const {
-  if (!isLibraryCall(op)) return;
+  if (!isa<nn::Contraction>(op)) return;
   const Value first = op->getOperand(0);
   const Value second = op->getOperand(1);
   const Value result = op->getResult(0);
@@ -205,20 +179,16 @@ void Workload::describeWork(Operation* op, Op& described) const {
       dataTypeOf(precision_ ? precision_ : typeOf(result).getElementType());
   if (auto product = dyn_cast<nn::DotOp>(op)) {
     described.work = productOf(product, type);
-  } else if (auto forward = dyn_cast<nn::ConvOp>(op)) {
-    described.work = convolutionOf(forward, first, second, result, type);
-  } else if (auto transposed = dyn_cast<nn::ConvTransposeOp>(op)) {
-    described.work = convolutionOf(transposed, result, second, first, type);
-  } else if (auto ofWeight = dyn_cast<nn::ConvWeightOp>(op)) {
-    described.work = convolutionOf(ofWeight, first, result, second, type);
-  } else {
+  } else if (const std::optional<nn::Convolution> convolution = nn::Convolution::of(op)) {
+    described.work = convolutionOf(*convolution, type);
+  } else if (auto attention = dyn_cast<nn::AttentionOp>(op)) {
     const ArrayRef<int64_t> query = shapeOf(first);
     described.work = Attention{.batch = static_cast<double>(elementsIn(query.drop_back(2))),
                                .queries = static_cast<double>(query.drop_back().back()),
                                .keys = static_cast<double>(shapeOf(second).drop_back().back()),
                                .width = static_cast<double>(query.back()),
                                .type = type,
-                               .causal = cast<nn::AttentionOp>(op).getCausal()};
+                               .causal = attention.getCausal()};
   }
 }
 

@@ -41,8 +41,11 @@ double weightPerLane(Operation* op, Type element) {
 
 bool callsLibrary(Operation* op, Type element) {
   if (isa<math::ExpOp, math::LogOp, math::TanhOp, math::ErfOp>(op)) return !element.isF32();
-  return isa<math::SinOp, math::CosOp, math::AtanOp, math::PowFOp, math::Log1pOp, math::ExpM1Op,
-             math::ErfcOp, arith::RemFOp>(op);
+  // Any function that is no instruction, so that a new op is counted without being listed.
+  return isa<arith::RemFOp>(op) ||
+         (isa<math::MathDialect>(op->getDialect()) &&
+          !isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp, math::FloorOp,
+               math::FmaOp, math::RoundEvenOp, math::RsqrtOp, math::SqrtOp, math::TruncOp>(op));
 }
 
 class InstructionCounter {

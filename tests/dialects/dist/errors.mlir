@@ -50,7 +50,7 @@
 // -----
 #mesh = #dist.mesh<dp=2, tp=2>
 %x = nn.input "x" {dist.sharding = #dist.sharding<#mesh, [dp*tp]>} : tensor<8xf32>
-// expected-error @+1 {{does not lead from}}
+// expected-error @+1 {{does not lead from [dp*tp] to [tp]; dist.reshard can}}
 %y = dist.all_gather %x over ["dp"] : tensor<8xf32> to #dist.sharding<#mesh, [tp]>
 
 // -----
@@ -62,7 +62,7 @@
 // -----
 #mesh = #dist.mesh<dp=2>
 %x = nn.fill 0 {dist.sharding = #dist.sharding<#mesh, [], partial sum dp>} : tensor<8xf32>
-// expected-error @+1 {{does not lead from}}
+// expected-error @+1 {{does not lead from [_], partial sum over dp on "dp=2" to [dp] on "dp=3"}}
 %y = dist.send_recv %x : tensor<8xf32> to #dist.sharding<#dist.mesh<dp=3>, [dp]>
 
 // -----

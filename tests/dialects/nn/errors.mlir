@@ -41,3 +41,24 @@
 %x = nn.input "x" : tensor<f32>
 // expected-error @+1 {{can assign only to a parameter, a buffer or optimizer state}}
 nn.assign %x = %x : tensor<f32>
+
+// -----
+// expected-error @+1 {{nn.sede is unknown; a module can have dist.mesh, nn.memory_gib}}
+module attributes {nn.sede = 3} {
+}
+
+// -----
+// expected-error @+1 {{nn.seed belongs on the module}}
+%x = nn.random normal {nn.seed = 3} : tensor<f32>
+
+// -----
+// expected-error @+1 {{nn.nam is unknown; an op can have nn.name and dist.sharding}}
+%x = nn.input "x" {nn.nam = "first"} : tensor<f32>
+
+// -----
+// expected-error @+1 {{nn.name is 1 : i64, but must be a string}}
+%x = nn.input "x" {nn.name = 1} : tensor<f32>
+
+// -----
+// expected-error @+1 {{must be the number that a 16-bit nn.fill holds rounded}}
+%x = nn.fill 1.0 {nn.exact = 0.0} : tensor<bf16>

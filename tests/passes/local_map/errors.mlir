@@ -15,7 +15,7 @@ func.func @main() {
 // -----
 #mesh = #dist.mesh<dp=2>
 func.func @main() {
-  // expected-note @+1 {{this input comes as}}
+  // expected-note @+1 {{this input comes as [dp]}}
   %x = nn.input "x" {dist.sharding = #dist.sharding<#mesh, [dp]>} : tensor<5xf32>
   // expected-error @+1 {{has no body for the pieces of shapes [2], which the ranks at [1] hold}}
   %y = dist.local_map %x : tensor<5xf32> out [#dist.sharding<#mesh, [dp]>] -> tensor<5xf32> {

@@ -1,4 +1,4 @@
-// RUN: dist-opt %s --split-input-file --nn-recognize | FileCheck %s
+// RUN: dist-opt %s --split-input-file --recognize | FileCheck %s
 
 !t = tensor<2x6x4xf32>
 !scores = tensor<2x6x6xf32>

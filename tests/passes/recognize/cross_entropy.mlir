@@ -1,4 +1,4 @@
-// RUN: dist-opt %s --split-input-file --nn-recognize | FileCheck %s
+// RUN: dist-opt %s --split-input-file --recognize | FileCheck %s
 
 !t = tensor<8x8xf32>
 !row = tensor<8xf32>

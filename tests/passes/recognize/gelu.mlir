@@ -1,4 +1,4 @@
-// RUN: dist-opt %s --split-input-file --nn-recognize | FileCheck %s
+// RUN: dist-opt %s --split-input-file --recognize | FileCheck %s
 
 !t = tensor<4x8xf32>
 

@@ -46,3 +46,30 @@ func.func @main() {
   nn.minimize %w "sgd {}" : tensor<f32>
   return
 }
+
+// -----
+func.func @main() {
+  %x = nn.input "x" : tensor<4xf32>
+  // expected-error @+1 {{is written only by the compiler's passes}}
+  %y = dist.micro_reduce from 0 count 3 sum %x : tensor<4xf32> -> tensor<4xf32>
+  nn.output "y" %y : tensor<4xf32>
+  return
+}
+
+// -----
+func.func @main() {
+  %x = nn.input "x" : tensor<4xf32>
+  // expected-error @+1 {{has no attribute 'sharding'; it can have nn.name, dist.sharding}}
+  %y = nn.exp %x {sharding = #dist.sharding<#dist.mesh<dp=2>, [dp]>} : tensor<4xf32>
+  nn.output "y" %y : tensor<4xf32>
+  return
+}
+
+// -----
+func.func @main() {
+  %x = nn.input "x" : tensor<4xf32>
+  // expected-error @+1 {{has the attribute exec.stage, which only the compiler's passes write}}
+  %y = nn.exp %x {exec.stage} : tensor<4xf32>
+  nn.output "y" %y : tensor<4xf32>
+  return
+}
