@@ -6,6 +6,8 @@ tensor type of that shape.
 
 from dataclasses import dataclass
 
+from elementwise_ops import OPS
+
 
 @dataclass(frozen=True)
 class Case:
@@ -18,7 +20,7 @@ class Case:
 
 
 def elementwise(op, inputs=1, **bounds):
-    operands = ", ".join(["%a", "%b"][:inputs])
+    operands = ", ".join(["%a", "%b", "%c"][:inputs])
     return Case(f"%y = nn.{op} {operands} : <5>", ("5",) * inputs, "5", **bounds)
 
 
@@ -32,10 +34,6 @@ def same_shape(op, shape):
     return Case(f"%y = {op} : <{shape}>", (shape,), shape)
 
 
-SMOOTH = (
-    "neg exp expm1 sin cos atan tanh erf erfc sigmoid gelu gelu_slope gelu_tanh gelu_tanh_slope"
-)
-KINKED = "abs sign floor relu"
 ROWS = "%rows = nn.constant dense<[[2, 0], [2, 1]]> : tensor<2x2xi64>"
 TAPS = "%taps = nn.constant dense<[[0, 2, 1], [2, 0, 0]]> : tensor<2x3xi32>"
 WINDOW = "window [3] strides [2] dilations [1] padding [1]"
@@ -44,10 +42,8 @@ IMAGE, FILTERS, FEATURES = "2x4x4x4", "2x2x3x2", "2x2x2x2"
 HEADS = ("2x3x2", "2x4x2", "2x4x3")
 
 CASES = {
-    **{op: elementwise(op) for op in f"{SMOOTH} {KINKED} watch".split()},
-    **{op: elementwise(op, low=0.5) for op in ("sqrt", "rsqrt", "log", "log1p")},
-    **{op: elementwise(op, 2) for op in ("add", "sub", "mul", "maximum", "minimum", "relu_pass")},
-    **{op: elementwise(op, 2, low=0.5) for op in ("div", "pow")},
+    **{name: elementwise(name, op.operands, low=op.low, high=op.high) for name, op in OPS.items()},
+    "watch": elementwise("watch"),
     "fixed_power": Case("%p = nn.fill 4.0 : <5>\n%y = nn.pow %a, %p : <5>", ("5",), "5"),
     "convert": mapping("nn.convert %a", ["5"], "5"),
     "logic": Case(
