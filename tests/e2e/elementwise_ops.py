@@ -57,4 +57,5 @@ OPS = {
     "relu_pass": Op(lambda a, b: torch.where(a > 0, b, 0), 2),
     "div": Op(torch.div, 2, low=0.5),
     "pow": Op(torch.pow, 2, low=0.5),
+    "log2": Op(torch.log2, low=0.5, exact=tuple(2.0**n for n in range(-149, 128))),
 }

@@ -210,6 +210,12 @@ let cost = 16 in {
     let isSteep = "true";
   }
 
+  def Nn_Log2Op : Nn_UnaryOp<"log2", "The logarithm to base 2, exact for a power of 2"> {
+    let lowering = "emit<math::Log2Op>(a)";
+    let derivatives = ["g / (a * std::numbers::ln2)"];
+    let isSteep = "true";
+  }
+
   def Nn_AtanOp : Nn_UnaryOp<"atan", "The arctangent"> {
     let lowering = "emit<math::AtanOp>(a)";
     let derivatives = ["g / (1 + a * a)"];
