@@ -6,6 +6,7 @@
 #include "frontend/plan/apply.h"
 #include "mlir/IR/Verifier.h"
 #include "passes/model.h"
+#include "passes/passes.h"
 #include "passes/pipeline/options.h"
 #include "passes/registry.h"
 #include "passes/rematerialize/rematerialize.h"
