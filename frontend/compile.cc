@@ -12,6 +12,7 @@
 #include "passes/codegen/program_writer.h"
 #include "passes/registry.h"
 #include "passes/rematerialize/rematerialize.h"
+#include "passes/units.h"
 #include "runtime/io/file.h"
 #include "runtime/support/errors.h"
 #include "runtime/validation/validate.h"
@@ -107,7 +108,6 @@ LogicalResult storeWeight(exec::TensorOp op, const TensorSet& available, program
 }
 
 LogicalResult checkMemory(const program::Program& program, ModuleOp module, const PlanFile& plan) {
-  constexpr double kGib = 1 << 30;
   auto limit = module->getAttrOfType<FloatAttr>(kMemoryAttr);
   const auto& most =
       std::ranges::max_element(program.rank_classes(), {}, &program::RankClass::arena_bytes);

@@ -5,7 +5,7 @@ namespace meshwright::dist {
 namespace {
 
 /// The size of a mesh axis of the enclosing region.
-FailureOr<int64_t> membersOf(Operation* op, StringRef axis) {
+FailureOr<int64_t> groupSizeOf(Operation* op, StringRef axis) {
   const MeshAttr mesh = op->getParentOfType<LocalMapOp>().getMesh();
   if (const std::optional<int> found = mesh.findAxis(axis)) return mesh.getSizes()[*found];
   return op->emitOpError() << "names the axis '" << axis << "', which the mesh \"" << mesh.getText()
@@ -15,7 +15,7 @@ FailureOr<int64_t> membersOf(Operation* op, StringRef axis) {
 /// Checks an op that cuts its input along `split` and joins the pieces along `join`, if given.
 template <typename Op>
 LogicalResult verifyCutAndJoin(Op op, std::optional<uint64_t> split, std::optional<uint64_t> join) {
-  const FailureOr<int64_t> members = membersOf(op, op.getAxis());
+  const FailureOr<int64_t> members = groupSizeOf(op, op.getAxis());
   if (failed(members)) return failure();
   for (const std::optional<uint64_t> dim : {split, join}) {
     if (dim && failed(nn::verifyDims(op, static_cast<int64_t>(*dim), op.getInput()))) {
@@ -86,7 +86,7 @@ LogicalResult LocalMapOp::verify() {
   return success();
 }
 
-LogicalResult CoordinateOp::verify() { return membersOf(*this, getAxis()); }
+LogicalResult CoordinateOp::verify() { return groupSizeOf(*this, getAxis()); }
 
 LogicalResult GroupReduceOp::verify() {
   const Type element = getType().getElementType();
@@ -94,7 +94,7 @@ LogicalResult GroupReduceOp::verify() {
     return emitOpError() << "cannot take the " << nn::stringifyReduction(getKind()) << " of "
                          << element << " values; convert them first";
   }
-  return membersOf(*this, getAxis());
+  return groupSizeOf(*this, getAxis());
 }
 
 LogicalResult GroupGatherOp::verify() { return verifyCutAndJoin(*this, std::nullopt, getDim()); }

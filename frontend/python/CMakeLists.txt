@@ -8,20 +8,27 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_build_library(nanobind-static AS_SYSINCLUDE)
 
 set(package ${PROJECT_BINARY_DIR}/python/meshwright)
-add_library(meshwright_python MODULE
+set(graph_sources
   native/compilation.cc
   native/formulas.cc
   native/functions.cc
   native/graph.cc
   native/module.cc
   native/pipeline.cc
+  native/samples.cc
+  native/shardings.cc
+  native/splice.cc)
+set(running_sources
   native/rank_state.cc
   native/runner.cc
-  native/samples.cc
   native/saved.cc
-  native/shardings.cc
-  native/splice.cc
   native/world.cc)
+add_library(meshwright_python MODULE ${graph_sources} ${running_sources})
+# They are compiled apart, since MLIR and the runtime each have an Operation.
+set_source_files_properties(${graph_sources} PROPERTIES UNITY_GROUP graph)
+set_source_files_properties(${running_sources} PROPERTIES UNITY_GROUP running)
+set_target_properties(meshwright_python PROPERTIES
+  UNITY_BUILD ${MESHWRIGHT_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
 target_link_libraries(meshwright_python PRIVATE
   nanobind-static meshwright_auto meshwright_frontend meshwright_functions meshwright_runtime)
 target_precompile_headers(meshwright_python REUSE_FROM meshwright_dialect_headers)

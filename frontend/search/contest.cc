@@ -3,14 +3,13 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include "passes/units.h"
 
 namespace meshwright {
 namespace {
 
 using planner::Candidate;
 using planner::Estimate;
-
-constexpr double kGib = 1 << 30;
 
 /// A kind of candidate that has not been tried may be this much faster than expected.
 constexpr double kOptimism = 0.85;

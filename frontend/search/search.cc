@@ -8,13 +8,13 @@
 #include "frontend/plan/plan_text.h"
 #include "frontend/search/contest.h"
 #include "passes/codegen/program_writer.h"
+#include "passes/units.h"
 #include "runtime/io/file.h"
 #include "runtime/support/errors.h"
 
 namespace meshwright {
 namespace {
 
-constexpr double kGib = 1 << 30;
 constexpr double kMillisecondsPerSecond = 1e3;
 
 /// Compiling takes time in proportion to the ops, so a larger model has fewer finalists. No clock

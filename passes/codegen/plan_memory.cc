@@ -15,8 +15,6 @@ namespace meshwright {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-/// What cuBLASLt's fastest kernels ask for.
-constexpr int64_t kCudaAlignment = 256;
 
 class ClassMemory {
  public:

@@ -5,6 +5,9 @@
 
 namespace meshwright {
 
+/// In bytes. cuBLASLt's fastest kernels ask for it, and a GPU's tasks count on it.
+inline constexpr int64_t kCudaAlignment = 256;
+
 struct KernelTarget {
   std::string triple;
   std::string processor;

@@ -7,9 +7,6 @@
 namespace meshwright {
 namespace {
 
-/// A GPU's kernels and libraries count on this.
-constexpr int64_t kCudaAlignment = 256;
-
 /// The number from which `start` counts the task's micro-batch, if that is what it does.
 std::optional<int64_t> firstMicroBatchOf(Value start) {
   if (start.getDefiningOp<exec::MicroBatchOp>()) return 0;

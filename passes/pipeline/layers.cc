@@ -10,8 +10,6 @@ namespace {
 /// A wider gap between the numbers of two layers is a matter of naming.
 constexpr int64_t kMostIdleLayers = 16;
 
-using Call = LayerCall;
-
 /// "blocks.3" is {"blocks.", 3}.
 std::optional<std::pair<StringRef, int64_t>> numberOf(StringRef path) {
   const StringRef last = path.substr(path.rfind('.') + 1);
@@ -60,9 +58,9 @@ SmallVector<Scope, 4> scopesOfWeight(Operation* op) {
   return scopes;
 }
 
-llvm::StringSet<> pathsIn(ArrayRef<Call> calls) {
+llvm::StringSet<> pathsIn(ArrayRef<LayerCall> calls) {
   llvm::StringSet<> paths;
-  for (const Call& call : calls) {
+  for (const LayerCall& call : calls) {
     for (const Scope& scope : call.scopes) paths.insert(scope.path);
   }
   return paths;
@@ -71,12 +69,12 @@ llvm::StringSet<> pathsIn(ArrayRef<Call> calls) {
 /// Each op's layer is the outermost of its scopes that has not been opened.
 class Outline {
  public:
-  explicit Outline(ArrayRef<Call> calls) : calls_(calls) {}
+  explicit Outline(ArrayRef<LayerCall> calls) : calls_(calls) {}
 
   /// Opens what lies around each op's outermost scope that is `wanted`.
   void openAround(function_ref<bool(const Scope&)> wanted) {
     llvm::StringSet<> around;
-    for (const Call& call : calls_) {
+    for (const LayerCall& call : calls_) {
       const ArrayRef<Scope> scopes = closedScopes(call);
       const ArrayRef<Scope> outer = scopes.take_until(wanted);
       if (outer.size() == scopes.size()) continue;
@@ -89,7 +87,7 @@ class Outline {
   bool openWrapper() {
     SetVector<StringRef> holders;
     bool hasInner = false;
-    for (const Call& call : calls_) {
+    for (const LayerCall& call : calls_) {
       const ArrayRef<Scope> scopes = closedScopes(call);
       if (scopes.empty() || !readsState(call.op)) continue;
       holders.insert(scopes[0].path);
@@ -102,7 +100,7 @@ class Outline {
   /// Returns whether any layer had others inside.
   bool openAll() {
     llvm::StringSet<> parents;
-    for (const Call& call : calls_) {
+    for (const LayerCall& call : calls_) {
       if (closedScopes(call).size() > 1) parents.insert(closedScopes(call)[0].path);
     }
     opened_.insert_range(parents.keys());
@@ -113,7 +111,7 @@ class Outline {
     const llvm::StringSet<> called = pathsIn(calls_);
     Layers found;
     llvm::StringMap<int64_t> positions;
-    for (const Call& call : calls_) {
+    for (const LayerCall& call : calls_) {
       if (closedScopes(call).empty()) continue;
       const Scope& scope = closedScopes(call)[0];
       if (!positions.contains(scope.path)) {
@@ -127,7 +125,7 @@ class Outline {
   }
 
  private:
-  ArrayRef<Scope> closedScopes(const Call& call) const {
+  ArrayRef<Scope> closedScopes(const LayerCall& call) const {
     return ArrayRef(call.scopes).drop_while([&](const Scope& scope) {
       return opened_.contains(scope.path);
     });
@@ -146,14 +144,14 @@ class Outline {
     for (const int64_t number : llvm::seq(first, own->second)) list.push_back({pathOf(number), ""});
   }
 
-  ArrayRef<Call> calls_;
+  ArrayRef<LayerCall> calls_;
   llvm::StringSet<> opened_;
 };
 
 /// Each op that `starts` one is a layer, and the others go with their neighbours.
-Layers singleOps(ArrayRef<Call> calls, function_ref<bool(Operation*)> starts) {
+Layers singleOps(ArrayRef<LayerCall> calls, function_ref<bool(Operation*)> starts) {
   Layers found;
-  for (const Call& call : calls) {
+  for (const LayerCall& call : calls) {
     if (!starts(call.op)) continue;
     found.positions[call.op] = std::ssize(found.list);
     const StringRef kind = call.op->getName().stripDialect();
@@ -164,9 +162,9 @@ Layers singleOps(ArrayRef<Call> calls, function_ref<bool(Operation*)> starts) {
 }
 
 /// The stages that the model's file gives its ops, each as one layer.
-Layers annotatedStages(ArrayRef<Call> calls) {
+Layers annotatedStages(ArrayRef<LayerCall> calls) {
   std::map<int64_t, SmallVector<Operation*>> byNumber;
-  for (const Call& call : calls) {
+  for (const LayerCall& call : calls) {
     auto stage = dyn_cast_if_present<IntegerAttr>(factOf(call.op->getLoc(), kStageFact));
     if (stage) byNumber[stage.getValue().getSExtValue()].push_back(call.op);
   }
@@ -180,8 +178,8 @@ Layers annotatedStages(ArrayRef<Call> calls) {
 
 }  // namespace
 
-SmallVector<Call> callsOf(Block& body) {
-  SmallVector<Call> calls;
+SmallVector<LayerCall> callsOf(Block& body) {
+  SmallVector<LayerCall> calls;
   DenseSet<Value> varying;
   for (Operation& op : body) {
     if (isa<nn::InputOp, nn::ParameterOp, nn::BufferOp>(op)) varying.insert(op.getResult(0));
@@ -193,7 +191,7 @@ SmallVector<Call> callsOf(Block& body) {
   }
   // A layer that the locations do not show, or that has been folded away, is known by its weights.
   const llvm::StringSet<> called = pathsIn(calls);
-  for (Call& call : calls) {
+  for (LayerCall& call : calls) {
     const SmallVector<Scope, 4> owners = scopesOfWeight(call.op);
     if (owners.empty() || called.contains(owners.back().path)) continue;
     const std::string outer = call.scopes.empty() ? "" : call.scopes.back().path.str() + ".";
@@ -208,7 +206,7 @@ bool readsState(Operation* op) {
 }
 
 Layers findLayers(Block& body, int64_t atLeast, function_ref<bool(StringRef className)> wanted) {
-  const SmallVector<Call> calls = callsOf(body);
+  const SmallVector<LayerCall> calls = callsOf(body);
   if (Layers stages = annotatedStages(calls); !wanted && std::ssize(stages.list) >= atLeast) {
     return stages;
   }

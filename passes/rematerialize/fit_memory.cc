@@ -7,11 +7,11 @@
 #include "passes/rematerialize/rematerialize.h"
 #include "passes/rematerialize/segments.h"
 #include "passes/rematerialize/trial.h"
+#include "passes/units.h"
 
 namespace meshwright {
 namespace {
 
-constexpr double kGib = 1 << 30;
 constexpr size_t kMostChoicesTried = 3;
 constexpr int64_t kUnknown = std::numeric_limits<int64_t>::max();
 

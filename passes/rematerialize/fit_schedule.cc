@@ -4,11 +4,11 @@
 
 #include "passes/pipeline/options.h"
 #include "passes/rematerialize/trial.h"
+#include "passes/units.h"
 
 namespace meshwright {
 namespace {
 
-constexpr double kGib = 1 << 30;
 constexpr int kMostBudgets = 8;
 constexpr double kSameRate = 1e-9;
 

@@ -7,7 +7,7 @@ namespace meshwright {
 namespace {
 
 /// A layer's weights may lie in two buckets, between which its ops go back and forth.
-constexpr size_t kPatience = 2;
+constexpr size_t kPatienceOfGathers = 2;
 
 bool isConstant(Value value) {
   while (value.getDefiningOp<nn::View>()) value = value.getDefiningOp()->getOperand(0);
@@ -16,7 +16,7 @@ bool isConstant(Value value) {
 
 class Regathering {
  public:
-  explicit Regathering(Block& body) : ops_(opsOf(body)), visits_(body, kPatience) {
+  explicit Regathering(Block& body) : ops_(opsOf(body)), visits_(body, kPatienceOfGathers) {
     ops_.pop_back();
     for (Operation* op : ops_) {
       if (op->getNumResults() == 1) classify(op);

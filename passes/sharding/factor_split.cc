@@ -2,7 +2,7 @@
 
 namespace meshwright {
 
-using Kind = nn::FactorRule::Kind;
+using FactorKind = nn::FactorRule::Kind;
 
 constexpr StringLiteral kMicroBatchAxis = "micro batch";
 
@@ -56,7 +56,7 @@ Shape FactorSplit::sizesOf(const nn::FactorRule::Dim& dim) const {
 SmallVector<dist::DimLayout> FactorSplit::project(const nn::FactorRule::Dim& dim,
                                                   const dist::DimLayout& layout) const {
   const Shape sizes = sizesOf(dim);
-  const auto isWhole = [&](int factor) { return rule_->factors[factor].kind == Kind::Whole; };
+  const auto isWhole = [&](int factor) { return rule_->factors[factor].kind == FactorKind::Whole; };
   const auto exact = dist::separateLayout(mesh_.getSizes(), layout, sizes);
   if (exact && llvm::any_of(llvm::seq(dim.size()), [&](size_t part) {
         return !(*exact)[part].empty() && !isWhole(dim[part]);
@@ -117,7 +117,7 @@ void FactorSplit::adopt(size_t position, const dist::Sharding& sharding) {
       const dist::DimLayout free =
           isGuess_[factor] ? part
                            : withoutAxes(mesh_, part, size, [&](int axis) { return uses(axis); });
-      if (!free.empty() && kind != Kind::Whole) split(factor, free);
+      if (!free.empty() && kind != FactorKind::Whole) split(factor, free);
     }
   }
 }
@@ -147,7 +147,9 @@ dist::Sharding FactorSplit::shardingOf(size_t position, ArrayRef<int64_t> shape)
 }
 
 dist::Axes FactorSplit::reducedAxes() const {
-  const auto isReduced = [&](int factor) { return rule_->factors[factor].kind == Kind::Reduced; };
+  const auto isReduced = [&](int factor) {
+    return rule_->factors[factor].kind == FactorKind::Reduced;
+  };
   dist::Axes axes;
   for (const int factor : llvm::seq(static_cast<int>(layouts_.size()))) {
     const SmallVector<int> tied = tiedTo(factor);

@@ -12,7 +12,7 @@ namespace meshwright {
 namespace {
 
 /// In bytes: what a GPU's kernels assume of their operands.
-constexpr int64_t kCudaAlignment = 16;
+constexpr int64_t kCudaVectorBytes = 16;
 
 /// Where the piece of each of `ranks` lands.
 Shape startsIn(exec::StartOp gather, ArrayRef<int64_t> ranks) {
@@ -86,7 +86,7 @@ void viewOwnPart(nn::AssignOp assign, ArrayRef<int64_t> ranks, int64_t alignment
 }  // namespace
 
 LogicalResult viewOwnParts(ModuleOp module) {
-  const int64_t alignment = isForCuda(module) ? kCudaAlignment : 1;
+  const int64_t alignment = isForCuda(module) ? kCudaVectorBytes : 1;
   for (exec::TaskOp task : exec::tasksOf(module)) {
     const ArrayRef<int64_t> ranks = task->getParentOfType<exec::RankClassOp>().getRanks();
     for (nn::AssignOp assign : task.getOps<nn::AssignOp>()) viewOwnPart(assign, ranks, alignment);

@@ -14,7 +14,7 @@ using nn::Tensor;
 constexpr int64_t kRowAlignment = 8;
 constexpr int64_t kLongAlignment = 64;
 constexpr int64_t kShortestRow = 256;
-constexpr int64_t kLongRow = 4096;
+constexpr int64_t kRowWorthPadding = 4096;
 /// How many ops back an operand is made again with longer rows.
 constexpr int kDeepestCopy = 24;
 
@@ -22,7 +22,7 @@ int64_t columnsOf(Value tensor) { return rankOf(tensor) == 0 ? 1 : shapeOf(tenso
 
 int64_t paddedLength(int64_t columns) {
   return static_cast<int64_t>(
-      llvm::alignTo(columns, columns < kLongRow ? kRowAlignment : kLongAlignment));
+      llvm::alignTo(columns, columns < kRowWorthPadding ? kRowAlignment : kLongAlignment));
 }
 
 RankedTensorType paddedType(Value tensor) {

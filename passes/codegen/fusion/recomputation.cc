@@ -6,7 +6,7 @@ namespace meshwright {
 namespace {
 
 /// In instructions per element: about what writing an element and reading it back costs.
-constexpr int kMostRecomputed = 12;
+constexpr int kMostCostOfCheapStage = 12;
 /// An operand this many times smaller than the value costs nothing to read.
 constexpr int64_t kSmallShare = 16;
 
@@ -27,7 +27,7 @@ bool isCheap(const StageBody& body) {
       return false;
     }
   }
-  return cost <= kMostRecomputed;
+  return cost <= kMostCostOfCheapStage;
 }
 
 }  // namespace

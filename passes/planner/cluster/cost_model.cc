@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "passes/units.h"
 #include "runtime/program/data_type.h"
 
 namespace meshwright::planner {
@@ -12,10 +13,8 @@ namespace {
 using program::Start;
 
 constexpr double kNano = 1e-9;
-constexpr double kMicro = 1e-6;
 constexpr double kGiga = 1e9;
 constexpr double kTera = 1e12;
-constexpr double kGib = 1 << 30;
 // The products' tables are measured on operands that fit in about this much.
 constexpr double kWarmBytes = 1 << 20;
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include "passes/units.h"
 
 namespace meshwright::planner {
 namespace {
 
-constexpr double kMicro = 1e-6;
 constexpr size_t kMostAxes = 4;
 
 /// The first of the two neighbouring sizes that are nearest to `size`.
