@@ -62,7 +62,7 @@
 // -----
 #mesh = #dist.mesh<dp=2>
 %x = nn.fill 0 {dist.sharding = #dist.sharding<#mesh, [], partial sum dp>} : tensor<8xf32>
-// expected-error @+1 {{does not lead from [_], partial sum over dp on "dp=2" to [dp] on "dp=3"}}
+// expected-error @+1 {{does not lead from [], partial sum over dp on "dp=2" to [dp] on "dp=3"}}
 %y = dist.send_recv %x : tensor<8xf32> to #dist.sharding<#dist.mesh<dp=3>, [dp]>
 
 // -----
