@@ -70,7 +70,7 @@ Table maths() {
       unary("log", Floats, apply<LogOp>),
       unary("log10", Floats, [](Tensor x) { return apply<LogOp>(x) / std::numbers::ln10; }),
       unary("log1p", Floats, apply<Log1pOp>),
-      unary("log2", Floats, [](Tensor x) { return apply<LogOp>(x) / std::numbers::ln2; }),
+      unary("log2", Floats, apply<Log2Op>),
       unary("logical_not", Bools, apply<NotOp>),
       unary("neg", Numbers, apply<NegOp>),
       unary("reciprocal", Floats, reciprocal),

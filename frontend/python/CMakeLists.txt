@@ -43,6 +43,8 @@ endif()
 
 # Links, so that an edit needs no build.
 file(GLOB sources CONFIGURE_DEPENDS meshwright/*.py meshwright/*.pyi)
+file(GLOB earlier ${package}/*.py)
+file(REMOVE ${earlier} ${package}/py.typed)
 file(MAKE_DIRECTORY ${package})
 file(GLOB links ${package}/*.py)
 foreach(link ${links})

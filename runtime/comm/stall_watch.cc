@@ -1,5 +1,7 @@
 #include "runtime/comm/stall_watch.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <system_error>
@@ -27,6 +29,7 @@ class Lingering {
 
 void keepWatch(const std::stop_token& stop, std::span<const Activity> ranks,
                Clock::duration timeout, Clock::duration period, const StallWatch::Judge& judge) {
+  pthread_setname_np(pthread_self(), "stall watch");
   std::vector<Sighting> seen(ranks.size());
   std::vector<Lingering> lingering(ranks.size());
   std::mutex mutex;

@@ -119,7 +119,8 @@ absl::Status Checker::step(StepKind kind, const Dataset& data, StepObserver obse
   MW_ASSIGN_OR_RETURN(const StepResults found, runOneStep(session_, kind, data, observer));
   MW_ASSIGN_OR_RETURN(TensorSet after, readAllState(session_));
   absl::Status verdict = processes.agree(
-      processes.isFirst() ? compareWithReference(kind, found, after) : absl::OkStatus(), kComparing);
+      processes.isFirst() ? compareWithReference(kind, found, after) : absl::OkStatus(),
+      kComparing);
   if (absl::IsAborted(verdict)) {
     reference_.reset();
     return absl::AbortedError(absl::StrCat(verdict.message(), "\n", locate(kind)));

@@ -65,10 +65,13 @@ absl::StatusOr<Variant> Variant::load(const VariantSource& source, const Variant
   ProcessGroup& processes = *options.backend.membership.processes;
 
   Compiled compiled;
-  MW_RETURN_IF_ERROR(processes.agree(
-      processes.isFirst() ? compile(source, request, compiled) : absl::OkStatus(), kLoadingVariant));
-  MW_ASSIGN_OR_RETURN(compiled.program, processes.share(std::move(compiled.program), kLoadingVariant));
-  MW_ASSIGN_OR_RETURN(compiled.probes, processes.share(std::move(compiled.probes), kLoadingVariant));
+  MW_RETURN_IF_ERROR(
+      processes.agree(processes.isFirst() ? compile(source, request, compiled) : absl::OkStatus(),
+                      kLoadingVariant));
+  MW_ASSIGN_OR_RETURN(compiled.program,
+                      processes.share(std::move(compiled.program), kLoadingVariant));
+  MW_ASSIGN_OR_RETURN(compiled.probes,
+                      processes.share(std::move(compiled.probes), kLoadingVariant));
   ProgramFile file;
   if (!file.program.ParseFromString(compiled.program)) {
     return invalidInput("rank 0 sent no program; give all ranks the same options");

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from cases import OPTIMIZERS
+from harness import TOOLS
 
 pytestmark = pytest.mark.skipif(
     "avx2" not in Path("/proc/cpuinfo").read_text(), reason="oneDNN would multiply, and allocates"
@@ -15,17 +16,10 @@ FEW, MANY = 20, 220
 
 
 def allocations(workspace, program, data, steps):
-    """Counts the calls of a whole run, with the profiler that comes with glibc."""
-    workspace.variables["LD_PRELOAD"] = "libmemusage.so"
-    table = workspace.warnings(
-        "dist-run", program, "--data", data, "--threads", 2, "--steps", steps
-    )
-    if "cannot be preloaded" in table:
-        pytest.skip("this C library has no libmemusage.so")
-    plain = re.sub(r"\x1b\[[\d;]*m", "", table)
-    return sum(
-        int(re.search(rf"{name}\| +(\d+)", plain)[1]) for name in ("malloc", "calloc", "realloc")
-    )
+    """Counts the calls of a whole run."""
+    workspace.variables["LD_PRELOAD"] = str(TOOLS.parent / "lib" / "libtest_allocations.so")
+    text = workspace.warnings("dist-run", program, "--data", data, "--threads", 2, "--steps", steps)
+    return int(re.search(r"allocations: (\d+)", text)[1])
 
 
 @pytest.mark.parametrize(

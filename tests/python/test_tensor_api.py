@@ -212,3 +212,8 @@ def test_random_numbers_follow_the_seed_and_the_step_but_not_the_layout():
     assert not np.array_equal(noise, first("x")[0])
     assert (noise.mean(), noise.std(), uniform.mean()) == pytest.approx((0, 1, 0.5), abs=0.08)
     assert set(whole) == {-2, -1, 0, 1, 2}
+
+
+def test_log2_is_exact_for_powers_of_two():
+    exponents = np.arange(-126, 128, dtype=np.float32)
+    assert mw.run(mw.log2, 2**exponents).tolist() == exponents.tolist()

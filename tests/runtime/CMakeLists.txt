@@ -2,6 +2,8 @@ add_library(runtime_test_kernels MODULE support/kernels.cc)
 # tests/e2e/faults.py preloads it.
 add_library(test_faults MODULE support/faults.cc)
 target_link_libraries(test_faults PRIVATE ${CMAKE_DL_LIBS})
+# And tests/e2e/test_allocations.py this.
+add_library(test_allocations MODULE support/allocations.cc)
 
 # The suites that each executable runs against its own allBackends(), and what all tests share.
 add_library(runtime_conformance OBJECT
