@@ -43,7 +43,8 @@ absl::StatusOr<Placement> readPlacement(const onnx::NodeProto& node,
     const Shape holders =
         group == groups.end() ? Shape{entry} : Shape(group->value().begin(), group->value().end());
     if (holders.empty()) return invalidInput("has the empty device group ", entry);
-    if ((listed += std::ssize(holders)) > kMostDevices) {
+    listed += std::ssize(holders);
+    if (listed > kMostDevices) {
       return invalidInput("lists more than the limit of ", kMostDevices, " devices");
     }
     for (const int64_t device : holders) {

@@ -4,6 +4,8 @@
 #include "runtime/io/safetensors.h"
 #include "runtime/program/data_type.h"
 #include "runtime/program/roles.h"
+#include "runtime/support/errors.h"
+#include "runtime/support/limits.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
@@ -23,11 +25,30 @@ absl::Status appendWhole(AtomicFile& file, const Manifest::Tensor& tensor,
   return absl::OkStatus();
 }
 
+// A tied weight is written under each of its names, so a small checkpoint could fill the disk.
+absl::Status checkCopies(const std::string& checkpoint, const Manifest& manifest) {
+  double stored = 0;
+  double written = 0;
+  for (const Manifest::Tensor& tensor : manifest.tensors) {
+    auto bytes = static_cast<double>(byteWidth(tensor.type));
+    for (const int64_t size : tensor.shape) bytes *= static_cast<double>(size);
+    stored += bytes;
+    written += bytes * static_cast<double>(1 + tensor.aliases.size());
+  }
+  if (written <= std::max<double>(kMostUnpackedBytes, stored * kMostUnpackedRatio)) {
+    return absl::OkStatus();
+  }
+  return invalidInput("the tied weights of '", checkpoint, "' have so many names that its merge ",
+                      "would pass the limit of ", kMostUnpackedRatio,
+                      " times its size; give the checkpoint itself to --load");
+}
+
 }  // namespace
 
 absl::Status mergeCheckpoint(const std::string& checkpoint, const std::string& path,
                              bool withOptimizerState) {
   MW_ASSIGN_OR_RETURN(const CheckpointReader reader, CheckpointReader::open(checkpoint));
+  MW_RETURN_IF_ERROR(checkCopies(checkpoint, reader.manifest()));
   std::map<std::string, const Manifest::Tensor*> chosen;
   for (const Manifest::Tensor& tensor : reader.manifest().tensors) {
     if (!withOptimizerState && !isWeight(tensor.role)) continue;

@@ -139,6 +139,16 @@ def test_hostile_manifest(capped, case):
     capped.refused("dist-ckpt", "show", ".", mentions=["checkpoint.json", mention])
 
 
+def test_a_merge_of_many_aliases_does_not_fill_the_disk(capped):
+    weights = np.zeros(1 << 14, np.float32)
+    (tensor,) = saved([weights.size], [[[0, weights.size]]])
+    tensor["pieces"][0]["crc32c"] = crc32c(weights.tobytes())
+    tensor["aliases"] = [f"w{n}" for n in range(70_000)]
+    (capped.folder / "checkpoint.json").write_text(manifest_text([tensor]))
+    save_file({"w": weights}, capped.folder / "a.safetensors")
+    capped.refused("dist-ckpt", "merge", ".", "-o", "/dev/null", mentions=["tied", "100 times"])
+
+
 def test_names_do_not_command_the_terminal(workspace, program):
     name, shown = "\x1b]0;title\a", r"\x1b]0;title\x07"
     (workspace.folder / "data").write_bytes(safetensors_bytes({name: 3}))

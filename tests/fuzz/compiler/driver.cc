@@ -8,6 +8,7 @@
 #include "frontend/model_file.h"
 #include "frontend/plan/apply.h"
 #include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "passes/model.h"
 #include "passes/pipeline/options.h"
