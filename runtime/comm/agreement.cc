@@ -62,7 +62,7 @@ absl::Status checkAgreement(ProcessGroup& processes, std::span<const Fact> facts
   if (processes.size() == 1) return absl::OkStatus();
   std::string own;
   for (const auto& [subject, value] : facts) {
-    own += subject + kFactSeparator + value + kFactSeparator;
+    own.append(subject).append(1, kFactSeparator).append(value).append(1, kFactSeparator);
   }
   MW_ASSIGN_OR_RETURN(const std::vector<std::string> texts,
                       processes.gather(std::move(own), kComparing));

@@ -83,6 +83,7 @@ def _take_batch(waiting: list[Unit]) -> Batch:
     first = waiting[0]
     batch = Batch()
     private: set[str] = set()
+    defined: set[str] = set()
     read: set[Path] = set()
     for unit in list(waiting):
         if (unit.flags, unit.uses_mlir) != (first.flags, first.uses_mlir):
@@ -90,11 +91,13 @@ def _take_batch(waiting: list[Unit]) -> Batch:
         alone = _may_borrow_in_vain(unit.source)
         names = _mentioned(unit.source).union(*map(_declared, unit.headers - read))
         own = _declared(unit.source).difference(*map(_declared, unit.headers))
-        if batch.units and (alone or names & private or any(own & _declared(h) for h in read)):
+        clashes = names & private or _declared(unit.source) & defined
+        if batch.units and (alone or clashes or any(own & _declared(h) for h in read)):
             continue
         waiting.remove(unit)
         batch.units.append(unit)
         private |= own
+        defined |= _declared(unit.source)
         read |= unit.headers
         if alone or len(batch.units) == LARGEST_BATCH:
             break

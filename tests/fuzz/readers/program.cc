@@ -41,6 +41,7 @@ HostTensor zerosFor(const Tensor& tensor) {
 void checkSavePlan(const program::Program& program) {
   for (const Manifest::Tensor& tensor : planSave(program).tensors) {
     std::vector<Portion> portions;
+    portions.reserve(tensor.pieces.size());
     for (const Manifest::Piece& piece : tensor.pieces) portions.push_back(piece.portion);
     if (!portionsTile(portions, tensor.shape)) std::abort();
   }

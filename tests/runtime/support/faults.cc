@@ -48,6 +48,7 @@ bool readOrder(Order& order) {
   close(file);
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the test wrote them.
   const int fields =
+      // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the test writes them.
       std::sscanf(text.data(), "%15s %15s %23s %zu %zu", order.place.data(), order.action.data(),
                   order.victim.data(), &order.first, &order.second);
   return isRead && fields == 5;
