@@ -46,7 +46,6 @@ bool readOrder(Order& order) {
   if (file < 0) return false;
   const bool isRead = read(file, text.data(), text.size() - 1) > 0;
   close(file);
-  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the test wrote them.
   const int fields =
       // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the test writes them.
       std::sscanf(text.data(), "%15s %15s %23s %zu %zu", order.place.data(), order.action.data(),
