@@ -5,6 +5,8 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm
 # No other machine is used, so ssh need not be installed.
 export OMPI_MCA_plm_rsh_agent=false PRTE_MCA_plm_ssh_agent=false
+# Open MPI leaks, from modules that it has unloaded by the time that ASan looks.
+export ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0"
 mpirun=$1
 shift
 set -- "$mpirun" --host localhost:64 --oversubscribe --bind-to none "$@"
