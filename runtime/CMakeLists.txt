@@ -59,6 +59,7 @@ add_subdirectory(cpu/tiles)
 add_subdirectory(cuda)
 
 add_library(meshwright_runtime STATIC
+  checkpoint/divergence.cc
   checkpoint/folder.cc
   checkpoint/load.cc
   checkpoint/manifest.cc

@@ -155,12 +155,28 @@ absl::StatusOr<DataOrder> dataOrderFrom(const Json& object) {
   return order;
 }
 
+// A later version may be summed in another way, so only a sum that fits a known one is proof.
+bool hasDamagedVersion(Json& document) {
+  if (!document.contains("crc32c")) return false;
+  const Json expected = document.at("crc32c");
+  document.erase("crc32c");
+  for (int version = 1; version <= kCheckpointFormatVersion; ++version) {
+    document["version"] = version;
+    if (expected == checksum(dump(document))) return true;
+  }
+  return false;
+}
+
 absl::StatusOr<Manifest> manifestFrom(Json& document) {
   if (!document.contains("format") || document.at("format") != kFormatName) {
     return invalidInput("it is not the manifest of a Meshwright checkpoint");
   }
   MW_ASSIGN_OR_RETURN(const int64_t version, countFrom(document.at("version")));
   if (version < 1 || version > kCheckpointFormatVersion) {
+    if (hasDamagedVersion(document)) {
+      return invalidInput("its version ", version,
+                          " does not match its checksum, so it was changed after the save");
+    }
     return absl::FailedPreconditionError(
         absl::StrCat("it has format version ", version, ", and this runtime reads up to ",
                      kCheckpointFormatVersion, "; upgrade Meshwright"));

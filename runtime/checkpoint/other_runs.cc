@@ -1,8 +1,8 @@
 #include "runtime/checkpoint/other_runs.h"
 
 #include <algorithm>
-
-#include "runtime/checkpoint/folder.h"
+#include <map>
+#include <utility>
 
 namespace meshwright {
 namespace {
@@ -22,23 +22,24 @@ bool isOfModel(const Manifest& manifest, const program::Program& program) {
 
 }  // namespace
 
-OtherRuns findOtherRuns(const std::string& folder, const SavingRun& run,
+OtherRuns findOtherRuns(const std::string& folder, RunInFolder& run, int64_t keep, int64_t lastStep,
                         const program::Program& program) {
-  std::vector<KeptCheckpoint> found = olderCheckpoints(folder);
-  if (absl::StatusOr<Manifest> newest = readManifest(folder); newest.ok()) {
-    found.push_back({manifestPath(folder), *std::move(newest)});
-  }
+  if (!run.seen) run.seen = FolderMark::of(folder);
+  const std::set<int64_t> known = std::exchange(run.spared, {});
+  run.unrelated.clear();
   OtherRuns others;
-  for (const auto& [path, manifest] : found) {
-    others.newestGeneration = std::max(others.newestGeneration, manifest.generation);
+  for (const auto& [path, manifest] : allCheckpoints(folder)) {
     const bool isSameModel = isOfModel(manifest, program);
-    const bool ledToThisRun =
-        manifest.generation <= run.fromGeneration && manifest.steps <= run.fromStep;
+    const bool ledToThisRun = manifest.generation <= run.generation && manifest.steps <= run.step &&
+                              !isNotedAsUnrelated(folder, run.generation, manifest.generation);
+    if (!ledToThisRun) run.unrelated.insert(manifest.generation);
     // A plain save replaces the newest, unless that is more than this run will have.
-    const bool isSuperseded = run.keep == 0 && manifest.steps <= run.lastStep;
+    const bool isSuperseded = keep == 0 && manifest.steps <= lastStep;
     if (isSameModel && (ledToThisRun || isSuperseded)) continue;
+    run.spared.insert(manifest.generation);
+    if (known.contains(manifest.generation)) continue;
     others.hasOtherModel |= !isSameModel;
-    others.stepsByGeneration[manifest.generation] = manifest.steps;
+    others.steps.insert(manifest.steps);
   }
   return others;
 }

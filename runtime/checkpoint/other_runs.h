@@ -2,28 +2,21 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
+#include <set>
 #include <string>
 
-#include "runtime/checkpoint/manifest.h"
+#include "runtime/checkpoint/folder.h"
 
 namespace meshwright {
 
-struct SavingRun {
-  // Of the folder's checkpoint that the run carries on. Generation 0 is none.
-  int64_t fromGeneration = 0;
-  int64_t fromStep = 0;
-  int64_t keep = 0;
-  int64_t lastStep = 0;
-};
-
 struct OtherRuns {
-  std::map<int64_t, int64_t> stepsByGeneration;
+  std::set<int64_t> steps;
   bool hasOtherModel = false;
-  int64_t newestGeneration = 0;  // Of any run.
 };
 
-OtherRuns findOtherRuns(const std::string& folder, const SavingRun& run,
+// Sorts the folder's checkpoints into `run`, which will save up to `lastStep` and keep `keep`.
+// Gives those that it spares and did not before.
+OtherRuns findOtherRuns(const std::string& folder, RunInFolder& run, int64_t keep, int64_t lastStep,
                         const program::Program& program);
 
 }  // namespace meshwright

@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/resume.h"
 
+#include <algorithm>
 #include <cstdio>
 
 #include "absl/strings/str_join.h"
@@ -21,9 +22,43 @@ std::string damageOf(const absl::Status& status) {
 struct Candidates {
   std::vector<std::string> readable;  // Latest first.
   std::vector<std::string> damaged;
+  std::vector<std::string> damage;     // What is wrong with each of those.
+  std::vector<std::string> unrelated;  // Other runs'.
 };
 
-absl::StatusOr<Candidates> listCandidates(const std::string& folder, Resumption& resumption) {
+// `kept` is latest first, and not empty.
+void sortByLineage(const std::string& folder, std::span<const KeptCheckpoint> kept,
+                   Candidates& found) {
+  const Manifest& latest = kept.front().manifest;
+  // Files of later saves are all that is left of a newest checkpoint whose manifest is lost.
+  std::set<int64_t> heirs = {latest.generation};
+  if (kept.front().path.filename() != kManifestName) heirs.merge(notingGenerations(folder));
+  heirs.erase(heirs.begin(), heirs.find(latest.generation));
+  for (const auto& [path, manifest] : kept) {
+    const bool isUnrelated =
+        manifest.steps > latest.steps || std::ranges::any_of(heirs, [&](int64_t heir) {
+          return isNotedAsUnrelated(folder, heir, manifest.generation);
+        });
+    (isUnrelated ? found.unrelated : found.readable).push_back(path);
+  }
+}
+
+absl::Status noneToResume(const std::string& folder, const Candidates& found) {
+  const std::string cause = found.damage.empty() ? absl::StrCat("'", kManifestName, "' is missing")
+                                                 : found.damage.front();
+  if (found.unrelated.empty()) {
+    return absl::DataLossError(
+        absl::StrCat("no checkpoint in '", folder, "' is whole: ", cause,
+                     "; copy one again, or move the folder away to start over"));
+  }
+  return absl::DataLossError(absl::StrCat("no checkpoint of the last run in '", folder,
+                                          "' is whole: ", cause, "; another run wrote ",
+                                          formatNames(found.unrelated),
+                                          ", so copy the damaged one again, load one of those by "
+                                          "name, or start over in another folder"));
+}
+
+absl::StatusOr<Candidates> listCandidates(const std::string& folder) {
   Candidates found;
   std::vector<KeptCheckpoint> kept;
   for (const std::filesystem::path& path : manifestsIn(folder)) {
@@ -32,7 +67,7 @@ absl::StatusOr<Candidates> listCandidates(const std::string& folder, Resumption&
       kept.push_back({path, *std::move(manifest)});
     } else if (absl::IsInvalidArgument(manifest.status()) || absl::IsDataLoss(manifest.status())) {
       found.damaged.push_back(path);
-      resumption.damage.emplace_back(manifest.status().message());
+      found.damage.emplace_back(manifest.status().message());
     } else {
       // One of a later version, or one that may not be read, may well be sound.
       return manifest.status();
@@ -42,7 +77,7 @@ absl::StatusOr<Candidates> listCandidates(const std::string& folder, Resumption&
   std::ranges::sort(kept, std::greater(), [](const KeptCheckpoint& each) {
     return std::pair(each.manifest.generation, each.path.filename() == kManifestName);
   });
-  for (const KeptCheckpoint& each : kept) found.readable.push_back(each.path);
+  if (!kept.empty()) sortByLineage(folder, kept, found);
   return found;
 }
 
@@ -62,7 +97,7 @@ absl::StatusOr<Resumption> resumeFromLastGood(
     absl::FunctionRef<absl::Status(const std::string&)> load) {
   Resumption resumption;
   absl::StatusOr<Candidates> found = Candidates();
-  if (processes.isFirst()) found = listCandidates(folder, resumption);
+  if (processes.isFirst()) found = listCandidates(folder);
   MW_RETURN_IF_ERROR(processes.agree(found.status(), kResuming));
   std::vector<std::string> names;
   for (const std::filesystem::path path : found->readable) names.push_back(path.filename());
@@ -77,15 +112,22 @@ absl::StatusOr<Resumption> resumeFromLastGood(
     }
     if (!absl::IsDataLoss(status)) return status;
     found->damaged.push_back(path);
-    resumption.damage.push_back(damageOf(status));
+    found->damage.push_back(damageOf(status));
   }
   absl::Status status;
-  if (processes.isFirst() && resumption.checkpoint.empty() && !found->damaged.empty()) {
-    status = absl::DataLossError(
-        absl::StrCat("no checkpoint in '", folder, "' is whole: ", resumption.damage.front(),
-                     "; copy one again, or move the folder away to start over"));
-  } else if (processes.isFirst()) {
-    status = setAside(found->damaged);
+  if (processes.isFirst()) {
+    const bool isLost =
+        resumption.checkpoint.empty() && !(found->damaged.empty() && found->unrelated.empty());
+    status = isLost ? noneToResume(folder, *found) : setAside(found->damaged);
+    for (const std::string& damage : found->damage) {
+      resumption.warnings.push_back("passing over a checkpoint: " + damage);
+    }
+    if (resumption.checkpoint.empty() && holdsShards(folder)) {
+      resumption.warnings.push_back(absl::StrCat(
+          "'", folder, "' holds shards but no manifest, so the run starts over and its first save ",
+          "removes them; unless they are from a first save that was cut short, stop it and copy '",
+          kManifestName, "' again"));
+    }
   }
   MW_RETURN_IF_ERROR(processes.agree(status, kResuming));
   return resumption;

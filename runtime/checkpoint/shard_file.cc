@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstring>
 
+#include "runtime/checkpoint/divergence.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/program/data_type.h"
@@ -23,33 +23,6 @@ constexpr int64_t kFlushBytes = 8 << 20;
 
 std::string pathOfOpen(const FileDescriptor& file) {
   return absl::StrCat("/proc/self/fd/", file.get());
-}
-
-template <typename Bits>
-bool exceeds(std::span<const std::byte> bytes, Bits infinity) {
-  constexpr Bits kAllButSign = static_cast<Bits>(~Bits{0}) >> 1;
-  Bits largest = 0;
-  for (size_t offset = 0; offset < bytes.size(); offset += sizeof(Bits)) {
-    Bits bits = 0;
-    std::memcpy(&bits, bytes.data() + offset, sizeof bits);
-    largest = std::max<Bits>(largest, bits & kAllButSign);
-  }
-  return largest > infinity;
-}
-
-bool holdsNan(program::DataType type, std::span<const std::byte> bytes) {
-  switch (type) {
-    case program::F16:
-      return exceeds<uint16_t>(bytes, 0x7c00);
-    case program::BF16:
-      return exceeds<uint16_t>(bytes, 0x7f80);
-    case program::F32:
-      return exceeds<uint32_t>(bytes, 0x7f800000);
-    case program::F64:
-      return exceeds<uint64_t>(bytes, 0x7ff0000000000000);
-    default:
-      return false;
-  }
 }
 
 absl::StatusOr<SafetensorsHeader> headerOf(const SavePlan& plan, int rank) {
@@ -90,10 +63,11 @@ absl::Status ShardFile::capture(const SavePlan& plan, Executor& executor, bool s
     for (int64_t done = 0; done < size; done += kChunkBytes) {
       const std::span<std::byte> chunk(next, std::min(kChunkBytes, size - done));
       MW_RETURN_IF_ERROR(executor.read(entry.tensor, chunk, entry.first + (done / width)));
-      if (tensor.role == program::Tensor::PARAMETER && holdsNan(tensor.type, chunk)) {
-        return invalidInput(
-            "training has diverged: '", name, "' holds NaN, so it is not saved, and ",
-            "earlier checkpoints are kept; mend the cause, such as the data or too high an lr");
+      if (tensor.role == program::Tensor::PARAMETER || !tensor.masterOf.empty()) {
+        const NonFiniteValues found = findNonFiniteValues(tensor.type, chunk);
+        if (found.hasNan)
+          return hasDiverged(tensor.masterOf.empty() ? name : tensor.masterOf, "NaN");
+        if (found.infinities > 0) infinities_[entry.saved] += found.infinities;
       }
       summers[name].add(chunk);
       if (memory_) {

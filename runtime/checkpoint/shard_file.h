@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -27,6 +28,8 @@ class ShardFile {
   absl::Status capture(const SavePlan& plan, Executor& executor, bool snapshots);
   // The header's, and then those of each piece's blocks, in the order of the tensors' names.
   const std::vector<uint32_t>& checksums() const { return checksums_; }
+  // How many the pieces of parameters and masters hold, if any, by SavePlan::Entry::saved.
+  const std::map<size_t, int64_t>& infinities() const { return infinities_; }
   // Makes the file durable, and only then gives it its name. Any thread may call it.
   absl::Status complete();
 
@@ -44,6 +47,7 @@ class ShardFile {
   std::unique_ptr<cpu::Arena> memory_;
   std::span<const std::byte> snapshot_;
   std::vector<uint32_t> checksums_;
+  std::map<size_t, int64_t> infinities_;
 };
 
 }  // namespace meshwright

@@ -6,10 +6,12 @@
 #include "runtime/checkpoint/writer.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <future>
 #include <thread>
 
+#include "runtime/checkpoint/divergence.h"
 #include "runtime/checkpoint/shard_file.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
@@ -46,18 +48,18 @@ struct CheckpointWriter::Save {
     return status;
   }
 
-  absl::Status commitOnceWritten(const std::string& folder, int64_t keep,
-                                 const std::set<int64_t>& spared) const {
+  absl::Status commitOnceWritten(const std::string& folder, int64_t keep, RunInFolder& run) const {
     absl::Status written;
     for (const auto& [rank, write] : writes) written.Update(write.get());
     MW_RETURN_IF_ERROR(written);
     for (auto pause = 1ms;; pause = std::min(2 * pause, 100ms)) {
+      MW_RETURN_IF_ERROR(claim.checkIsHeld());
       const bool isLastLook = othersHaveStopped;
       const std::set<std::string> finished = claim.finishedShards();
       const auto missing = std::ranges::find_if(manifest.headerChecksums, [&](const auto& entry) {
         return !finished.contains(entry.first);
       });
-      if (missing == manifest.headerChecksums.end()) return claim.commit(manifest, keep, spared);
+      if (missing == manifest.headerChecksums.end()) return claim.commit(manifest, keep, run);
       if (isLastLook) {
         return invalidInput("rank 0 cannot see '", (fs::path(folder) / missing->first).string(),
                             "', which another rank wrote; save to a file system that all the ",
@@ -83,10 +85,12 @@ struct CheckpointWriter::Save {
   std::future<absl::Status> commit;
 };
 
-CheckpointWriter::CheckpointWriter(std::string folder, Session& session, int64_t keep)
+CheckpointWriter::CheckpointWriter(std::string folder, Session& session, int64_t keep,
+                                   std::shared_ptr<RunInFolder> run)
     : folder_(std::move(folder)),
       session_(session),
       keep_(keep),
+      run_(std::move(run)),
       plan_(planSave(session.program())) {}
 
 CheckpointWriter::~CheckpointWriter() {
@@ -180,6 +184,33 @@ absl::Status CheckpointWriter::describe(Save& save) {
   return absl::OkStatus();
 }
 
+absl::Status CheckpointWriter::checkInfinities(const Save& save) {
+  using Count = std::array<int64_t, 2>;  // A tensor of the plan, and its infinities in one file.
+  std::string own;
+  for (const auto& [rank, file] : save.files) {
+    for (const auto& [saved, infinities] : file.infinities()) {
+      const Count count = {static_cast<int64_t>(saved), infinities};
+      own += asText(std::as_bytes(std::span(count)));
+    }
+  }
+  ProcessGroup& processes = session_.processes();
+  MW_ASSIGN_OR_RETURN(const auto texts, processes.gather(std::move(own), kSaving));
+  if (!processes.isFirst()) return processes.agree(absl::OkStatus(), kSaving);
+  std::map<std::string, int64_t> infinities;
+  for (std::string_view rest : texts) {
+    while (!rest.empty()) {
+      Count count{};
+      rest.remove_prefix(rest.copy(reinterpret_cast<char*>(count.data()), sizeof count));
+      const Manifest::Tensor& tensor = plan_.tensors[count[0]];
+      // A master speaks for its parameter, which may just have been rounded up.
+      if (std::ranges::count(plan_.tensors, tensor.name, &Manifest::Tensor::masterOf) > 0) continue;
+      const std::string& name = tensor.masterOf.empty() ? tensor.name : tensor.masterOf;
+      if (!trusted_.contains(name)) infinities[name] += count[1];
+    }
+  }
+  return processes.agree(checkNoNewInfinities(save.manifest, infinities, folder_, *run_), kSaving);
+}
+
 absl::Status CheckpointWriter::start(bool snapshots) {
   MW_RETURN_IF_ERROR(finish());
   MW_RETURN_IF_ERROR(session_.checkStateIsWhole());
@@ -188,7 +219,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
   auto owner = std::make_unique<Save>();
   Save& save = *owner;
   absl::StatusOr<FolderClaim> claim = FolderClaim();
-  if (processes.isFirst()) claim = FolderClaim::take(folder_);
+  if (processes.isFirst()) claim = FolderClaim::take(folder_, *run_);
   MW_RETURN_IF_ERROR(processes.agree(claim.status(), kSaving));
   save.claim = *std::move(claim);
   save.manifest = {.generation = save.claim.generation(),
@@ -200,6 +231,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
       0, std::as_writable_bytes(std::span(&save.manifest.generation, 1)), kSaving);
   if (status.ok()) status = capture(save, snapshots);
   if (status.ok()) status = describe(save);
+  if (status.ok()) status = checkInfinities(save);
   if (!status.ok()) {
     if (processes.isFirst()) save.claim.discard();
     return status;
@@ -210,7 +242,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
   }
   if (processes.isFirst()) {
     save.commit = std::async(kInBackground, [this, &save] {
-      return save.noting(save.commitOnceWritten(folder_, keep_, spared_));
+      return save.noting(save.commitOnceWritten(folder_, keep_, *run_));
     });
   }
   underWay_ = std::move(owner);

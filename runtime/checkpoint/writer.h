@@ -20,12 +20,14 @@ namespace meshwright {
 class CheckpointWriter {
  public:
   // The folder keeps the last `keep` checkpoints. With 0, each replaces the newest.
-  CheckpointWriter(std::string folder, Session& session, int64_t keep = 0);
+  // The first process's `run` is the writer's alone while a save is under way.
+  CheckpointWriter(std::string folder, Session& session, int64_t keep = 0,
+                   std::shared_ptr<RunInFolder> run = std::make_shared<RunInFolder>());
   // Gives a save that is under way a short while to finish, with no call to another process.
   ~CheckpointWriter();
 
-  // The folder's checkpoints of these generations stay, and do not count among those kept.
-  void spare(std::set<int64_t> generations) { spared_ = std::move(generations); }
+  // Training does not change these parameters, so their infinities are no sign that it diverged.
+  void trust(std::set<std::string> parameters) { trusted_ = std::move(parameters); }
   // A save that takes a while fails as soon as `flag`, which outlives the writer, is set.
   void giveUpWhen(const std::atomic<bool>& flag) { givesUp_ = &flag; }
 
@@ -45,13 +47,15 @@ class CheckpointWriter {
 
   absl::Status capture(Save& save, bool snapshots);
   absl::Status describe(Save& save);
+  absl::Status checkInfinities(const Save& save);
   absl::Status awaitWrites(const Save& save);
   absl::Status conclude(Save& save);
 
   const std::string folder_;
   Session& session_;
   const int64_t keep_;
-  std::set<int64_t> spared_;
+  const std::shared_ptr<RunInFolder> run_;
+  std::set<std::string> trusted_;
   const std::atomic<bool>* givesUp_ = nullptr;
   const SavePlan plan_;
   std::unique_ptr<Save> underWay_;

@@ -1,6 +1,7 @@
 """Slips that must not cost a user their files."""
 
 import numpy as np
+import pytest
 
 from cases import OPTIMIZERS
 
@@ -36,6 +37,30 @@ def test_a_diverged_run_keeps_its_last_good_checkpoint(workspace):
     arguments = (program, "--load", "checkpoint", "--save", "checkpoint")
     workspace.refused("dist-run", *arguments, mentions=["diverged", "'w'"])
     assert workspace.merge("checkpoint")["w"] == np.float32(-0.5)
+
+
+MASKED = """
+func.func @main() {
+  %w = nn.parameter "w" init(dense<[0xFF800000, 1.0]> : tensor<2xf32>) : tensor<2xf32>
+  %loss = nn.parameter "v" init(dense<1.0> : tensor<f32>) : tensor<f32>
+  nn.minimize %loss "sgd { lr: 1.5e38 }" : tensor<f32>
+  return
+}
+"""
+
+
+@pytest.mark.parametrize("place", ["workspace", "gpu"])
+def test_only_new_infinities_are_a_sign_of_divergence(request, place):
+    workspace = request.getfixturevalue(place)
+    program = workspace.compile(workspace.write("model", ".mlir", MASKED))
+    arguments = ("dist-run", program, "--save", "checkpoint", "--save-every", 1, "--keep", 1)
+    workspace.tool(*arguments, "--steps", 2)
+    # The third step takes v beyond the largest float32.
+    mentions = ["diverged", "'v' holds infinities"]
+    workspace.refused(*arguments, "--load", "checkpoint", mentions=mentions)
+    state = workspace.merge("checkpoint")
+    assert state["v"] == np.float32(-3e38)
+    assert list(state["w"]) == [-np.inf, 1]
 
 
 def test_a_forward_program_does_not_strip_a_checkpoint(workspace, exported):

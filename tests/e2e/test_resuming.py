@@ -1,12 +1,16 @@
 """The same command again, with --resume; and ranks that were not given the same command."""
 
 import json
+import os
+import signal
+import subprocess
+import time
 
 import numpy as np
 import pytest
 
 from faults import metrics_in
-from harness import Workspace
+from harness import TIMEOUT_SECONDS, TOOLS, Workspace
 from state_models import assert_same_bits, saved_step, stack, stack_data, stack_plan, whole_state
 from test_launchers import Launched, mpirun, shell
 
@@ -59,6 +63,9 @@ DAMAGE = {
     "torn": lambda manifest: cut_short(shard_of(manifest)),
     "missing": lambda manifest: shard_of(manifest).unlink(),
     "manifest": cut_short,
+    "version": lambda manifest: manifest.write_text(
+        manifest.read_text().replace('"version":2', '"version":3')
+    ),
     "empty": lambda manifest: manifest.write_text(""),
 }
 
@@ -97,9 +104,59 @@ def test_it_does_not_start_over_if_all_are_damaged(workspace, job):
     workspace.refused(*job, mentions=["no checkpoint in 'saved' is whole", "checksum"])
 
 
+@pytest.mark.parametrize(("damage", "old_steps"), [("torn", 8), ("manifest", 8), ("bit", 2)])
+def test_it_never_falls_back_to_another_run(workspace, program, damage, old_steps):
+    saved = workspace.folder / "saved"
+    command = ["dist-run", program, "--data", workspace.write_tensors(DATA), "--save", saved]
+    workspace.tool(*command, "--steps", old_steps, "--save-every", 1, "--shuffle", 1)
+    command += ["--save-every", 3, "--shuffle", 2]
+    workspace.tool(*command, "--steps", 3)
+    # A restart neither adopts the other run's checkpoints nor prunes them.
+    workspace.tool(*command, "--steps", 6, "--resume")
+    DAMAGE[damage](saved / "checkpoint.json")
+    assert "resuming after step 3" in workspace.warnings(*command, "--steps", 3, "--resume")
+    DAMAGE[damage](saved / "checkpoint-3.json")
+    before = sorted(saved.iterdir())
+    mentions = ["another run wrote", f"checkpoint-{old_steps}.json"]
+    workspace.refused(*command, "--steps", 6, "--resume", mentions=mentions)
+    assert sorted(saved.iterdir()) == before
+
+
+def test_shards_without_a_manifest_get_a_warning(workspace, job):
+    for manifest in (workspace.folder / "saved").glob("*.json"):
+        manifest.unlink()
+    assert "holds shards but no manifest" in workspace.warnings(*job)
+
+
+def test_a_frozen_job_yields_to_its_restart(workspace, program):
+    """It saves at every step, so it is most likely frozen within a save."""
+    saved = workspace.folder / "saved"
+    flags = [program, "--data", workspace.write_tensors(DATA), "--save", saved, "--resume"]
+    flags += ["--save-every=1", "--threads=1"]
+    command = [TOOLS / "dist-run", *flags, "--steps=1000000"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as frozen:
+        try:
+            while not list(saved.glob("checkpoint-*.json")):
+                assert frozen.poll() is None
+                time.sleep(0.002)
+            frozen.send_signal(signal.SIGSTOP)
+            os.waitpid(frozen.pid, os.WUNTRACED)
+            last = saved_step(saved) + 5
+            workspace.tool("dist-run", *flags, "--steps", last)
+            before = {path: path.read_bytes() for path in saved.iterdir()}
+            frozen.send_signal(signal.SIGCONT)
+            _, messages = frozen.communicate(timeout=TIMEOUT_SECONDS)
+        finally:
+            frozen.kill()
+    assert frozen.returncode == 1
+    assert "another run has saved" in messages
+    assert {path: path.read_bytes() for path in before} == before
+    assert saved_step(saved) == last
+
+
 def test_a_later_version_is_no_damage(workspace, job):
     manifest = workspace.folder / "saved" / "checkpoint.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 99}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 99, "new": 1}))
     workspace.refused(*job, mentions=["version 99"])
 
 

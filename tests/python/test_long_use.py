@@ -60,6 +60,54 @@ def test_a_plain_save_replaces_neither_a_later_step_nor_another_model(tmp_path, 
     assert steps_in(tmp_path) == sorted([2, steps])
 
 
+@pytest.mark.parametrize("saves_before", [0, 1], ids=["started at once", "restarted"])
+def test_a_save_notices_that_another_run_has_saved(tmp_path, saves_before):
+    (_, stale), (_, other) = linear(), linear()
+    assert not stale.resume(tmp_path)
+    train_and_save(stale, tmp_path, saves_before, keep=2, wait=False)
+    other.resume(tmp_path)
+    train_and_save(other, tmp_path, 3, keep=2)
+    before = sorted(tmp_path.iterdir())
+    with pytest.raises(mw.Error, match="another run has saved"):
+        train_and_save(stale, tmp_path, 1, keep=1)
+    assert sorted(tmp_path.iterdir()) == before
+    assert stale.resume(tmp_path)
+    train_and_save(stale, tmp_path, 1, keep=1)
+    assert steps_in(tmp_path) == [saves_before + 4]
+
+
+def test_resume_does_not_fall_back_to_another_run(tmp_path):
+    train_and_save(linear()[1], tmp_path, 2, keep=2)
+    _, trainer = linear()
+    trainer.train_steps(X, steps=4)
+    with pytest.warns(UserWarning, match="another run"):
+        trainer.save(tmp_path, keep=2)
+    (tmp_path / "checkpoint.json").write_text("")
+    with pytest.raises(mw.Error, match="another run wrote"):
+        trainer.resume(tmp_path)
+    for manifest in tmp_path.glob("*.json"):
+        manifest.unlink()
+    with pytest.warns(RuntimeWarning, match="shards but no manifest"):
+        assert not trainer.resume(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*loss")
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_infinities_that_training_makes_do_not_replace_a_checkpoint(tmp_path, precision):
+    layer = nn.Linear(3, 2)
+    layer.bias.requires_grad = False
+    trainer = mw.Trainer(lambda x: layer(x).sum(), mw.optim.SGD(lr=100.0), precision=precision)
+    train_and_save(trainer, tmp_path, 1)
+    layer.bias.set_value(np.array([0, -np.inf], np.float32))
+    train_and_save(trainer, tmp_path, 1)
+    good = layer.weight.numpy().copy()
+    trainer.train_batch(np.full_like(X, 1e37))
+    with pytest.raises(mw.Error, match=r"weight' holds infinities"):
+        trainer.save(tmp_path)
+    assert trainer.resume(tmp_path)
+    assert np.array_equal(layer.weight.numpy(), good)
+
+
 def test_a_loss_that_is_not_finite_gets_one_warning_with_its_step():
     _, trainer = linear()
     data = np.concatenate([X, X, X * np.nan])

@@ -125,7 +125,25 @@ TEST_F(Checkpoint, SavingAgainRemovesOnlyItsOwnFiles) {
   ASSERT_OK(saveCheckpoint(folder, *openSession(regressionProgram(1))));
   EXPECT_THAT(filesIn(folder),
               ElementsAre("checkpoint.json", "meshwright-save1-rank0.safetensors.bak",
-                          "meshwright-save2-rank0.safetensors", "model.safetensors"));
+                          "meshwright-save3-rank0.safetensors", "model.safetensors"));
+}
+
+TEST_F(Checkpoint, ASaveThatIsHeldUpYieldsToALaterOneAndHarmsNothing) {
+  RunInFolder run{.seen = FolderMark::of(folder)};
+  const FolderClaim frozen = FolderClaim::take(folder, run).value();
+  const Manifest manifest = readManifest(folder).value();
+  root.write("runs/first/" + shardName(frozen.generation(), 0), "half of a save");
+  ASSERT_OK(runSteps(*saved, 1).status);
+  ASSERT_OK(saveCheckpoint(folder, *saved, 2));
+  EXPECT_GT(readManifest(folder).value().generation, frozen.generation());
+  const std::vector<std::string> before = filesIn(folder);
+  EXPECT_THAT(before, testing::SizeIs(6));
+  EXPECT_TRUE(failsWith(frozen.commit(manifest, 1, run), {"another run has saved"}));
+  frozen.discard();
+  EXPECT_TRUE(failsWith(FolderClaim::take(folder, run), {"another run has saved"}));
+  EXPECT_EQ(filesIn(folder), before);
+  EXPECT_EQ(readManifest(folder).value().steps, 3);
+  EXPECT_OK(loadInto());
 }
 
 TEST_F(Checkpoint, KeepsTheLastFew) {
@@ -256,7 +274,8 @@ TEST_F(Checkpoint, RefusesAlteredTruncatedAndMissingShards) {
 
 TEST_F(Checkpoint, RefusesBadManifests) {
   const std::array<std::string_view, 3> cases[] = {
-      {R"("version":2)", R"("version":3)", "upgrade Meshwright"},
+      {R"("version":2)", R"("version":3,"new":1)", "upgrade Meshwright"},
+      {R"("version":2)", R"("version":3)", "version 3 does not match its checksum"},
       {R"("step":2)", R"("step":-2)", "-2 is not a count"},
       {R"("step":2)", R"("stop":2)", "'step' not found"},
       {R"("tensors":[)", R"("tensors":[[)", "not valid JSON"},

@@ -2,21 +2,23 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
+#include <memory>
 #include <string>
 
-#include "runtime/session/session.h"
+#include "runtime/checkpoint/folder.h"
 
 namespace meshwright {
 
 struct SaveRequest {
   std::string folder;
   std::string resumed;  // The checkpoint that the run has loaded, if it is one of the folder's.
+  FolderMark seen;      // When the run chose where to start.
   int64_t keep = 0;
   int64_t lastStep = 0;
 };
 
-// The generations that are another run's, and so are not to be removed. A note tells of them.
-std::set<int64_t> spareOtherRuns(const SaveRequest& request, const program::Program& program);
+// Finds the checkpoints that are another run's, and so are not to be removed. A note tells of them.
+std::shared_ptr<RunInFolder> spareOtherRuns(const SaveRequest& request,
+                                            const program::Program& program);
 
 }  // namespace meshwright

@@ -49,6 +49,7 @@ class Job {
   ProcessGroup& processes_;
   const bool holdsModel_;
   bool hasResumed_ = false;
+  FolderMark saveFolderAtStart_;
   Dataset data_;
 };
 
@@ -57,6 +58,8 @@ absl::Status Job::loadDataAndState() {
   if (request_.resumes) {
     MW_ASSIGN_OR_RETURN(hasResumed_, resume(request_, session_));
   }
+  if (!request_.save.empty() && processes_.isFirst())
+    saveFolderAtStart_ = FolderMark::of(request_.save);
   if (trains() && !request_.load.empty() && namesCheckpoint(request_.load)) {
     const std::optional<DataOrder> order =
         readManifest(request_.load).value_or(Manifest()).dataOrder;
@@ -148,14 +151,16 @@ absl::Status Job::prepareAndTakeSteps(const VariantSource& variants) {
     MW_RETURN_IF_ERROR(checker.emplace(session_, variants, request_.debug.slack).prepare());
   }
   std::optional<CheckpointWriter> writer;
-  if (!request_.save.empty() && !isOver()) writer.emplace(request_.save, session_, request_.keep);
-  if (writer && processes_.isFirst()) {
+  if (!request_.save.empty() && !isOver()) {
     const int64_t steps = request_.kind == StepKind::kTrain ? request_.steps : 0;
-    writer->spare(spareOtherRuns({.folder = request_.save,
-                                  .resumed = savesWhereItLoads(request_) ? request_.load : "",
-                                  .keep = request_.keep,
-                                  .lastStep = session_.progress().steps + steps},
-                                 session_.program()));
+    const SaveRequest save{.folder = request_.save,
+                           .resumed = savesWhereItLoads(request_) ? request_.load : "",
+                           .seen = saveFolderAtStart_,
+                           .keep = request_.keep,
+                           .lastStep = session_.progress().steps + steps};
+    writer.emplace(request_.save, session_, request_.keep,
+                   processes_.isFirst() ? spareOtherRuns(save, session_.program())
+                                        : std::make_shared<RunInFolder>());
   }
   return takeSteps({.writer = writer ? &*writer : nullptr,
                     .heldOut = heldOut ? &*heldOut : nullptr,

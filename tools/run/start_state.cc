@@ -83,6 +83,9 @@ absl::StatusOr<bool> resume(Request& request, Session& session) {
   MW_RETURN_IF_ERROR(processes.agree(
       processes.isFirst() ? checkCheckpointDestination(request.save) : absl::OkStatus(),
       "checking the destinations"));
+  for (const std::string& warning : found.warnings) {
+    absl::FPrintF(stderr, "dist-run: warning: %s\n", warning);
+  }
   if (found.checkpoint.empty()) return false;
 
   const int64_t reached = session.progress().steps;
@@ -93,9 +96,6 @@ absl::StatusOr<bool> resume(Request& request, Session& session) {
   request.load = found.checkpoint;
   request.steps = std::max<int64_t>(0, request.steps - (reached - start));
   if (!processes.isFirst()) return true;
-  for (const std::string& damage : found.damage) {
-    absl::FPrintF(stderr, "dist-run: warning: passing over a checkpoint: %s\n", damage);
-  }
   absl::FPrintF(stderr, "dist-run: note: resuming after step %d from '%s', with %d steps left\n",
                 reached, found.checkpoint, request.steps);
   return true;

@@ -64,13 +64,8 @@ class Store:
 _saving: list[Store] = []
 
 
-def save(
-    store: Store, folder: str, keep: int, spared: list[int], wait: bool, timeout: float
-) -> None:
-    """No other save may be under way."""
-    store.runner.save(folder, keep, spared, wait, timeout)
-    if not wait:
-        _saving.append(store)
+def keep_until_saved(store: Store) -> None:
+    _saving.append(store)
 
 
 def finish_saving() -> None:
@@ -102,6 +97,10 @@ class Program:
         self.gathered: dict[str, dict[Block, Array]] = {}
         self.betas: Sequence[float] = ()
         self._trains = False
+
+    def unchanged(self) -> list[str]:
+        """The names of the variables that its steps leave as they are."""
+        return [name for name in self.variables if name not in self._changed]
 
     def local_ranks(self) -> range:
         count = self.store.runner.world_size()

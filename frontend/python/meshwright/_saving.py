@@ -3,46 +3,37 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
 
 from meshwright import _native
 from meshwright._errors import warn
-from meshwright._programs import Store, finish_saving, save
+from meshwright._programs import Program, finish_saving, keep_until_saved
 from meshwright._saved import Saved
-
-
-@dataclass
-class _Folder:
-    # Of the checkpoint there that the trainer has last loaded or saved.
-    generation: int = 0
-    step: int = 0
-    spared: set[int] = field(default_factory=set)
 
 
 class Saver:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._folders: dict[str, _Folder] = {}
+        self._folders: dict[str, _native.KnownFolder] = {}
 
-    def _folder(self, path: str) -> _Folder:
-        return self._folders.setdefault(os.path.realpath(path), _Folder())
+    def _folder(self, path: str) -> _native.KnownFolder:
+        path = os.path.realpath(path)
+        return self._folders.setdefault(path, _native.KnownFolder(path))
 
     def carry_on_from(self, saved: Saved) -> None:
         known = self._folder(_native.checkpoint_folder(saved.path))
-        known.generation, known.step = saved.checkpoint.generation(), saved.checkpoint.progress()[0]
+        known.look(saved.checkpoint.generation(), saved.checkpoint.progress()[0])
 
-    def save(self, store: Store, folder: str, keep: int, wait: bool) -> None:
+    def start_in(self, folder: str) -> None:
+        """Notes that the folder has no checkpoint, so that any which appears is another run's."""
+        self._folder(folder).look(0, 0)
+
+    def save(self, program: Program, folder: str, keep: int, wait: bool) -> None:
         finish_saving()
-        known = self._folder(folder)
-        others: dict[int, int] = {}
-        newest = 0
-        if _native.process_rank() == 0:
-            others, newest = store.runner.other_runs(folder, known.generation, known.step, keep)
-        spared = {generation for generation in known.spared if generation <= newest}
-        steps = sorted({step for generation, step in others.items() if generation not in spared})
-        known.spared = spared | others.keys()
-        save(store, folder, keep, sorted(known.spared), wait, self._timeout)
-        known.generation, known.step = newest + 1, store.runner.progress()[0]
+        known, runner = self._folder(folder), program.store.runner
+        steps = runner.other_runs(known, keep) if _native.process_rank() == 0 else []
+        runner.save(folder, known, keep, program.unchanged(), wait, self._timeout)
+        if not wait:
+            keep_until_saved(program.store)
         if steps:
             message = (
                 f"'{folder}' holds step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))} of "

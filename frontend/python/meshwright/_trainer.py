@@ -245,9 +245,9 @@ class Trainer:
         """
         if keep is not None and operator.index(keep) < 1:
             raise error(f"keep={keep} would keep no checkpoint; give 1 or more")
-        store = self._engine.program(self._latest_step("saving")).store
-        store.runner.set_progress(*self._progress)
-        self._saver.save(store, os.fspath(folder), keep or 0, wait)
+        program = self._engine.program(self._latest_step("saving"))
+        program.store.runner.set_progress(*self._progress)
+        self._saver.save(program, os.fspath(folder), keep or 0, wait)
 
     def wait_for_save(self) -> None:
         """Returns once the last save is whole, or raises its error. So do the next save, a load
@@ -280,11 +280,14 @@ class Trainer:
         """Loads the folder's last checkpoint that is not damaged. False if it has none at all."""
         finish_saving()
         options = self._engine.options
-        path, *damage = _native.find_last_good(os.fspath(folder), options.for_cuda, options.timeout)
-        if _native.process_rank() == 0:
-            warn((f"passing over a checkpoint: {cause}" for cause in damage), RuntimeWarning)
+        path, *warnings = _native.find_last_good(
+            os.fspath(folder), options.for_cuda, options.timeout
+        )
+        warn(warnings, RuntimeWarning)
         if path:
             self.load(path)
+        else:
+            self._saver.start_in(os.fspath(folder))
         return bool(path)
 
     def save_mlir(self, path: Path, *arguments: Any, **keywords: Any) -> None:

@@ -16,6 +16,19 @@
 namespace meshwright::python {
 namespace {
 
+/// What a trainer knows of a folder. A save in the background may outlive the trainer.
+struct KnownFolder {
+  /// The trainer carries on from the folder's checkpoint of `generation`, or with 0 from none.
+  void look(int64_t generation, int64_t step) const {
+    run->seen = FolderMark::of(path);
+    run->generation = generation;
+    run->step = step;
+  }
+
+  std::string path;
+  std::shared_ptr<RunInFolder> run = std::make_shared<RunInFolder>();
+};
+
 class Runner {
  public:
   /// Takes the program away from `file`.
@@ -209,24 +222,19 @@ class Runner {
     return nb::make_tuple(names, values, seconds);
   }
 
-  /// As `_OtherRuns` in _native.pyi.
-  nb::tuple otherRuns(const std::string& folder, int64_t fromGeneration, int64_t fromStep,
-                      int64_t keep) const {
-    const OtherRuns others = findOtherRuns(
-        folder, {fromGeneration, fromStep, keep, session().progress().steps}, session().program());
-    nb::dict steps;
-    for (const auto& [generation, step] : others.stepsByGeneration) {
-      steps[nb::int_(generation)] = step;
-    }
-    return nb::make_tuple(steps, others.newestGeneration);
+  /// The steps of other runs' checkpoints that the trainer has not met before.
+  Sizes otherRuns(const KnownFolder& known, int64_t keep) const {
+    const OtherRuns others = findOtherRuns(known.path, *known.run, keep, session().progress().steps,
+                                           session().program());
+    return {others.steps.begin(), others.steps.end()};
   }
 
-  /// The checkpoints of the `spared` generations stay. Without `waits`, finishSave() must follow.
-  void save(const std::string& folder, int64_t keep, const Sizes& spared, bool waits,
-            double timeout) {
+  /// Without `waits`, finishSave() must follow.
+  void save(const std::string& folder, const KnownFolder& known, int64_t keep,
+            const std::vector<std::string>& untrained, bool waits, double timeout) {
     const Turn turn(*this, "saves a checkpoint");
-    CheckpointWriter& writer = writer_.emplace(folder, session(), keep);
-    writer.spare({spared.begin(), spared.end()});
+    CheckpointWriter& writer = writer_.emplace(folder, session(), keep, known.run);
+    writer.trust({untrained.begin(), untrained.end()});
     World& world = World::instance();
     if (session().processes().size() == world.launch().worldSize) {
       return require(waits ? writer.save() : writer.start(/*snapshots=*/true));
@@ -287,6 +295,9 @@ void bindRunner(nb::module_& module) {
   module.def("leave", [](const std::string& why) { World::instance().leave(why); }, Released());
   module.def("disconnect", [] { World::instance().close(); }, Released());
   bindSaved(module);
+  nb::class_<KnownFolder>(module, "KnownFolder")
+      .def(nb::init<std::string>())
+      .def("look", &KnownFolder::look);
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<ProgramFile&, int, double, bool>())
       .def("close", &Runner::close)

@@ -42,15 +42,15 @@ CheckpointReader openCheckpoint(const std::string& path, bool isForGpus, double 
   return require(openVerified(path, *meetToLoad(isForGpus, timeout)));
 }
 
-/// Its path, or an empty one, and then what was wrong with each that was passed over.
+/// Its path, or an empty one, and then the warnings.
 std::vector<std::string> findLastGood(const std::string& folder, bool isForGpus, double timeout) {
   const nb::gil_scoped_release release;
   const std::shared_ptr<ProcessGroup> processes = meetToLoad(isForGpus, timeout);
   Resumption found = require(resumeFromLastGood(folder, *processes, [&](const std::string& path) {
     return openVerified(path, *processes).status();
   }));
-  found.damage.insert(found.damage.begin(), found.checkpoint);
-  return found.damage;
+  found.warnings.insert(found.warnings.begin(), found.checkpoint);
+  return found.warnings;
 }
 
 /// A master stands in for its parameter, and is not listed.
