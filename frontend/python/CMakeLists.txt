@@ -22,6 +22,7 @@ set(running_sources
   native/rank_state.cc
   native/runner.cc
   native/saved.cc
+  native/shared_inputs.cc
   native/world.cc)
 add_library(meshwright_python MODULE ${graph_sources} ${running_sources})
 # They are compiled apart, since MLIR and the runtime each have an Operation.

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "frontend/python/native/rank_state.h"
 #include "frontend/python/native/saved.h"
+#include "frontend/python/native/shared_inputs.h"
 #include "frontend/python/native/world.h"
 #include "runtime/checkpoint/load.h"
 #include "runtime/checkpoint/other_runs.h"
@@ -197,7 +198,8 @@ class Runner {
     std::string names;
     std::vector<double> values;
     {
-      const Turn turn(*this, absl::StrCat(trains ? "runs " : "evaluates ", steps, " step(s)"));
+      const Turn turn(*this);
+      meetBeforeSteps(trains, steps, data);
       const Clock::time_point start = Clock::now();
       const auto observe = [&](const StepReport& report) {
         const bool isFirst = values.empty();
@@ -265,6 +267,18 @@ class Runner {
     std::lock_guard<std::mutex> lock_;
   };
 
+  /// Replicas that took steps on different data would drift apart.
+  void meetBeforeSteps(bool trains, int64_t steps, const Dataset& data) {
+    ProcessGroup& processes = session().processes();
+    if (processes.size() == 1) return;
+    SharedInputs& inputs = sharedInputs_
+                               ? *sharedInputs_
+                               : sharedInputs_.emplace(session().program(), processes.index());
+    meet(processes, absl::StrCat(trains ? "runs " : "evaluates ", steps, " step(s)"),
+         inputs.checksums(data, session().progress().dataPosition, steps),
+         [&](std::span<const std::string> sums) { return inputs.compare(sums); });
+  }
+
   void setWhole(const std::string& name, const HostTensor& value) const {
     if (value.data.empty()) return;
     StatePieces state;
@@ -282,6 +296,7 @@ class Runner {
 
   std::unique_ptr<Session> session_;
   std::optional<CheckpointWriter> writer_;
+  std::optional<SharedInputs> sharedInputs_;
   std::map<std::string, int> state_;
   std::mutex mutex_;
 };

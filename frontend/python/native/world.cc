@@ -34,9 +34,20 @@ void World::leave(const std::string& failure) {
 void World::close() { require(membership_.processes->finish(absl::OkStatus())); }
 
 void meet(ProcessGroup& processes, const std::string& action) {
+  meet(processes, action, "", [](std::span<const std::string>) { return absl::OkStatus(); });
+}
+
+void meet(ProcessGroup& processes, const std::string& action, const std::string& note,
+          NoteJudge judge) {
   if (processes.size() == 1) return;
   const std::string purpose = "a call that " + action;
-  const std::vector<std::string> actions = require(processes.gather(action, purpose));
+  std::vector<std::string> actions;
+  std::vector<std::string> notes;
+  for (const std::string& text : require(processes.gather(action + '\0' + note, purpose))) {
+    const size_t end = text.find('\0');
+    actions.push_back(text.substr(0, end));
+    notes.push_back(text.substr(end + 1));
+  }
   const auto odd =
       std::ranges::find_if(actions, [&](const auto& other) { return other != action; });
   if (odd != actions.end()) {
@@ -46,7 +57,8 @@ void meet(ProcessGroup& processes, const std::string& action) {
     processes.abort(failure);
     require(failure);
   }
-  require(processes.share("", purpose));
+  const absl::Status verdict = processes.isFirst() ? judge(notes) : absl::OkStatus();
+  require(decodeStatus(require(processes.share(encodeStatus(verdict), purpose))));
 }
 
 }  // namespace meshwright::python
