@@ -1,4 +1,5 @@
-meshwright_mlir_library(meshwright_compiler_tools command_line.cc DEPS meshwright_frontend)
+meshwright_mlir_library(meshwright_compiler_tools command_line.cc exhaustion.cc
+  DEPS meshwright_frontend)
 
 foreach(tool compile import lsp opt)
   add_executable(dist-${tool} dist_${tool}.cc)

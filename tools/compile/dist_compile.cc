@@ -20,6 +20,7 @@
 #include "runtime/support/errors.h"
 #include "tools/compile/command_line.h"
 #include "tools/compile/compile_request.h"
+#include "tools/compile/exhaustion.h"
 
 namespace meshwright {
 namespace {
@@ -133,5 +134,6 @@ LogicalResult run(const Request& request) {
 }  // namespace meshwright
 
 int main(int argc, char** argv) {
+  meshwright::reportExhaustion("dist-compile");
   return mlir::succeeded(meshwright::run(meshwright::parseRequest(argc, argv))) ? 0 : 1;
 }

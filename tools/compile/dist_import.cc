@@ -3,10 +3,12 @@
 #include "frontend/model_kind.h"
 #include "frontend/summary.h"
 #include "tools/compile/command_line.h"
+#include "tools/compile/exhaustion.h"
 
 int main(int argc, char** argv) {
   using namespace meshwright;  // NOLINT(google-build-using-namespace)
   namespace cl = llvm::cl;
+  reportExhaustion("dist-import");
   cl::OptionCategory options("Options");
   const cl::opt<std::string> modelPath(cl::Positional, cl::Required, cl::desc("MODEL"),
                                        cl::cat(options));

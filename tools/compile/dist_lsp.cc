@@ -2,8 +2,10 @@
 #include "mlir/Tools/mlir-lsp-server/MlirLspServerMain.h"
 #include "passes/registry.h"
 #include "tools/compile/command_line.h"
+#include "tools/compile/exhaustion.h"
 
 int main(int argc, char** argv) {
+  meshwright::reportExhaustion("dist-lsp");
   meshwright::setVersionText("dist-lsp");
   // So far these are LLVM's, and the server adds its own.
   for (const auto& option : llvm::cl::getRegisteredOptions()) {

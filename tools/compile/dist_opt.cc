@@ -4,9 +4,11 @@
 #include "frontend/plan/apply.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Signals.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "passes/registry.h"
 #include "tools/compile/command_line.h"
+#include "tools/compile/exhaustion.h"
 
 namespace meshwright {
 namespace {
@@ -45,6 +47,9 @@ LogicalResult checkInput(const std::string& path) {
 }  // namespace meshwright
 
 int main(int argc, char** argv) {
+  // Installs LLVM's handlers of crashes now, so that they come after ours.
+  llvm::sys::SetInterruptFunction(nullptr);
+  meshwright::reportExhaustion("dist-opt");
   meshwright::registerCompilerPasses();
   meshwright::registerApplyPlanPass();
   meshwright::setVersionText("dist-opt");
