@@ -2,8 +2,10 @@
 
 import signal
 
+import numpy as np
 import pytest
 
+import meshwright as mw
 from faults import PRELOAD, blamed
 from harness import TOOLS
 from support import full, run_script
@@ -154,3 +156,25 @@ def test_memory_is_constant(workspace, steps):
     early, late = map(int, result.stdout.split())
     print(early, late)
     assert late - early < 180, "in KiB"
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_failure_outside_training_names_its_call(ranks):
+    table = mw.nn.Embedding(5, 2)
+    mesh = mw.ProcessMesh(f"dp={ranks}")
+
+    def loss(x):
+        return table(mw.shard_tensor(x, mesh, "dp")).sum()
+
+    good, bad = np.array([0, 1]), np.array([5, 1])
+    trainer = mw.Trainer(loss, mw.optim.SGD())
+    for call, name in [(mw.function(loss), "the call"), (trainer.eval_batch, "eval_batch")]:
+        with pytest.raises(mw.Error, match=f"^{name} failed on rank 0: the index 5"):
+            call(bad)
+    trainer.train_steps(good, steps=7)
+    # The first eval_batch uses the training step's program, and the second loads it again.
+    for call in (trainer.eval_batch, trainer.eval_batch, trainer.gradients):
+        with pytest.raises(mw.Error, match=f"^{call.__name__} after step 7 failed on rank 0"):
+            call(bad)
+    with pytest.raises(mw.Error, match=r"^step 8 failed on rank 0"):
+        trainer.train_batch(bad)

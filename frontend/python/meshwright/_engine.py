@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ from meshwright._steps import Mode, Step, Steps
 from meshwright._tracer import Tracer
 from meshwright._tracing import located
 from meshwright.nn._module import Layer
+
+_STEP_NUMBER = re.compile(r"\bstep \d+(?= failed on rank )|(?<=\()step \d+(?=\))")
 
 
 class Engine:
@@ -156,9 +159,15 @@ class Engine:
             raise with_source(failure) from None
         return names.split(), values, seconds
 
-    def once(self, step: Step, batch: Batch, changes: bool) -> Any:
+    def once(self, step: Step, batch: Batch, changes: bool, call: str) -> Any:
+        """For what is no training step. An error names it as `call`."""
         self.program(step)
-        names, values, _ = self.run(step, batch.arrays, 1, changes)
+        try:
+            names, values, _ = self.run(step, batch.arrays, 1, changes)
+        except Error as failure:
+            # The runtime counts the runs of this one program, which mean nothing to the user.
+            failure.args = (_STEP_NUMBER.sub(lambda _: call, str(failure)),)
+            raise
         return step.results(dict(zip(names, values, strict=True)))
 
 

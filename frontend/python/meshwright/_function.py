@@ -25,7 +25,7 @@ class Function:
             return self._engine.tracer.function(*arguments, **keywords)
         batch = self._engine.signature.bind(arguments, keywords)
         self._last = self._engine.step(Mode.CALL, batch)
-        return self._engine.once(self._last, batch, changes=True)
+        return self._engine.once(self._last, batch, changes=True, call="the call")
 
     def save_mlir(self, path: Path, *arguments: Any, **keywords: Any) -> None:
         """Writes the model for arguments like these, and its weights beside it."""

@@ -136,7 +136,8 @@ class PipelineTrainer:
             return self._loss(results, return_micro_batch_loss)
         engine = self.trainer._engine
         batch = engine.signature.bind((inputs, None, None), {})
-        outputs = engine.once(engine.step(Mode.PREDICT, batch), batch, changes=False)
+        call = self.trainer._call_name("eval_batch")
+        outputs = engine.once(engine.step(Mode.PREDICT, batch), batch, changes=False, call=call)
         return [self._part(outputs, number) for number in range(self._pipeline.micro_batches)]
 
     def _part(self, outputs: Any, number: int) -> Any:

@@ -180,14 +180,18 @@ class Trainer:
         step = self._engine.find(Mode.TRAIN, batch)
         if step is None or step.trace.depends_on_mode:
             step = self._engine.step(Mode.EVALUATE, batch)
-        return self._engine.once(step, batch, changes=False)
+        return self._engine.once(step, batch, changes=False, call=self._call_name("eval_batch"))
 
     def gradients(self, *arguments: Any, **keywords: Any) -> dict[str, Array]:
         """What the next step on this batch would give the optimizer, before any clipping."""
         batch = self._engine.signature.bind(arguments, keywords)
         step = self._engine.step(Mode.DIFFERENTIATE, batch)
-        found: dict[str, Array] = self._engine.once(step, batch, changes=True)
+        call = self._call_name("gradients")
+        found: dict[str, Array] = self._engine.once(step, batch, changes=True, call=call)
         return found
+
+    def _call_name(self, method: str) -> str:
+        return f"{method} after step {self.steps}" if self.steps else method
 
     def _variables(self) -> dict[str, Variable]:
         self._tracer.names.refresh()
