@@ -105,7 +105,7 @@ absl::StatusOr<Resumption> resumeFromLastGood(
                       processes.share(absl::StrJoin(names, "/"), kResuming));
   for (const std::string_view name : absl::StrSplit(list, '/', absl::SkipEmpty())) {
     const std::string path = std::filesystem::path(folder) / name;
-    const absl::Status status = load(path);
+    absl::Status status = load(path);
     if (status.ok()) {
       resumption.checkpoint = path;
       break;
