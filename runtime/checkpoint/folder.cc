@@ -273,7 +273,7 @@ absl::StatusOr<FolderClaim> FolderClaim::take(const std::string& folder, const R
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kMode);
   if (file < 0) return errno == EEXIST ? anotherRunSavesIn(folder) : fileError("write", path);
   claim.file_ = FileDescriptor(file);
-  if (const absl::Status status = claim.displaceOthers(mark); !status.ok()) {
+  if (absl::Status status = claim.displaceOthers(mark); !status.ok()) {
     unlink(path.c_str());
     return status;
   }

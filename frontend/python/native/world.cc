@@ -43,7 +43,8 @@ void meet(ProcessGroup& processes, const std::string& action, const std::string&
   const std::string purpose = "a call that " + action;
   std::vector<std::string> actions;
   std::vector<std::string> notes;
-  for (const std::string& text : require(processes.gather(action + '\0' + note, purpose))) {
+  const std::string own = action + '\0' + note;
+  for (const std::string& text : require(processes.gather(own, purpose))) {
     const size_t end = text.find('\0');
     actions.push_back(text.substr(0, end));
     notes.push_back(text.substr(end + 1));
