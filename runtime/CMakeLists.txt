@@ -143,10 +143,11 @@ target_link_libraries(meshwright_runtime
           ${CMAKE_DL_LIBS})
 meshwright_reuse_headers(meshwright_headers meshwright_io meshwright_runtime meshwright_validation)
 
-# Only an executable can run code before its libraries start.
+# Only an executable can run code before its libraries start. An embedder's does not get it.
 add_library(meshwright_oldest_processor OBJECT cpu/oldest_processor.cc)
+set(is_executable $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
 target_sources(meshwright_runtime INTERFACE
-  $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:meshwright_oldest_processor>>)
+  $<BUILD_INTERFACE:$<${is_executable}:$<TARGET_OBJECTS:meshwright_oldest_processor>>>)
 
 # Loaded only under mpirun and srun, so that nothing else depends on an MPI.
 option(MESHWRIGHT_MPI "Build the MPI plugin if an MPI is found" ON)
