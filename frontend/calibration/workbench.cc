@@ -85,7 +85,7 @@ class Workplace {
  private:
   Device& device_;
   const std::vector<Probe>& probes_;
-  std::vector<std::unique_ptr<Operation>> operations_;
+  std::vector<std::unique_ptr<DeviceOperation>> operations_;
   DeviceAddress arena_ = nullptr;
 };
 

@@ -14,7 +14,7 @@ using program::Attention;
 constexpr int64_t kItemsPerThread = 4;
 
 // Sums over the queries stay within one thread, so gradients are shared out by heads alone.
-class AttentionOperation final : public Operation {
+class AttentionOperation final : public DeviceOperation {
  public:
   AttentionOperation(const Attention& attention, ThreadPool& pool, Scratch& scratch,
                      const TileKernels& kernels)
@@ -87,8 +87,8 @@ class AttentionOperation final : public Operation {
 
 }  // namespace
 
-std::unique_ptr<Operation> prepareAttention(const Attention& attention, ThreadPool& pool,
-                                            Scratch& scratch, const TileKernels& kernels) {
+std::unique_ptr<DeviceOperation> prepareAttention(const Attention& attention, ThreadPool& pool,
+                                                  Scratch& scratch, const TileKernels& kernels) {
   return std::make_unique<AttentionOperation>(attention, pool, scratch, kernels);
 }
 

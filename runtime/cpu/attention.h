@@ -6,7 +6,8 @@
 
 namespace meshwright::cpu {
 
-std::unique_ptr<Operation> prepareAttention(const program::Attention& attention, ThreadPool& pool,
-                                            Scratch& scratch, const TileKernels& kernels);
+std::unique_ptr<DeviceOperation> prepareAttention(const program::Attention& attention,
+                                                  ThreadPool& pool, Scratch& scratch,
+                                                  const TileKernels& kernels);
 
 }  // namespace meshwright::cpu

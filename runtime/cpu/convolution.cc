@@ -15,7 +15,7 @@ constexpr int64_t kManyChannels = 32;
 constexpr int64_t kLeastWinogradWindows = 96;
 
 // Null where oneDNN is likely to be faster.
-std::unique_ptr<Operation> prepareOwn(const ConvolutionShape& shape, const Workplace& place) {
+std::unique_ptr<DeviceOperation> prepareOwn(const ConvolutionShape& shape, const Workplace& place) {
   const bool hasManyChannels = std::min(shape.inputs, shape.outputs) >= kManyChannels;
   if (hasManyChannels && fitsWinograd(shape) &&
       shape.batch * shape.ySize() >= kLeastWinogradWindows) {
@@ -43,7 +43,7 @@ ConvolutionShape::ConvolutionShape(const program::Convolution& convolution)
   }
 }
 
-absl::StatusOr<std::unique_ptr<Operation>> prepareConvolution(
+absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareConvolution(
     const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch,
     std::optional<GemmMethod> method) {
   const bool takesReference = method == GemmMethod::kAnyPrimitive;
@@ -57,7 +57,7 @@ absl::StatusOr<std::unique_ptr<Operation>> prepareConvolution(
   }
   const ConvolutionShape shape(convolution);
   const Workplace place{pool, scratch, tileKernels()};
-  std::unique_ptr<Operation> operation;
+  std::unique_ptr<DeviceOperation> operation;
   if (method ? method == GemmMethod::kTiles : hostInstructionSet() != InstructionSet::kBaseline) {
     operation = prepareOwn(shape, place);
   }

@@ -6,7 +6,7 @@
 namespace meshwright::cpu {
 
 // `method` says, as for a matmul, whether our code or oneDNN's is preferred.
-absl::StatusOr<std::unique_ptr<Operation>> prepareConvolution(
+absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareConvolution(
     const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch,
     std::optional<GemmMethod> method = std::nullopt);
 

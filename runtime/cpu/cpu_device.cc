@@ -45,7 +45,7 @@ class WorkRanges {
   int64_t count_;
 };
 
-class LaunchOperation final : public Operation {
+class LaunchOperation final : public DeviceOperation {
  public:
   LaunchOperation(const LoadedKernel& kernel, ThreadPool& pool)
       : function_(kernel.function), ranges_(kernel.workItems, kernel.itemCost, pool), pool_(pool) {}
@@ -61,7 +61,7 @@ class LaunchOperation final : public Operation {
   ThreadPool& pool_;
 };
 
-class CopyOperation final : public Operation {
+class CopyOperation final : public DeviceOperation {
  public:
   explicit CopyOperation(size_t bytes) : bytes_(bytes) {}
 
@@ -81,7 +81,7 @@ class CpuDevice final : public Device {
             std::optional<GemmMethod> gemmMethod)
       : kernels_(std::move(kernels)), pool_(std::move(pool)), gemmMethod_(gemmMethod) {}
 
-  absl::StatusOr<std::unique_ptr<Operation>> prepare(
+  absl::StatusOr<std::unique_ptr<DeviceOperation>> prepare(
       const program::Instruction& instruction) override {
     switch (instruction.kind_case()) {
       case program::Instruction::kLaunch:

@@ -23,7 +23,7 @@ GemmShape::Storage storageOf(const program::Matmul::Matrix& matrix, int64_t colu
   return {.transposed = true, .stride = matrix.column_stride()};
 }
 
-class MatmulOperation final : public Operation {
+class MatmulOperation final : public DeviceOperation {
  public:
   MatmulOperation(const program::Matmul& matmul, ThreadPool& pool, Scratch& scratch,
                   const KernelLibrary* kernels)
@@ -102,10 +102,10 @@ class MatmulOperation final : public Operation {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& matmul,
-                                                         ThreadPool& pool, Scratch& scratch,
-                                                         std::optional<GemmMethod> method,
-                                                         const KernelLibrary* kernels) {
+absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareMatmul(const program::Matmul& matmul,
+                                                               ThreadPool& pool, Scratch& scratch,
+                                                               std::optional<GemmMethod> method,
+                                                               const KernelLibrary* kernels) {
   if (matmul.type() == program::F32 && resultTypeOf(matmul) == program::F64) {
     return preparePreciseMatmul(matmul, pool, scratch);
   }

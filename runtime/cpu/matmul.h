@@ -14,9 +14,8 @@
 namespace meshwright::cpu {
 
 // With no `method`, the fastest is taken. Only an epilogue needs `kernels`.
-absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& matmul,
-                                                         ThreadPool& pool, Scratch& scratch,
-                                                         std::optional<GemmMethod> method,
-                                                         const KernelLibrary* kernels = nullptr);
+absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareMatmul(
+    const program::Matmul& matmul, ThreadPool& pool, Scratch& scratch,
+    std::optional<GemmMethod> method, const KernelLibrary* kernels = nullptr);
 
 }  // namespace meshwright::cpu

@@ -15,7 +15,7 @@ MatrixView viewOf(const program::Matmul::Matrix& matrix) {
   return {.rowStride = matrix.row_stride(), .columnStride = matrix.column_stride()};
 }
 
-class PreciseMatmul final : public Operation {
+class PreciseMatmul final : public DeviceOperation {
  public:
   PreciseMatmul(const program::Matmul& matmul, ThreadPool& pool, Scratch& scratch)
       : whole_{.m = matmul.m(),
@@ -69,8 +69,8 @@ class PreciseMatmul final : public Operation {
 
 }  // namespace
 
-std::unique_ptr<Operation> preparePreciseMatmul(const program::Matmul& matmul, ThreadPool& pool,
-                                                Scratch& scratch) {
+std::unique_ptr<DeviceOperation> preparePreciseMatmul(const program::Matmul& matmul,
+                                                      ThreadPool& pool, Scratch& scratch) {
   return std::make_unique<PreciseMatmul>(matmul, pool, scratch);
 }
 

@@ -6,7 +6,7 @@
 namespace meshwright::cpu {
 
 // `matmul` has no batch.
-std::unique_ptr<Operation> preparePreciseMatmul(const program::Matmul& matmul, ThreadPool& pool,
-                                                Scratch& scratch);
+std::unique_ptr<DeviceOperation> preparePreciseMatmul(const program::Matmul& matmul,
+                                                      ThreadPool& pool, Scratch& scratch);
 
 }  // namespace meshwright::cpu

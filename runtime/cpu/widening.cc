@@ -56,7 +56,7 @@ void widenInShares(program::DataType type, const uint16_t* from, int64_t count, 
   });
 }
 
-class WidenedConvolution final : public Operation {
+class WidenedConvolution final : public DeviceOperation {
  public:
   WidenedConvolution(const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch)
       : type_(convolution.type()),
@@ -127,12 +127,12 @@ class WidenedConvolution final : public Operation {
   Scratch& scratch_;  // It holds the float32 convolution's, and then the copies.
   Scratch widesScratch_;
   std::array<uint64_t, 3> offsets_{};
-  std::unique_ptr<Operation> wide_;
+  std::unique_ptr<DeviceOperation> wide_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Operation>> prepareWidenedConvolution(
+absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareWidenedConvolution(
     const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch) {
   auto operation = std::make_unique<WidenedConvolution>(convolution, pool, scratch);
   MW_RETURN_IF_ERROR(operation->initialize(convolution));

@@ -6,7 +6,7 @@
 
 namespace meshwright::cpu {
 
-absl::StatusOr<std::unique_ptr<Operation>> prepareWidenedConvolution(
+absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareWidenedConvolution(
     const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch);
 
 }  // namespace meshwright::cpu

@@ -144,7 +144,8 @@ class Cudnn final : public Convolutions {
 
   // Only algorithms that repeat bit for bit are allowed. The FFTs and the unfused Winograd are left
   // out too, since they round more coarsely than a plain sum.
-  absl::StatusOr<std::unique_ptr<Operation>> prepare(const Convolution& convolution) override {
+  absl::StatusOr<std::unique_ptr<DeviceOperation>> prepare(
+      const Convolution& convolution) override {
     MW_ASSIGN_OR_RETURN(Problem problem, describe(convolution));
     const Side x{problem.x.get(), 0};
     const Side w{problem.w.get(), 1};
@@ -185,7 +186,7 @@ class Cudnn final : public Convolutions {
   };
 
   template <typename Call>
-  class ConvolutionOperation final : public Operation {
+  class ConvolutionOperation final : public DeviceOperation {
    public:
     ConvolutionOperation(const Gpu& gpu, Problem problem, Call call)
         : gpu_(gpu), problem_(std::move(problem)), call_(call) {}
@@ -203,9 +204,10 @@ class Cudnn final : public Convolutions {
 
   // The three kinds have functions of one form: two inputs, the windows, and the result.
   template <typename Rating, typename Algorithm>
-  absl::StatusOr<std::unique_ptr<Operation>> bind(Problem problem, auto lhs, auto rhs, auto result,
-                                                  std::initializer_list<Algorithm> allowed,
-                                                  auto rank, auto measure, auto run) {
+  absl::StatusOr<std::unique_ptr<DeviceOperation>> bind(Problem problem, auto lhs, auto rhs,
+                                                        auto result,
+                                                        std::initializer_list<Algorithm> allowed,
+                                                        auto rank, auto measure, auto run) {
     cudnnConvolutionDescriptor_t windows = problem.windows.get();
     const auto asking = [&](auto function) {
       return [&, function](auto... rest) {

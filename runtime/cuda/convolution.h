@@ -17,7 +17,7 @@ class Convolutions {
   virtual ~Convolutions() = default;
 
   // Its tensors should start on 16-byte boundaries, as the compiler places them.
-  virtual absl::StatusOr<std::unique_ptr<Operation>> prepare(
+  virtual absl::StatusOr<std::unique_ptr<DeviceOperation>> prepare(
       const program::Convolution& convolution) = 0;
 
   // The most that any prepared convolution needs.

@@ -12,7 +12,7 @@
 namespace meshwright::cuda {
 namespace {
 
-class LaunchOperation final : public Operation {
+class LaunchOperation final : public DeviceOperation {
  public:
   LaunchOperation(const CudaDevice& device, const Kernel& kernel, size_t operands)
       : device_(device), kernel_(kernel), operands_(operands) {}
@@ -29,9 +29,9 @@ class LaunchOperation final : public Operation {
 };
 
 // Kernels that run one after another on the same operands.
-class SeriesOperation final : public Operation {
+class SeriesOperation final : public DeviceOperation {
  public:
-  void add(std::unique_ptr<Operation> launch) { launches_.push_back(std::move(launch)); }
+  void add(std::unique_ptr<DeviceOperation> launch) { launches_.push_back(std::move(launch)); }
 
   absl::Status enqueue(void* const* operands) override {
     for (const auto& launch : launches_) MW_RETURN_IF_ERROR(launch->enqueue(operands));
@@ -39,10 +39,10 @@ class SeriesOperation final : public Operation {
   }
 
  private:
-  std::vector<std::unique_ptr<Operation>> launches_;
+  std::vector<std::unique_ptr<DeviceOperation>> launches_;
 };
 
-class CopyOperation final : public Operation {
+class CopyOperation final : public DeviceOperation {
  public:
   CopyOperation(const CudaDevice& device, size_t bytes) : device_(device), bytes_(bytes) {}
 
@@ -121,7 +121,7 @@ absl::Status CudaDevice::loadKernels(const program::Program& program) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Operation>> CudaDevice::prepare(
+absl::StatusOr<std::unique_ptr<DeviceOperation>> CudaDevice::prepare(
     const program::Instruction& instruction) {
   MW_RETURN_IF_ERROR(gpu_->enter());
   switch (instruction.kind_case()) {
@@ -151,7 +151,7 @@ absl::StatusOr<std::unique_ptr<Operation>> CudaDevice::prepare(
   }
 }
 
-absl::StatusOr<std::unique_ptr<Operation>> CudaDevice::prepareMatmul(
+absl::StatusOr<std::unique_ptr<DeviceOperation>> CudaDevice::prepareMatmul(
     const program::Matmul& matmul) {
   if (blas_ == nullptr) {
     MW_ASSIGN_OR_RETURN(blas_, Blas::create(*gpu_, stream(), options_.tf32));

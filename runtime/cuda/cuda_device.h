@@ -20,7 +20,7 @@ class CudaDevice final : public Device {
                                                             int ordinal, const Options& options);
   ~CudaDevice() override;
 
-  absl::StatusOr<std::unique_ptr<Operation>> prepare(
+  absl::StatusOr<std::unique_ptr<DeviceOperation>> prepare(
       const program::Instruction& instruction) override;
   absl::StatusOr<DeviceAddress> allocateArena(uint64_t bytes) override;
   absl::Status upload(DeviceAddress destination, size_t bytes,
@@ -43,7 +43,7 @@ class CudaDevice final : public Device {
   CudaDevice(std::unique_ptr<Gpu> gpu, Owned<CUstream> stream, const Options& options);
 
   absl::Status loadKernels(const program::Program& program);
-  absl::StatusOr<std::unique_ptr<Operation>> prepareMatmul(const program::Matmul& matmul);
+  absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareMatmul(const program::Matmul& matmul);
   absl::StatusOr<Owned<CUgraphExec>> capture(absl::FunctionRef<absl::Status()> enqueueAll);
 
   const Options options_;

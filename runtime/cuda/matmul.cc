@@ -255,7 +255,7 @@ class Blas::Call {
   std::map<Alignments, Algorithm> algorithms_;
 };
 
-class Blas::MatmulOperation final : public Operation {
+class Blas::MatmulOperation final : public DeviceOperation {
  public:
   MatmulOperation(const Blas& blas, const Kernel* fallback) : blas_(blas), fallback_(fallback) {}
 
@@ -316,8 +316,8 @@ absl::StatusOr<void*> Blas::alignedBias(void* bias, size_t bytes) const {
   return copy;
 }
 
-absl::StatusOr<std::unique_ptr<Operation>> Blas::prepare(const Matmul& matmul,
-                                                         const Kernel* fallback) {
+absl::StatusOr<std::unique_ptr<DeviceOperation>> Blas::prepare(const Matmul& matmul,
+                                                               const Kernel* fallback) {
   if (matmul.has_bias()) {
     biasBytes_ = std::max<size_t>(biasBytes_, matmul.n() * byteWidth(resultTypeOf(matmul)));
   }

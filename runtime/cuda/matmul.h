@@ -23,8 +23,8 @@ class Blas {
   ~Blas();
 
   // `fallback` runs whenever the library declines. It may be null, and is not copied.
-  absl::StatusOr<std::unique_ptr<Operation>> prepare(const program::Matmul& matmul,
-                                                     const Kernel* fallback);
+  absl::StatusOr<std::unique_ptr<DeviceOperation>> prepare(const program::Matmul& matmul,
+                                                           const Kernel* fallback);
 
   // For the prepared matmuls: what the library may use, and then room for a bias.
   size_t workspaceBytes() const { return librarysBytes() + biasBytes_; }

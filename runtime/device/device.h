@@ -17,9 +17,9 @@ namespace meshwright {
 using DeviceAddress = std::byte*;
 
 // A compute instruction that a device has made ready. It does not outlive the device.
-class Operation {
+class DeviceOperation {
  public:
-  virtual ~Operation() = default;
+  virtual ~DeviceOperation() = default;
 
   // Queues the work. `operands` are the addresses of operandsOf(instruction).
   virtual absl::Status enqueue(void* const* operands) = 0;
@@ -39,7 +39,7 @@ class Device {
   // they need, and the arena is allocated once.
 
   // `instruction` is valid, and is neither a Start nor a Wait.
-  virtual absl::StatusOr<std::unique_ptr<Operation>> prepare(
+  virtual absl::StatusOr<std::unique_ptr<DeviceOperation>> prepare(
       const program::Instruction& instruction) = 0;
   // Zeroed, aligned to at least 64 bytes, and owned by the device.
   virtual absl::StatusOr<DeviceAddress> allocateArena(uint64_t bytes) = 0;

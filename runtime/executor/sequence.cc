@@ -52,7 +52,7 @@ absl::StatusOr<TaskOperations> prepareTasks(const RankContext& context) {
   for (const program::Task& task : context.rankClass.tasks()) {
     auto& operations = tasks.emplace_back();
     for (const program::Instruction& instruction : task.instructions()) {
-      std::unique_ptr<Operation>& slot = operations.emplace_back();
+      std::unique_ptr<DeviceOperation>& slot = operations.emplace_back();
       if (instruction.has_start() || instruction.has_wait()) continue;
       auto operation = context.device.prepare(instruction);
       if (!operation.ok()) {

@@ -15,7 +15,7 @@
 namespace meshwright {
 
 // By task and instruction; null for a Start and a Wait. All calls of a task share them.
-using TaskOperations = std::vector<std::vector<std::unique_ptr<Operation>>>;
+using TaskOperations = std::vector<std::vector<std::unique_ptr<DeviceOperation>>>;
 
 // One rank of a valid program, and what it runs on.
 struct RankContext {
@@ -53,7 +53,7 @@ class Sequence {
  private:
   // An operation, or else the start of a transfer or the wait for it.
   struct Action {
-    Operation* operation = nullptr;
+    DeviceOperation* operation = nullptr;
     size_t firstOperand = 0;
     Transfer* transfer = nullptr;
     bool isWait = false;

@@ -58,7 +58,8 @@ program::Instruction squareProduct(program::DataType type, int64_t size) {
 absl::StatusOr<double> timeInstruction(DeviceFactory createDevice,
                                        const program::Instruction& instruction) {
   MW_ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, createDevice());
-  MW_ASSIGN_OR_RETURN(const std::unique_ptr<Operation> operation, device->prepare(instruction));
+  MW_ASSIGN_OR_RETURN(const std::unique_ptr<DeviceOperation> operation,
+                      device->prepare(instruction));
   uint64_t bytes = 0;
   for (const program::Operand* operand : operandsOf(instruction)) {
     bytes = std::max(bytes, operand->offset() + operand->bytes());

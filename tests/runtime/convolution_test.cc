@@ -22,7 +22,7 @@ namespace {
 
 using program::Convolution;
 using Tensors = std::array<std::vector<float>, 3>;
-using Prepare = std::unique_ptr<Operation> (*)(const ConvolutionShape&, const Workplace&);
+using Prepare = std::unique_ptr<DeviceOperation> (*)(const ConvolutionShape&, const Workplace&);
 
 struct Dim {
   int64_t x;

@@ -27,7 +27,7 @@ bool hasDataType(int type) {
 
 namespace {
 
-using Prepared = absl::StatusOr<std::unique_ptr<Operation>>;
+using Prepared = absl::StatusOr<std::unique_ptr<DeviceOperation>>;
 
 class HalfProducts : public testing::TestWithParam<std::tuple<program::DataType, GemmMethod>> {
  protected:

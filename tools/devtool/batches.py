@@ -23,6 +23,8 @@ DECLARED = re.compile(
     re.MULTILINE,
 )
 UNQUALIFIED = re.compile(r"(?<![\w.])(?<!->)(?<!::)(k?[A-Z]\w*|\w+(?=\())")
+# TableGen gives its helpers the same names in each dialect.
+GENERATED = re.compile(r'^#include "[\w/]*?(\w+\.cc\.inc)"', re.MULTILINE)
 BORROWED = re.compile(r"^\s*(?:using [\w:]*::(\w+);|namespace (\w+) =)", re.MULTILINE)
 
 
@@ -34,6 +36,7 @@ def _code(file: Path) -> str:
 @cache
 def _declared(file: Path) -> set[str]:
     names = {kind or other for kind, other in DECLARED.findall(_code(file))}
+    names.update(GENERATED.findall(file.read_text(errors="replace")))
     return {name for name in names if not name.isupper() and name != "static_assert"}
 
 

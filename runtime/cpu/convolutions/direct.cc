@@ -66,7 +66,7 @@ Bands::Bands(const ConvolutionShape& shape)
   target.planeStride = oddLines((bandRows * target.pitch) + kPlaneSlack);
 }
 
-class Direct final : public Operation {
+class Direct final : public DeviceOperation {
  public:
   Direct(const ConvolutionShape& shape, const Workplace& place)
       : shape_(shape),
@@ -200,7 +200,8 @@ bool fitsDirect(const ConvolutionShape& shape) {
   return bands.sourceFloats() + bands.targetFloats() <= kMostBandFloats;
 }
 
-std::unique_ptr<Operation> prepareDirect(const ConvolutionShape& shape, const Workplace& place) {
+std::unique_ptr<DeviceOperation> prepareDirect(const ConvolutionShape& shape,
+                                               const Workplace& place) {
   return std::make_unique<Direct>(shape, place);
 }
 

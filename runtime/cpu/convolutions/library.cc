@@ -102,7 +102,7 @@ int64_t samplesPerSlice(const Convolution& convolution, int threads) {
   return samples;
 }
 
-class ConvolutionOperation final : public Operation {
+class ConvolutionOperation final : public DeviceOperation {
  public:
   ConvolutionOperation(ThreadPool& pool, Scratch& scratch)
       : threads_(pool.size()), context_(&pool), primitive_(context_), scratch_(scratch) {}
@@ -223,10 +223,8 @@ class ConvolutionOperation final : public Operation {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Operation>> prepareLibraryConvolution(const Convolution& convolution,
-                                                                     ThreadPool& pool,
-                                                                     Scratch& scratch,
-                                                                     bool takesReference) {
+absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareLibraryConvolution(
+    const Convolution& convolution, ThreadPool& pool, Scratch& scratch, bool takesReference) {
   auto operation = std::make_unique<ConvolutionOperation>(pool, scratch);
   MW_ASSIGN_OR_RETURN(const bool isTuned, operation->initialize(convolution, takesReference));
   return isTuned ? std::move(operation) : nullptr;

@@ -55,18 +55,21 @@ struct Workplace {
 };
 
 // Products with the windows copied out, or with x itself for windows of one element. For any shape.
-std::unique_ptr<Operation> prepareUnfolding(const ConvolutionShape& shape, const Workplace& place);
+std::unique_ptr<DeviceOperation> prepareUnfolding(const ConvolutionShape& shape,
+                                                  const Workplace& place);
 
 // Sums over the taps, with no products of matrices: for few channels, in at most two dimensions.
 bool fitsDirect(const ConvolutionShape& shape);
-std::unique_ptr<Operation> prepareDirect(const ConvolutionShape& shape, const Workplace& place);
+std::unique_ptr<DeviceOperation> prepareDirect(const ConvolutionShape& shape,
+                                               const Workplace& place);
 
 // 4/9 of the multiplications, for dense windows of 3 x 3 with strides of 1.
 bool fitsWinograd(const ConvolutionShape& shape);
-std::unique_ptr<Operation> prepareWinograd(const ConvolutionShape& shape, const Workplace& place);
+std::unique_ptr<DeviceOperation> prepareWinograd(const ConvolutionShape& shape,
+                                                 const Workplace& place);
 
 // oneDNN's, of any type. Null if it has only its slow reference code, unless `takesReference`.
-absl::StatusOr<std::unique_ptr<Operation>> prepareLibraryConvolution(
+absl::StatusOr<std::unique_ptr<DeviceOperation>> prepareLibraryConvolution(
     const program::Convolution& convolution, ThreadPool& pool, Scratch& scratch,
     bool takesReference);
 

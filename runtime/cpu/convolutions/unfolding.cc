@@ -44,7 +44,7 @@ void visitRun(float* taps, float* elements, int64_t count, int64_t stride, auto 
     visit(taps[i], elements[i * (kStride > 0 ? kStride : stride)]);
 }
 
-class Unfolding final : public Operation {
+class Unfolding final : public DeviceOperation {
  public:
   Unfolding(const ConvolutionShape& shape, const Workplace& place) : shape_(shape), place_(place) {
     cutTiles();
@@ -261,7 +261,8 @@ class Unfolding final : public Operation {
 
 }  // namespace
 
-std::unique_ptr<Operation> prepareUnfolding(const ConvolutionShape& shape, const Workplace& place) {
+std::unique_ptr<DeviceOperation> prepareUnfolding(const ConvolutionShape& shape,
+                                                  const Workplace& place) {
   return std::make_unique<Unfolding>(shape, place);
 }
 

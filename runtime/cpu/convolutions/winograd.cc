@@ -31,7 +31,7 @@ struct Points {
 
 // x's gradient is a convolution too, of y with the reversed weights. So the *source* is the image
 // that the windows slide over, and the *target* the other.
-class Winograd final : public Operation {
+class Winograd final : public DeviceOperation {
  public:
   Winograd(const ConvolutionShape& shape, const Workplace& place)
       : shape_(shape),
@@ -215,7 +215,8 @@ bool fitsWinograd(const ConvolutionShape& shape) {
          isDense(shape.width);
 }
 
-std::unique_ptr<Operation> prepareWinograd(const ConvolutionShape& shape, const Workplace& place) {
+std::unique_ptr<DeviceOperation> prepareWinograd(const ConvolutionShape& shape,
+                                                 const Workplace& place) {
   return std::make_unique<Winograd>(shape, place);
 }
 

@@ -12,7 +12,7 @@
 namespace meshwright::fuzz {
 namespace {
 
-class TouchOperation final : public Operation {
+class TouchOperation final : public DeviceOperation {
  public:
   explicit TouchOperation(const program::Instruction& instruction)
       : operands_(operandsOf(instruction)) {}
@@ -36,12 +36,12 @@ class KernellessDevice final : public Device {
       : program_(program), cpu_(std::move(cpu)) {}
   ~KernellessDevice() override { std::free(arena_); }
 
-  absl::StatusOr<std::unique_ptr<Operation>> prepare(
+  absl::StatusOr<std::unique_ptr<DeviceOperation>> prepare(
       const program::Instruction& instruction) override {
     constexpr double kMostFlops = 1e6;
     if (program_.target().kind() == program::Target::CPU && !instruction.has_launch() &&
         !instruction.matmul().has_epilogue()) {
-      MW_ASSIGN_OR_RETURN(std::unique_ptr<Operation> real, cpu_->prepare(instruction));
+      MW_ASSIGN_OR_RETURN(std::unique_ptr<DeviceOperation> real, cpu_->prepare(instruction));
       if (workOf(program_, instruction).flops <= kMostFlops) return real;
     }
     return std::make_unique<TouchOperation>(instruction);

@@ -19,8 +19,8 @@ absl::Status defer(Queue& queue, Work work) {
   return absl::OkStatus();
 }
 
-struct DeferredOperation final : Operation {
-  DeferredOperation(Queue& queue, std::unique_ptr<Operation> inner, size_t operandCount)
+struct DeferredOperation final : DeviceOperation {
+  DeferredOperation(Queue& queue, std::unique_ptr<DeviceOperation> inner, size_t operandCount)
       : queue(queue), inner(std::move(inner)), operandCount(operandCount) {}
 
   absl::Status enqueue(void* const* operands) override {
@@ -30,14 +30,15 @@ struct DeferredOperation final : Operation {
   }
 
   Queue& queue;
-  std::unique_ptr<Operation> inner;
+  std::unique_ptr<DeviceOperation> inner;
   size_t operandCount;
 };
 
 struct DeferredDevice final : Device {
   explicit DeferredDevice(std::unique_ptr<Device> inner) : inner(std::move(inner)) {}
 
-  absl::StatusOr<std::unique_ptr<Operation>> prepare(const program::Instruction& what) override {
+  absl::StatusOr<std::unique_ptr<DeviceOperation>> prepare(
+      const program::Instruction& what) override {
     MW_ASSIGN_OR_RETURN(auto operation, inner->prepare(what));
     return std::make_unique<DeferredOperation>(*queue, std::move(operation),
                                                operandsOf(what).size());
