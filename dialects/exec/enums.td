@@ -18,8 +18,7 @@ def Exec_Collective : I32EnumAttr<"Collective", "a collective", [
 }
 
 def Exec_Activation : I32EnumAttr<"Activation", "an activation that a library applies", [
-    I32EnumAttrCase<"Identity", 0, "identity">, I32EnumAttrCase<"Relu", 1, "relu">,
-    I32EnumAttrCase<"GeluTanh", 2, "gelu_tanh">]> {
+    I32EnumAttrCase<"Identity", 0, "identity">, I32EnumAttrCase<"GeluTanh", 1, "gelu_tanh">]> {
   let cppNamespace = "::meshwright::exec";
 }
 

@@ -71,8 +71,7 @@ void writeMatmul(exec::MatmulOp op, const KernelNumbers& kernels, program::Matmu
   writeMatrix(op.getLhs(), lhs, *matmul.mutable_lhs());
   writeMatrix(op.getRhs(), rhs, *matmul.mutable_rhs());
   writeMatrix(op.getResult(), result, *matmul.mutable_result());
-  constexpr std::array kActivations{program::Matmul::IDENTITY, program::Matmul::RELU,
-                                    program::Matmul::GELU_TANH};
+  constexpr std::array kActivations{program::Matmul::IDENTITY, program::Matmul::GELU_TANH};
   matmul.set_activation(kActivations[static_cast<size_t>(op.getActivation())]);
   if (op.getBias()) writeOperand(op.getBias(), *matmul.mutable_bias());
   if (const exec::LaunchOp epilogue = epilogueOf(op)) writeEpilogue(op, epilogue, kernels, matmul);

@@ -13,8 +13,7 @@ using Carried = LaneEmitter::Carried;
 constexpr int64_t kSide = 16;
 
 Lanes activate(exec::Activation activation, Lanes x) {
-  if (activation == exec::Activation::Identity) return x;
-  return activation == exec::Activation::Relu ? select(x < 0, 0, x) : nn::gelu::approximate(x);
+  return activation == exec::Activation::GeluTanh ? nn::gelu::approximate(x) : x;
 }
 
 }  // namespace
