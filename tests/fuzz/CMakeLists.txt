@@ -34,5 +34,9 @@ meshwright_fuzzer(plan LIBRARIES fuzz_compiler
                              passes/pipeline/options.cc passes/pipeline/segments.cc
                              passes/pipeline/scheduler/table.cc
                              passes/planner/cluster/description.cc)
+meshwright_fuzzer(mlir LIBRARIES fuzz_compiler
+                  INSTRUMENT frontend/import/mlir_text.cc dialects/nn/ dialects/dist/
+                             passes/verify_model.cc
+                  MUTATORS compiler/message_mutator.cc compiler/mlir_mutator.cc)
 set_source_files_properties(compiler/onnx_mutator.cc compiler/paddle_mutator.cc
                             PROPERTIES COMPILE_OPTIONS -O0)

@@ -81,6 +81,15 @@ LogicalResult partition(ModuleOp module) {
   return passes.run(module);
 }
 
+bool followsPlan(Session& session, ModuleOp module, const PlanFile& plan) {
+  if (failed(applyPlan(module, plan))) return session.refusal();
+  session.requireReadsBack(module);
+  if (!isQuickToCompile(module)) return true;
+  if (failed(partition(module))) return session.refusal();
+  session.require(succeeded(verify(module)), "the partitioned module verifies");
+  return true;
+}
+
 }  // namespace
 
 std::vector<std::string_view> filesIn(std::string_view input) {
@@ -112,12 +121,16 @@ bool appliesPlan(std::string_view planText, const std::string& modelText,
   if (failed(checkCluster(session.context, *plan))) return session.refusal();
   const OwningOpRef<ModuleOp> module = parseMlirText(session.context, modelText, "model");
   session.require(static_cast<bool>(module), "the model parses");
-  if (failed(applyPlan(*module, *plan))) return session.refusal();
-  session.requireReadsBack(*module);
-  if (!isQuickToCompile(*module)) return true;
-  if (failed(partition(*module))) return session.refusal();
-  session.require(succeeded(verify(*module)), "the partitioned module verifies");
-  return true;
+  return followsPlan(session, *module, *plan);
+}
+
+bool readsModelText(std::string_view text) {
+  Session& session = Session::forNextInput();
+  const OwningOpRef<ModuleOp> module = parseMlirText(session.context, std::string(text), "model");
+  if (!module) return session.refusal();
+  const FailureOr<PlanFile> plan = PlanFile::parse(session.context, "", "plan");
+  session.require(succeeded(plan), "an empty plan parses");
+  return followsPlan(session, *module, *plan);
 }
 
 }  // namespace meshwright::fuzz

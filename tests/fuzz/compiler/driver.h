@@ -20,4 +20,7 @@ bool importsAndVerifies(const std::string& path, std::string_view planText = "")
 bool appliesPlan(std::string_view planText, const std::string& modelText,
                  const std::string& clusterPath);
 
+// The same for any text as the model, with an empty plan.
+bool readsModelText(std::string_view text);
+
 }  // namespace meshwright::fuzz
