@@ -59,7 +59,9 @@ add_subdirectory(cpu/tiles)
 add_subdirectory(cuda)
 
 add_library(meshwright_runtime STATIC
+  checkpoint/claim.cc
   checkpoint/divergence.cc
+  checkpoint/file_names.cc
   checkpoint/folder.cc
   checkpoint/load.cc
   checkpoint/manifest.cc

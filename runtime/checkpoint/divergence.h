@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/claim.h"
 
 namespace meshwright {
 

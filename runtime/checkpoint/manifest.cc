@@ -185,6 +185,9 @@ absl::StatusOr<Manifest> manifestFrom(Json& document) {
   MW_ASSIGN_OR_RETURN(manifest.generation, countFrom(document.at("generation")));
   MW_ASSIGN_OR_RETURN(manifest.steps, countFrom(document.at("step")));
   MW_ASSIGN_OR_RETURN(manifest.dataPosition, countFrom(document.at("data_position")));
+  if (document.contains("first_step")) {
+    MW_ASSIGN_OR_RETURN(manifest.firstStep, countFrom(document.at("first_step")));
+  }
   if (document.contains("data_order")) {
     MW_ASSIGN_OR_RETURN(manifest.dataOrder, dataOrderFrom(document.at("data_order")));
   }
@@ -267,6 +270,10 @@ std::string encodeManifest(const Manifest& manifest) {
   for (const char* key : {"format", "version", "generation", "step", "data_position", "block_bytes",
                           "header_crc32c"}) {
     absl::StrAppend(&text, "\"", key, "\":", dump(document[key]), ",");
+  }
+  if (manifest.firstStep > 0) {
+    document["first_step"] = manifest.firstStep;
+    absl::StrAppend(&text, R"("first_step":)", manifest.firstStep, ",");
   }
   if (const std::optional<DataOrder>& order = manifest.dataOrder) {
     Json& object = document["data_order"];

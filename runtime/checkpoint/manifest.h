@@ -40,6 +40,7 @@ struct Manifest {
 
   int64_t generation = 0;  // How many saves this folder has seen, which keeps their files apart.
   int64_t steps = 0;
+  int64_t firstStep = 0;  // Of the checkpoint of another folder from which the job set out.
   int64_t dataPosition = 0;
   std::optional<DataOrder> dataOrder;
   uint64_t blockBytes = 0;

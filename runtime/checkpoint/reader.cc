@@ -45,7 +45,7 @@ absl::Status CheckpointReader::mapFiles(const std::string& checkpoint) {
     for (const Manifest::Piece& piece : tensor.pieces) {
       if (!shards.contains(piece.file)) {
         absl::StatusOr<Shard> shard = readShard(checkpoint, piece.file);
-        if (absl::IsResourceExhausted(shard.status())) return shard.status();
+        if (!shard.ok() && !isDamage(shard.status())) return shard.status();
         if (!shard.ok()) {
           return damaged("for '", tensor.name, "', ",
                          absl::StripSuffix(shard.status().message(), "; write or copy it again"));

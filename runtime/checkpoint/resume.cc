@@ -58,18 +58,45 @@ absl::Status noneToResume(const std::string& folder, const Candidates& found) {
                                           "name, or start over in another folder"));
 }
 
+// All that a folder has, whole or not.
+absl::StatusOr<std::vector<std::filesystem::path>> manifestsIn(
+    const std::filesystem::path& folder) {
+  if (std::error_code error; !is_directory(folder, error) &&
+                             (exists(folder, error) || isManifestName(folder.filename()))) {
+    return invalidInput("cannot resume from '", folder.string(), "': it is not a folder; name the ",
+                        "folder in which the run saves, which need not exist yet");
+  }
+  MW_ASSIGN_OR_RETURN(const std::set<std::string> names, listFiles(folder));
+  std::vector<std::filesystem::path> paths;
+  for (const std::string& name : names) {
+    if (isManifestName(name)) paths.push_back(folder / name);
+  }
+  return paths;
+}
+
+// For the other processes, when the first has found none.
+absl::Status checkSeesNone(const std::string& folder, int process) {
+  MW_ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> paths, manifestsIn(folder));
+  if (paths.empty()) return absl::OkStatus();
+  return invalidInput("rank ", process, " sees '", paths.front().string(),
+                      "', and rank 0 finds no ",
+                      "checkpoint; give all ranks one folder, on a file system that they share");
+}
+
 absl::StatusOr<Candidates> listCandidates(const std::string& folder) {
   Candidates found;
   std::vector<KeptCheckpoint> kept;
-  for (const std::filesystem::path& path : manifestsIn(folder)) {
+  MW_ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> paths, manifestsIn(folder));
+  for (const std::filesystem::path& path : paths) {
     absl::StatusOr<Manifest> manifest = readManifest(path);
     if (manifest.ok()) {
       kept.push_back({path, *std::move(manifest)});
-    } else if (absl::IsInvalidArgument(manifest.status()) || absl::IsDataLoss(manifest.status())) {
+    } else if (absl::IsNotFound(manifest.status())) {
+      continue;  // A run that is still saving here has pruned it.
+    } else if (isDamage(manifest.status())) {
       found.damaged.push_back(path);
       found.damage.emplace_back(manifest.status().message());
     } else {
-      // One of a later version, or one that may not be read, may well be sound.
       return manifest.status();
     }
   }
@@ -130,6 +157,10 @@ absl::StatusOr<Resumption> resumeFromLastGood(
     }
   }
   MW_RETURN_IF_ERROR(processes.agree(status, kResuming));
+  if (resumption.checkpoint.empty()) {
+    if (!processes.isFirst()) status = checkSeesNone(folder, processes.index());
+    MW_RETURN_IF_ERROR(processes.agree(status, kResuming));
+  }
   return resumption;
 }
 

@@ -8,7 +8,7 @@
 #include <cstdio>
 
 #include "runtime/checkpoint/divergence.h"
-#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/file_names.h"
 #include "runtime/io/safetensors.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"

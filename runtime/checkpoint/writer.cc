@@ -224,6 +224,7 @@ absl::Status CheckpointWriter::start(bool snapshots) {
   save.claim = *std::move(claim);
   save.manifest = {.generation = save.claim.generation(),
                    .steps = session_.progress().steps,
+                   .firstStep = run_->firstStep,
                    .dataPosition = session_.progress().dataPosition,
                    .dataOrder = session_.progress().dataOrder,
                    .blockBytes = kChecksumBlockBytes};
@@ -264,6 +265,12 @@ absl::Status CheckpointWriter::finish() {
 absl::Status CheckpointWriter::save() {
   MW_RETURN_IF_ERROR(start(/*snapshots=*/false));
   return finish();
+}
+
+uint64_t CheckpointWriter::checkpointBytes() const {
+  uint64_t bytes = 0;
+  for (const auto& [rank, shard] : plan_.shards) bytes += shardBytes(plan_, rank);
+  return bytes;
 }
 
 absl::Status saveCheckpoint(const std::string& folder, Session& session, int64_t keep) {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/claim.h"
 #include "runtime/checkpoint/save_plan.h"
 #include "runtime/session/session.h"
 
@@ -41,6 +41,9 @@ class CheckpointWriter {
   // Waits for the save that is under way, if any.
   absl::Status finish();
   absl::Status save();
+
+  // What the values of one checkpoint take on the disk.
+  uint64_t checkpointBytes() const;
 
  private:
   struct Save;

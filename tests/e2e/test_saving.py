@@ -134,6 +134,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(workspace, program, flags):
         cp -r disk/saved kept"""
     result = subprocess.run([*disk, script], **place, timeout=TIMEOUT_SECONDS, check=True)
     assert result.stdout == "status 1\n"
+    assert result.stderr.count("make room before the first save") == 1
     assert re.search(r"cannot write .*meshwright-save2.*No space left", result.stderr)
     assert saved_step(workspace.folder / "kept") == 2
     assert len(list((workspace.folder / "kept").iterdir())) == 3

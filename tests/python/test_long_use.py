@@ -82,6 +82,8 @@ def test_resume_does_not_fall_back_to_another_run(tmp_path):
     trainer.train_steps(X, steps=4)
     with pytest.warns(UserWarning, match="another run"):
         trainer.save(tmp_path, keep=2)
+    with pytest.raises(mw.Error, match="not a folder"):
+        trainer.resume(tmp_path / "checkpoint.json")
     (tmp_path / "checkpoint.json").write_text("")
     with pytest.raises(mw.Error, match="another run wrote"):
         trainer.resume(tmp_path)

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/claim.h"
 #include "runtime/checkpoint/other_runs.h"
 
 namespace meshwright {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "runtime/checkpoint/folder.h"
+#include "runtime/checkpoint/claim.h"
 
 namespace meshwright {
 

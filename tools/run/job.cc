@@ -39,6 +39,7 @@ class Job {
   }
 
   absl::Status loadDataAndState();
+  absl::Status prepareToSave(std::optional<CheckpointWriter>& writer);
   absl::Status prepareAndTakeSteps(const VariantSource& variants);
   absl::Status takeSteps(const StepCompanions& companions);
   absl::Status saveAndWrite(StepLoop& loop, StepLog& log, CheckpointWriter* writer);
@@ -49,6 +50,7 @@ class Job {
   ProcessGroup& processes_;
   const bool holdsModel_;
   bool hasResumed_ = false;
+  int64_t firstStep_ = 0;  // Of the whole job, with its restarts.
   FolderMark saveFolderAtStart_;
   Dataset data_;
 };
@@ -56,7 +58,9 @@ class Job {
 absl::Status Job::loadDataAndState() {
   const Activity::Scope loading(processes_.activity(), "loading the data and the state");
   if (request_.resumes) {
-    MW_ASSIGN_OR_RETURN(hasResumed_, resume(request_, session_));
+    MW_ASSIGN_OR_RETURN(const std::optional<int64_t> first, resume(request_, session_));
+    hasResumed_ = first.has_value();
+    firstStep_ = first.value_or(0);
   }
   if (!request_.save.empty() && processes_.isFirst())
     saveFolderAtStart_ = FolderMark::of(request_.save);
@@ -72,7 +76,12 @@ absl::Status Job::loadDataAndState() {
     MW_ASSIGN_OR_RETURN(data_, request_.data.bind(session_.program(), &processes_));
   }
   MW_RETURN_IF_ERROR(checkSaveLosesNothing(request_, session_));
-  if (!request_.load.empty() && !hasResumed_) MW_RETURN_IF_ERROR(loadState(request_, session_));
+  if (!request_.load.empty() && !hasResumed_) {
+    MW_RETURN_IF_ERROR(loadState(request_, session_));
+    firstStep_ = savesWhereItLoads(request_)
+                     ? readManifest(request_.load).value_or(Manifest()).firstStep
+                     : session_.progress().steps;
+  }
   if (request_.session.defersInitialValues) MW_RETURN_IF_ERROR(session_.setInitialValues());
   if (trains()) {
     Progress progress = session_.progress();
@@ -125,7 +134,9 @@ absl::Status Job::takeSteps(const StepCompanions& companions) {
                .tensorboard = isFirst ? request_.tensorboard : "",
                .lastStep = start + request_.steps,
                .work = StepWork::of(session_.program())});
-  if (hasResumed_) MW_RETURN_IF_ERROR(loop.carryOn(log));
+  if (request_.resumes) {
+    MW_RETURN_IF_ERROR(hasResumed_ ? loop.carryOn(log) : log.carryOn(/*step=*/-1, false));
+  }
   LossWatch watch(planReplay(), log.progress());
   absl::Status status = loop.run(data_, log, request_.debug.watchesLoss ? &watch : nullptr);
   const bool hasRun = status.ok();
@@ -141,6 +152,27 @@ absl::Status Job::takeSteps(const StepCompanions& companions) {
   return status;
 }
 
+// This comes after every check, since a restart that fails must not have put an end to the old job.
+absl::Status Job::prepareToSave(std::optional<CheckpointWriter>& writer) {
+  MW_RETURN_IF_ERROR(processes_.agree(absl::OkStatus(), "loading the program and the data"));
+  absl::StatusOr<FolderMark> seen = saveFolderAtStart_;
+  if (request_.resumes && processes_.isFirst()) seen = takeOverFolder(request_.save);
+  MW_RETURN_IF_ERROR(processes_.agree(seen.status(), "checking the destinations"));
+  const int64_t steps = request_.kind == StepKind::kTrain ? request_.steps : 0;
+  const SaveRequest save{.folder = request_.save,
+                         .resumed = savesWhereItLoads(request_) ? request_.load : "",
+                         .seen = *seen,
+                         .keep = request_.keep,
+                         .lastStep = session_.progress().steps + steps};
+  const std::shared_ptr<RunInFolder> run = processes_.isFirst()
+                                               ? spareOtherRuns(save, session_.program())
+                                               : std::make_shared<RunInFolder>();
+  run->firstStep = firstStep_;
+  writer.emplace(request_.save, session_, request_.keep, run);
+  if (processes_.isFirst()) warnOfFullDisk(request_.save, writer->checkpointBytes());
+  return absl::OkStatus();
+}
+
 absl::Status Job::prepareAndTakeSteps(const VariantSource& variants) {
   std::optional<HeldOut> heldOut;
   if (!request_.heldOut.paths.empty()) {
@@ -151,17 +183,7 @@ absl::Status Job::prepareAndTakeSteps(const VariantSource& variants) {
     MW_RETURN_IF_ERROR(checker.emplace(session_, variants, request_.debug.slack).prepare());
   }
   std::optional<CheckpointWriter> writer;
-  if (!request_.save.empty() && !isOver()) {
-    const int64_t steps = request_.kind == StepKind::kTrain ? request_.steps : 0;
-    const SaveRequest save{.folder = request_.save,
-                           .resumed = savesWhereItLoads(request_) ? request_.load : "",
-                           .seen = saveFolderAtStart_,
-                           .keep = request_.keep,
-                           .lastStep = session_.progress().steps + steps};
-    writer.emplace(request_.save, session_, request_.keep,
-                   processes_.isFirst() ? spareOtherRuns(save, session_.program())
-                                        : std::make_shared<RunInFolder>());
-  }
+  if (!request_.save.empty() && !isOver()) MW_RETURN_IF_ERROR(prepareToSave(writer));
   return takeSteps({.writer = writer ? &*writer : nullptr,
                     .heldOut = heldOut ? &*heldOut : nullptr,
                     .checker = checker ? &*checker : nullptr});

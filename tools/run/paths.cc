@@ -2,7 +2,8 @@
 
 #include <filesystem>
 
-#include "runtime/checkpoint/folder.h"
+#include "absl/strings/str_format.h"
+#include "runtime/checkpoint/claim.h"
 #include "runtime/checkpoint/load.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -64,6 +65,21 @@ absl::Status checkSourcesCanBeShared(const Request& request, std::string_view re
     }
   }
   return absl::OkStatus();
+}
+
+void warnOfFullDisk(const std::string& folder, uint64_t bytes) {
+  std::error_code error;
+  fs::path existing = fs::absolute(folder, error);
+  while (existing.has_relative_path() && !fs::exists(existing, error)) {
+    existing = existing.parent_path();
+  }
+  const fs::space_info space = fs::space(existing, error);
+  // Some network file systems report no size.
+  if (error || space.capacity == 0 || space.available >= bytes) return;
+  absl::FPrintF(stderr,
+                "dist-run: warning: a checkpoint takes %s, and the disk of '%s' has %s free; make "
+                "room before the first save\n",
+                formatBytes(bytes), folder, formatBytes(space.available));
 }
 
 bool savesWhereItLoads(const Request& request) {

@@ -13,6 +13,9 @@ absl::Status checkDestinations(const Request& request);
 // Fails for a pipe, which only one reader can have. `reader` is the other, for the message.
 absl::Status checkSourcesCanBeShared(const Request& request, std::string_view reader);
 
+// `folder` need not exist yet.
+void warnOfFullDisk(const std::string& folder, uint64_t bytes);
+
 bool savesWhereItLoads(const Request& request);
 
 }  // namespace meshwright

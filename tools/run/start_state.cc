@@ -42,8 +42,10 @@ bool savesOnlyToLoseState(const Request& request, const Session& session) {
          });
 }
 
-// The step from which the first of a job's runs set out.
-absl::StatusOr<int64_t> firstRunsStart(const Request& request) {
+// The step from which the first of a job's runs set out. --load may have changed or gone since.
+absl::StatusOr<int64_t> firstRunsStart(const Request& request, const std::string& resumed) {
+  const int64_t recorded = readManifest(resumed).value_or(Manifest()).firstStep;
+  if (recorded > 0) return recorded;
   if (request.load.empty() || !namesCheckpoint(request.load)) return 0;
   MW_ASSIGN_OR_RETURN(const Manifest manifest, readManifest(request.load));
   return manifest.steps;
@@ -75,9 +77,8 @@ absl::Status loadState(const Request& request, Session& session) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> resume(Request& request, Session& session) {
+absl::StatusOr<std::optional<int64_t>> resume(Request& request, Session& session) {
   ProcessGroup& processes = session.processes();
-  MW_ASSIGN_OR_RETURN(const int64_t start, firstRunsStart(request));
   const auto load = [&](const std::string& path) { return loadCheckpoint(path, session); };
   MW_ASSIGN_OR_RETURN(const Resumption found, resumeFromLastGood(request.save, processes, load));
   MW_RETURN_IF_ERROR(processes.agree(
@@ -86,8 +87,9 @@ absl::StatusOr<bool> resume(Request& request, Session& session) {
   for (const std::string& warning : found.warnings) {
     absl::FPrintF(stderr, "dist-run: warning: %s\n", warning);
   }
-  if (found.checkpoint.empty()) return false;
+  if (found.checkpoint.empty()) return std::nullopt;
 
+  MW_ASSIGN_OR_RETURN(const int64_t start, firstRunsStart(request, found.checkpoint));
   const int64_t reached = session.progress().steps;
   if (reached < start) {
     return invalidInput("'", request.save, "' holds step ", reached, ", which is before step ",
@@ -95,10 +97,10 @@ absl::StatusOr<bool> resume(Request& request, Session& session) {
   }
   request.load = found.checkpoint;
   request.steps = std::max<int64_t>(0, request.steps - (reached - start));
-  if (!processes.isFirst()) return true;
+  if (!processes.isFirst()) return start;
   absl::FPrintF(stderr, "dist-run: note: resuming after step %d from '%s', with %d steps left\n",
                 reached, found.checkpoint, request.steps);
-  return true;
+  return start;
 }
 
 absl::Status checkSaveLosesNothing(const Request& request, const Session& session) {

@@ -9,8 +9,8 @@ namespace meshwright {
 absl::Status loadState(const Request& request, Session& session);
 
 // Sets it from the last good checkpoint of --save, and makes `request` load that and take the steps
-// that are left. False if there is none.
-absl::StatusOr<bool> resume(Request& request, Session& session);
+// that are left. Gives the step from which the job set out, or nothing if there is no checkpoint.
+absl::StatusOr<std::optional<int64_t>> resume(Request& request, Session& session);
 
 // Refuses a run whose save would only drop the optimizer's state from what it has loaded.
 absl::Status checkSaveLosesNothing(const Request& request, const Session& session);

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <fstream>
 #include <tuple>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -40,25 +42,31 @@ absl::Status StepLog::carryOn(int64_t step, bool isEvaluated) {
   const std::string& path = options_.metrics;
   if (path.empty() || isStream(path)) return absl::OkStatus();
   std::ifstream earlier(path);
-  if (!earlier) return absl::OkStatus();
+  if (!earlier && errno != ENOENT) return fileError("read", path);
+  // A new file, since the earlier run may only be frozen, and write to its own when it wakes.
+  MW_ASSIGN_OR_RETURN(AtomicFile copy, AtomicFile::create(path));
+  constexpr size_t kChunkBytes = 1 << 20;
+  std::string chunk;
   // A last line that lacks its end was cut short.
   for (std::string line; std::getline(earlier, line) && !earlier.eof();) {
     const std::optional<int64_t> own = stepOfLine(line);
     if (!own || *own > step) break;
     if (*own == step && isEvaluated) {
       line_ = line.substr(0, std::min(line.find(", \"eval_"), line.size() - 1));
+      absl::StrAppend(&chunk, line_, kLineEnd);
       break;
     }
     bytesWritten_ += std::ssize(line) + 1;
+    absl::StrAppend(&chunk, line, "\n");
+    if (chunk.size() >= kChunkBytes) MW_RETURN_IF_ERROR(copy.write(std::exchange(chunk, {})));
   }
+  MW_RETURN_IF_ERROR(copy.write(chunk));
+  MW_RETURN_IF_ERROR(copy.commit());
   metricsFile_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   if (!metricsFile_.isOpen() || lseek(metricsFile_.get(), bytesWritten_, SEEK_SET) < 0) {
     return fileError("write", path);
   }
-  MW_RETURN_IF_ERROR(secure());
-  const int64_t length =
-      bytesWritten_ + (line_.empty() ? 0 : std::ssize(line_) + std::ssize(kLineEnd));
-  return ftruncate(metricsFile_.get(), length) == 0 ? absl::OkStatus() : fileError("write", path);
+  return absl::OkStatus();
 }
 
 absl::Status StepLog::record(const StepReport& report, bool isEvaluated) {
