@@ -32,8 +32,18 @@ class Run(NamedTuple):
 
 # Each test under Processes/ starts mpirun, so only those that reach the most code are run.
 _UNDER_MPI = ("AllReducesInPlace", "GathersAndScattersUneven", "Abort", "Timeout")
+# These take half of the time, for code that smaller tests or other back ends reach too.
+_SLOW = (
+    "Validation.HandlesLongSchedules",
+    "Checkpoint.ReplicasShareTheWriting*",
+    "FlatState.MovesBetweenRandomLayouts*",
+    "Tools.RefusesBadRequests*",
+    "Backends/CommunicatorConformance.*/Cpu*Threads",
+    "Backends/SessionConformance.*/CpuPrimitive*",
+    "Backends/DeviceConformance.*/CpuPrimitive",
+)
 USUAL = [
-    Run("runtime_tests", "-Processes/*:Validation.HandlesLongSchedules"),
+    Run("runtime_tests", ":".join(["-Processes/*", *_SLOW])),
     Run("runtime_tests", ":".join(f"Processes/*.{start}*" for start in _UNDER_MPI)),
     Run("gpu_conformance", "GpuErrors.*:*/Graphs"),
 ]

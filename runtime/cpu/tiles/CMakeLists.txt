@@ -1,15 +1,17 @@
 # meshwright_tiles(NAME FLAG...): this folder's code for one instruction set, in the namespace NAME.
 function(meshwright_tiles name)
-  set(sources attention.cc softmax.cc unpacking.cc packing.cc panel.cc precise.cc planes.cc product.cc table.cc taps.cc winograd.cc)
+  set(sources attention.cc packing.cc panel.cc planes.cc precise.cc product.cc softmax.cc table.cc
+              taps.cc unpacking.cc winograd.cc)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   add_library(meshwright_tiles_${name} STATIC ${sources})
   target_compile_definitions(meshwright_tiles_${name} PRIVATE MW_TILES=${name})
   target_compile_options(meshwright_tiles_${name} PRIVATE -O2 -ffp-contract=fast ${ARGN})
-  # What is inlined here decides the speed of products, and must not depend on the neighbours.
-  set_target_properties(meshwright_tiles_${name} PROPERTIES UNITY_BUILD OFF)
   if(MESHWRIGHT_SANITIZERS)
     # Unrolled vector code takes minutes to build with UBSan's checks or with line tables.
     target_compile_options(meshwright_tiles_${name} PRIVATE -O1 -g0 -fno-sanitize=undefined)
+  else()
+    # What is inlined here decides the speed of products, and must not depend on the neighbours.
+    set_target_properties(meshwright_tiles_${name} PROPERTIES UNITY_BUILD OFF)
   endif()
 endfunction()
 

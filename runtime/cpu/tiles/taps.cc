@@ -40,7 +40,7 @@ void sumBlock(const TapSums& sums, int64_t channel, int64_t position, const floa
   }
 }
 
-float sumOfLanes(Vector vector) {
+float sumByQuarters(Vector vector) {
   using Quarter = float __attribute__((vector_size(16)));
   Quarter quarters[kLanes / 4];
   std::memcpy(quarters, &vector, sizeof(vector));
@@ -89,7 +89,7 @@ void correlateBlock(const TapSums& sums, int64_t channel, int64_t firstTap, doub
 #pragma GCC unroll 6
     for (int row = 0; row < kChannels; ++row) {
       weights[taps[tap].weight + (channel + row) * sums.weightStride] +=
-          sumOfLanes(totals[row][tap]);
+          sumByQuarters(totals[row][tap]);
     }
   }
 }
