@@ -98,6 +98,6 @@ def test_a_buffer_that_forward_updates(workspace, tmp_path_factory):
 
 
 @pytest.mark.full
-def test_the_losses_of_a_resnet_in_float32(workspace, tmp_path_factory):
+def test_a_resnet_in_float32(workspace, tmp_path_factory):
     case = save_with_paddle("v3", tmp_path_factory.mktemp("paddle"), "resnet18_float32")
-    oracle.assert_losses_match(case.train(workspace, DP_TP).losses, case.results["losses"])
+    case.assert_matches(case.train(workspace, DP_TP))

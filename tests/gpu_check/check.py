@@ -6,6 +6,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import ctypes
+import gzip
 import importlib.util
 import json
 import math
@@ -28,6 +29,7 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 MANIFEST = "manifest.json"
 ARCHIVE = "runtime.tar.gz"
+PROGRAM = "program.gz"
 TYPE_CODES = {"BOOL": "B", "I8": "b", "I16": "h", "I32": "i", "I64": "q", "F32": "f", "F64": "d"}
 # So that one hang leaves time for the other checks.
 LONGEST_COMMAND_SHARE = 0.25
@@ -178,9 +180,15 @@ def check_conformance(machine: Machine, folder: Path) -> str:
     return " ".join(" ".join(totals).split())
 
 
+def unpack_program(name: str, folder: Path) -> Path:
+    program = folder / "program"
+    program.write_bytes(gzip.decompress((HERE / "cases" / name / PROGRAM).read_bytes()))
+    return program
+
+
 def check_case(case: dict[str, Any], machine: Machine, folder: Path) -> str:
     source = HERE / "cases" / case["name"]
-    arguments = [source / "program", "--data", source / "data", *case["flags"]]
+    arguments = [unpack_program(case["name"], folder), "--data", source / "data", *case["flags"]]
     arguments += ["--metrics", "metrics", "--outputs", "outputs"]
     trains = any(name.startswith("parameter ") for name in case.get("allowed_errors", ()))
     result = machine.dist_run(arguments + ["--save", "saved"] * trains, folder, case["ranks"])
@@ -252,7 +260,7 @@ def check_benchmark(benchmark: dict[str, Any], machine: Machine, folder: Path) -
         return [line["loss"] for line in read_lines(folder / name)[:CHECKED_LOSSES]]
 
     make_up_tensors(benchmark, folder)
-    arguments = [HERE / "cases" / benchmark["name"] / "program", "--data", "data"]
+    arguments = [unpack_program(benchmark["name"], folder), "--data", "data"]
     arguments += ["--load", "weights", "--steps", benchmark["steps"]]
     for name, flags in (("graph", []), ("plain", ["--no-cuda-graph"])):
         succeeded(machine.tool("dist-run", [*arguments, "--metrics", name, *flags], folder))

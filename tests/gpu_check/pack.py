@@ -1,5 +1,6 @@
 """Usage: python -m gpu_check.pack FOLDER.  Makes the folder of `tools/dev gpu-check`."""
 
+import gzip
 import json
 import os
 import re
@@ -19,7 +20,7 @@ import models
 import oracle
 from bench import workloads
 from gpu_check import catalog, pinn
-from gpu_check.check import ARCHIVE, MANIFEST
+from gpu_check.check import ARCHIVE, MANIFEST, PROGRAM
 from harness import EMULATOR, ROOT, TOOLS, GpuWorkspace
 
 PROGRAMS = ["dist-run", "dist-ckpt", "gpu_conformance"]
@@ -31,6 +32,13 @@ TOY_WARMUP_STEPS, TOY_TIMED_STEPS, TOY_BATCH = 1, 2, 2
 
 def norm(array):
     return float(np.linalg.norm(np.asarray(array, np.float64).ravel()))
+
+
+def as_stored(value, allowed_error):
+    """In float32 where that takes under a hundredth of what is allowed, to save room."""
+    wide = np.asarray(value, np.float64, "C")
+    narrow = wide.astype(np.float32)
+    return narrow if norm(wide - narrow) <= allowed_error / 100 else wide
 
 
 def half_expectations(reference):
@@ -82,7 +90,7 @@ class Packer:
         program = self.workspace.compile(model, plan, "--report", report)
         place = self.folder / "cases" / name
         place.mkdir(parents=True)
-        shutil.move(program, place / "program")
+        (place / PROGRAM).write_bytes(gzip.compress(program.read_bytes()))
         classes = json.loads(report.read_text())["rank_classes"]
         return place, sum(len(each["ranks"]) for each in classes)
 
@@ -90,7 +98,7 @@ class Packer:
         place, ranks = self._compile(name, model, plan)
         save_file({key: np.asarray(data[key], order="C") for key in data}, place / "data")
         if expected:
-            values = {key: np.asarray(expected[key][0], np.float64, "C") for key in expected}
+            values = {key: as_stored(*expected[key]) for key in expected}
             save_file(values, place / "expected")
             details["allowed_errors"] = {key: expected[key][1] for key in expected}
         self.manifest["cases"].append({"name": name, "ranks": ranks, "flags": [], **details})

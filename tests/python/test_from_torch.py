@@ -2,7 +2,6 @@
 
 import gc
 import math
-import os
 
 import pytest
 import torch
@@ -133,22 +132,23 @@ def test_a_gradient_that_an_export_would_lose_is_refused(module, culprit):
 
 @pytest.mark.full
 @pytest.mark.filterwarnings("error")
-def test_the_imports_errors_start_with_the_users_line():
+def test_the_imports_errors_start_with_the_users_line(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
     class Picks(torch.nn.Module):
         def forward(self, x):
             return x.nonzero().sum()  # here
 
     layer = mw.from_torch(torch.nn.Sequential(Picks()))
-    folder = layer._folder.name
     with pytest.raises(mw.Error, match="NonZero") as caught:
         mw.run(layer, normal(4))
     message = str(caught.value)
     assert message.startswith(marked_lines(Picks)[0])
-    assert folder not in message
+    assert str(tmp_path) not in message
     assert " m." not in message
     del layer, caught
     gc.collect()
-    assert not os.path.exists(folder)
+    assert not list(tmp_path.glob("meshwright-*"))
 
 
 class Tracking(torch.nn.Module):

@@ -152,14 +152,14 @@ def _masked_loss(prediction, labels):
     return (errors * mask).sum() / (mask.sum() + 1e-8)
 
 
-def _local_losses(net, optimizer, data):
+def _local_losses(net, optimizer, data, **options):
     def both(prediction, labels):
         loss = _masked_loss(prediction, labels)
         return loss, loss.reshape([1])
 
     out = [[mw.Partial(mw.ReduceType.kRedAvg)], [mw.Shard(0)]]
     loss = mw.local_map(both, out, in_placements=[None, None], process_mesh=PAIR)
-    trainer = mw.Trainer(lambda x, labels: loss(net(x), labels), optimizer)
+    trainer = mw.Trainer(lambda x, labels: loss(net(x), labels), optimizer, **options)
     loader = mw.shard_dataloader(mw.DataLoader(mw.TensorDataset(*data), BATCH), PAIR, "x")
     means, by_rank = zip(*(trainer.train_batch(*batch) for batch in loader), strict=True)
     np.testing.assert_allclose(means, np.mean(by_rank, 1), 1e-14)
@@ -191,7 +191,7 @@ def _by_hand(net, data):
         pairs = zip(parameters, gradients, strict=True)
         return sum((p * g.mean(0).detach()).sum() for p, g in pairs), losses
 
-    trainer = mw.Trainer(step, _adamw(), model=net)
+    trainer = mw.Trainer(step, _adamw(), model=net, zero=mw.Zero(stage=0))
     loader = mw.shard_dataloader(mw.DataLoader(mw.TensorDataset(*data), BATCH), PAIR, "x")
     return np.array([trainer.train_batch(*batch)[1] for batch in loader])
 
@@ -199,7 +199,8 @@ def _by_hand(net, data):
 @pytest.mark.parametrize(("width", "inner"), SIZES)
 def test_local_losses_equal_those_of_data_parallelism_by_hand(width, inner):
     data = _masked_data(width)
-    losses = _local_losses(_network(width, inner, True), _adamw(), data)
+    # Stage 0 sums as the hand does. A wide layer's gradient is otherwise one product over all rows.
+    losses = _local_losses(_network(width, inner, True), _adamw(), data, zero=mw.Zero(stage=0))
     np.testing.assert_allclose(losses, _by_hand(_network(width, inner, True), data), 1e-8)
     # Otherwise the network had no say in them.
     assert losses[0] != pytest.approx([data[1][:8].mean(), data[1][24:32].mean()])

@@ -187,7 +187,12 @@ def _in_float64(net):
 
 @case(x=(3, 64, 64), y=((), 10), rate=1e-3)
 def resnet18_float32():
-    return Supervised(paddle.vision.models.resnet18(num_classes=10))
+    """Smooth, since one ReLU that rounding flips moves the third loss by 3e-5."""
+    net = paddle.vision.models.resnet18(num_classes=10)
+    for layer in net.sublayers(include_self=True):
+        if hasattr(layer, "relu"):
+            layer.relu = nn.GELU()
+    return Supervised(net)
 
 
 @case(x=(3, 32, 32), y=((), 10), rate=1e-3)
