@@ -11,8 +11,11 @@
 #include "runtime/support/status_macros.h"
 
 namespace meshwright {
+namespace {
 
 namespace fs = std::filesystem;
+
+}  // namespace
 
 absl::StatusOr<std::set<std::string>> listFiles(const fs::path& folder) {
   std::set<std::string> names;
