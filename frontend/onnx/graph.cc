@@ -5,6 +5,7 @@
 #include "frontend/onnx/ops/table.h"
 #include "frontend/onnx/schema.h"
 #include "llvm/ADT/StringSet.h"
+#include "runtime/io/mapped_pages.h"
 #include "runtime/support/status_macros.h"
 
 namespace meshwright::onnx_import {
@@ -103,7 +104,9 @@ absl::StatusOr<Value> GraphImporter::importTensor(const onnx::TensorProto& proto
   MW_ASSIGN_OR_RETURN(Type element, elementTypeFromOnnx(builder_.getContext(), proto.data_type()));
   const auto type = RankedTensorType::get(tensor.shape, element);
   if (role == Role::Constant && !isAbsent && type.getNumElements() <= kMostListedElements) {
-    return builder_.constant(toAttribute(tensor, type)).value();
+    const DenseElementsAttr values = toAttribute(tensor, type);
+    PageTrail().passed(tensor.data);
+    return builder_.constant(values).value();
   }
   // Sibling subgraphs may use the same name.
   std::string label = name;

@@ -4,6 +4,8 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/Support/LEB128.h"
+#include "runtime/io/file.h"
+#include "runtime/io/mapped_pages.h"
 
 namespace meshwright::onnx_import {
 namespace {
@@ -67,12 +69,12 @@ class WireReader {
       if (length > bytes.size()) return false;
       const std::string_view payload = bytes.substr(0, length);
       bytes.remove_prefix(length);
-      if (type == kDelimited && tag >> 3 == number) {
-        if (!divert(payload)) return false;
-        continue;
-      }
       const std::string_view field = start.substr(0, start.size() - bytes.size());
-      if (!mayCopy(field) || !mergeField(field, message)) return false;
+      const bool isDiverted = type == kDelimited && tag >> 3 == number;
+      const bool isRead =
+          isDiverted ? divert(payload) : mayCopy(field) && mergeField(field, message);
+      if (!isRead) return false;
+      trail_.passed(asBytes(field));
     }
     return true;
   }
@@ -94,6 +96,7 @@ class WireReader {
   }
 
   RawData& raw_;
+  PageTrail trail_;
   int64_t bytesLeft_ = limits::kMostOnnxGraphBytes;
 };
 

@@ -5,6 +5,7 @@
 #include "frontend/paddle/pdmodel.pb.h"
 #include "frontend/paddle/saved_model.h"
 #include "runtime/io/file.h"
+#include "runtime/io/mapped_pages.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/status_macros.h"
@@ -43,6 +44,7 @@ class TensorStream {
     if (!size) return malformed();
     MW_ASSIGN_OR_RETURN(const std::string_view data, take(*size));
     tensor.data = asBytes(data);
+    trail_.passed(tensor.data);
     return tensor;
   }
 
@@ -80,6 +82,7 @@ class TensorStream {
   std::string_view rest_;
   size_t size_;
   std::string name_;
+  PageTrail trail_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/checkpoint/reader.h"
+#include "runtime/io/mapped_pages.h"
 #include "runtime/support/errors.h"
 
 namespace meshwright {
@@ -77,7 +78,9 @@ absl::Status checkNoNewInfinities(const Manifest& manifest,
     if (preciseTypeOf(manifest, name) == program::F16 && earlier.type != program::F16) continue;
     int64_t before = 0;
     for (const TensorPiece& piece : reader->pieces(earlier)) {
-      before += findNonFiniteValues(earlier.type, piece.values.data).infinities;
+      PageTrail().inChunks(piece.values.data, [&](std::span<const std::byte> chunk) {
+        before += findNonFiniteValues(earlier.type, chunk).infinities;
+      });
     }
     if (count <= before) continue;
     const absl::Status status = hasDiverged(

@@ -4,13 +4,16 @@
 
 #include <algorithm>
 
+#include "runtime/io/mapped_pages.h"
+
 namespace meshwright {
 namespace {
 
-// Hands zlib, which counts in 32 bits, the next stretch of `remaining` bytes.
+// Hands zlib the next stretch of `remaining` bytes. It counts in 32 bits, and pages of a mapped
+// stream are let go between stretches.
 void refill(uInt& available, uint64_t& remaining) {
   if (available > 0) return;
-  available = static_cast<uInt>(std::min<uint64_t>(remaining, 1 << 30));
+  available = static_cast<uInt>(std::min<uint64_t>(remaining, 1 << 20));
   remaining -= available;
 }
 
@@ -27,10 +30,13 @@ absl::StatusOr<Inflated> inflateInto(std::span<const std::byte> stream, Deflatio
   uint64_t inputLeft = stream.size();
   uint64_t outputLeft = destination.size();
   int result = Z_OK;
+  PageTrail trail;
   while (result == Z_OK) {
+    const uint64_t readBefore = state.total_in;
     refill(state.avail_in, inputLeft);
     refill(state.avail_out, outputLeft);
     result = inflate(&state, Z_NO_FLUSH);
+    trail.passed(stream.subspan(readBefore, state.total_in - readBefore));
   }
   const bool isFull = state.total_out == destination.size();
   inflateEnd(&state);

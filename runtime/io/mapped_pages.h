@@ -8,7 +8,8 @@
 namespace meshwright {
 
 // Follows a reader through one buffer in ascending order, and unmaps the pages behind it. They stay
-// in the system's cache. A buffer that is no mapped file is left alone.
+// in the system's cache. A buffer that is no mapped file is left alone. A reader that only skips
+// from header to header needs one too: touching a byte maps from 64 KiB to 2 MiB around it.
 class PageTrail {
  public:
   PageTrail() = default;
@@ -16,7 +17,7 @@ class PageTrail {
   PageTrail& operator=(const PageTrail&) = delete;
   ~PageTrail() { release(); }
 
-  // After `bytes` have been read.
+  // After `bytes` have been read or skipped.
   void passed(std::span<const std::byte> bytes) {
     if (begin_ == nullptr) begin_ = bytes.data();
     end_ = bytes.data() + bytes.size();

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "runtime/io/file.h"
 #include "runtime/io/input_limits.h"
+#include "runtime/io/mapped_pages.h"
 #include "runtime/program/data_type.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/limits.h"
@@ -182,16 +183,18 @@ absl::StatusOr<HostTensor> inOwnOrder(const HostTensor& source, const NpyHeader&
   if (header.fortranOrder) std::ranges::reverse(digits);
 
   int64_t to = 0;
-  for (size_t from = 0; from < data.size(); from += width) {
-    const std::span<std::byte> element = data.subspan(to, width);
-    std::memcpy(element.data(), &source.data[from], width);
-    if (header.bigEndian) std::ranges::reverse(element);
-    for (auto& [size, stride, value] : digits) {
-      to += stride;
-      if (++value < size) break;
-      to -= std::exchange(value, 0) * stride;
+  PageTrail().inChunks(source.data, [&](std::span<const std::byte> chunk) {
+    for (size_t from = 0; from < chunk.size(); from += width) {
+      const std::span<std::byte> element = data.subspan(to, width);
+      std::memcpy(element.data(), &chunk[from], width);
+      if (header.bigEndian) std::ranges::reverse(element);
+      for (auto& [size, stride, value] : digits) {
+        to += stride;
+        if (++value < size) break;
+        to -= std::exchange(value, 0) * stride;
+      }
     }
-  }
+  });
   return result;
 }
 

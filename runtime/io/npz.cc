@@ -2,6 +2,7 @@
 
 #include "absl/strings/strip.h"
 #include "runtime/io/input_limits.h"
+#include "runtime/io/mapped_pages.h"
 #include "runtime/io/npy.h"
 #include "runtime/io/zip.h"
 #include "runtime/support/errors.h"
@@ -51,10 +52,12 @@ absl::StatusOr<TensorSet> parseNpz(std::span<const std::byte> bytes,
   MW_RETURN_IF_ERROR(checkExpansion("the archive", bytes.size(), unpackedBytes,
                                     "write it with numpy.savez, whose arrays are read in place"));
   TensorSet tensors;
+  PageTrail trail;
   for (const ZipMember& member : members) {
     std::string_view name = member.name;
     if (!absl::ConsumeSuffix(&name, kArraySuffix)) continue;
     auto tensor = readArray(member, owner);
+    trail.passed(member.contents);
     if (!tensor.ok()) return withPrefix(tensor.status(), absl::StrCat("array '", name, "': "));
     if (!tensors.emplace(name, *std::move(tensor)).second) {
       return invalidInput("'", name, "' appears twice");

@@ -7,6 +7,7 @@
 
 #include "runtime/io/file.h"
 #include "runtime/io/inflate.h"
+#include "runtime/io/mapped_pages.h"
 #include "runtime/support/errors.h"
 #include "runtime/support/limits.h"
 #include "runtime/support/status_macros.h"
@@ -157,8 +158,10 @@ absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte>
   FieldReader reader(archive, directory.offset);
   std::vector<ZipMember> members;
   uint64_t totalBytes = 0;
+  PageTrail trail;
   for (uint64_t i = 0; i < directory.members; ++i) {
     MW_ASSIGN_OR_RETURN(members.emplace_back(), readMember(archive, reader));
+    trail.passed(members.back().contents);
     // Members that overlap could inflate without bound.
     totalBytes += members.back().contents.size();
     if (totalBytes > archive.size()) return damagedArchive();

@@ -1,5 +1,6 @@
 """Models that Paddle has saved and trained, and what it means to match its results."""
 
+import json
 import os
 import subprocess
 import sys
@@ -15,6 +16,23 @@ STORED = HERE / "paddle_files"
 STEPS, BATCH = 3, 6
 PACKAGES = {"v2": "paddle2", "v3": "paddle"}
 SUFFIXES = {"v2": ".pdmodel", "v3": ".json"}
+
+
+def paddle_op(kind, operands, result, sizes=(), **settings):
+    dense = {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, list(sizes)]}
+    return {
+        "#": kind,
+        "I": [{"%": operand} for operand in operands],
+        "O": [{"%": result, "TT": dense}],
+        "A": [{"N": name, "AT": {"D": value}} for name, value in settings.items()],
+    }
+
+
+def paddle_model(*ops, shape=(4,)):
+    last = ops[-1]["O"][0]["%"]
+    first = paddle_op("1.data", [], 1, shape, name="x")
+    block = {"ops": [first, *ops, paddle_op("1.fetch", [last], last + 1, name="y")]}
+    return json.dumps({"base_code": {}, "program": {"regions": [{"blocks": [block]}]}})
 
 
 class PaddleCase:

@@ -12,6 +12,7 @@ import pytest
 
 from auto_support import GIB, TRAIN, auto, mlp, peak_bytes, search
 from harness import ROOT, TOOLS
+from usage import usage_of
 
 pytestmark = pytest.mark.full
 # The search prefers a plainer plan that is this much slower.
@@ -59,11 +60,8 @@ def test_the_search_equals_enumeration(workspace, batch, widths, cluster):
 
 
 def resident_bytes(workspace, program, data):
-    """The most that dist-run has in memory. A small process stands between it and this one."""
-    meter = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True)"
-    meter += "; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
-    command = [TOOLS / "dist-run", program, "--data", workspace.write_tensors(data), "--steps", "2"]
-    return int(subprocess.check_output([sys.executable, "-c", meter, *command]).split()[-1])
+    flags = ("--data", workspace.write_tensors(data), "--steps", 2)
+    return usage_of(workspace, "dist-run", program, *flags).peak_bytes
 
 
 def test_the_measured_peak_fits_a_tight_limit(workspace):

@@ -1,6 +1,5 @@
 """Small files that ask for much. Each is refused under a cap on memory and on processor time."""
 
-import json
 import os
 import resource
 import shutil
@@ -12,6 +11,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from harness import ROOT, TOOLS, Workspace
+from paddle_cases import paddle_model, paddle_op
 
 MOST_BYTES, MOST_SECONDS = 1 << 30, 60
 T = "tensor<4xf32>"
@@ -400,23 +400,6 @@ def test_long_models_import(capped, make):
     onnx.save(make(), capped.folder / "model.onnx")
     capped.tool("dist-import", "model.onnx", "-o", "model.mlir")
     assert "nn.neg" in (capped.folder / "model.mlir").read_text()
-
-
-def paddle_op(kind, operands, result, sizes=(), **settings):
-    dense = {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, list(sizes)]}
-    return {
-        "#": kind,
-        "I": [{"%": operand} for operand in operands],
-        "O": [{"%": result, "TT": dense}],
-        "A": [{"N": name, "AT": {"D": value}} for name, value in settings.items()],
-    }
-
-
-def paddle_model(*ops, shape=(4,)):
-    last = ops[-1]["O"][0]["%"]
-    first = paddle_op("1.data", [], 1, shape, name="x")
-    block = {"ops": [first, *ops, paddle_op("1.fetch", [last], last + 1, name="y")]}
-    return json.dumps({"base_code": {}, "program": {"regions": [{"blocks": [block]}]}})
 
 
 BAD_PADDLE = {

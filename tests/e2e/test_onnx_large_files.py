@@ -1,31 +1,12 @@
-"""Weights pass through the import and the compiler without ever being in memory together."""
-
-import json
-import subprocess
-import sys
+"""Full-size models pass through the import and the compiler quickly, and in little memory."""
 
 import numpy as np
 import onnx
 import pytest
-from safetensors import safe_open
 
 import hub_models
 from cases import LOSS, OPTIMIZERS
-from harness import TOOLS
-
-MEASURE = """
-import json, resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps([usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024]))
-"""
-
-
-def seconds_and_peak_bytes(workspace, tool, *arguments):
-    """From a small process, since a child's peak starts at that of its parent."""
-    command = [sys.executable, "-S", "-c", MEASURE, TOOLS / tool, *arguments]
-    result = subprocess.run(command, cwd=workspace.folder, stdout=subprocess.PIPE, check=True)
-    return json.loads(result.stdout)
+from usage import usage_of
 
 
 def chain(layers, width):
@@ -38,27 +19,6 @@ def chain(layers, width):
     ]
     ends = [[onnx.helper.make_tensor_value_info(f"h{n}", 1, [1, width])] for n in (0, layers)]
     return onnx.helper.make_model(onnx.helper.make_graph(nodes, "chain", *ends))
-
-
-def test_weights_inside_the_file_are_streamed(workspace):
-    def peak_of(width):
-        model, weight = (
-            chain(16, width),
-            np.arange(width**2, dtype=np.float32).reshape(width, width),
-        )
-        for n in range(16):
-            model.graph.initializer.append(
-                onnx.numpy_helper.from_array(weight, f"onnx::MatMul_{n}")
-            )
-        onnx.save(model, workspace.folder / "chain.onnx")
-        _, peak = seconds_and_peak_bytes(
-            workspace, "dist-import", "chain.onnx", "-o", f"{width}.mlir"
-        )
-        with safe_open(workspace.folder / f"{width}.safetensors", "numpy") as weights:
-            np.testing.assert_array_equal(weights.get_tensor("l.15.weight"), weight.T)
-        return peak
-
-    assert peak_of(1031) - peak_of(8) < 16 * 1031**2 * 4 / 3
 
 
 @pytest.mark.full
@@ -77,7 +37,7 @@ def test_a_model_of_over_two_gigabytes(workspace):
             data.write(np.float32(n + 2).tobytes())
         data.truncate(layers * size)
     onnx.save(model, workspace.folder / "chain.onnx")
-    _, peak = seconds_and_peak_bytes(workspace, "dist-compile", "chain.onnx", "-o", "program")
+    _, peak = usage_of(workspace, "dist-compile", "chain.onnx", "-o", "program")
     assert peak < size
     output = workspace.run("program", {"h0": np.eye(1, width, dtype=np.float32)}).outputs["h9"]
     assert output[0, layers] == output.sum() == np.prod(np.arange(2, layers + 2))
@@ -91,10 +51,8 @@ def test_gpt2_imports_and_compiles_in_ten_seconds(workspace):
     hub_models.export(case, workspace.folder / "gpt2.onnx", optimize=False)
     plan = workspace.write_plan(LOSS + OPTIMIZERS["adamw"].plan())
     costs = [
-        seconds_and_peak_bytes(workspace, "dist-import", "gpt2.onnx", "-o", "gpt2.mlir"),
-        seconds_and_peak_bytes(
-            workspace, "dist-compile", "gpt2.mlir", "--plan", plan, "-o", "program"
-        ),
+        usage_of(workspace, "dist-import", "gpt2.onnx", "-o", "gpt2.mlir"),
+        usage_of(workspace, "dist-compile", "gpt2.mlir", "--plan", plan, "-o", "program"),
     ]
     assert sum(seconds for seconds, _ in costs) < 10, costs
     assert max(peak for _, peak in costs) < 124e6 * 4 / 2, costs

@@ -8,7 +8,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from state_models import (
     whole_state,
 )
 from test_launchers import EMULATED, Launched, lines_of, mpirun, shell
+from usage import usage_of
 
 WIDTH, ROWS = 16, 4
 DATA = stack_data(WIDTH, ROWS)
@@ -167,23 +167,11 @@ def test_long_reductions_pass_through_little_memory_unchanged(workspace, zero):
     )
 
 
-MEASURE = """import os, sys
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-os.write(1, b"%d " % (usage.ru_maxrss * 1024))
-sys.exit(status != 0)"""
-
-
-def peak_bytes(workspace, tool, *arguments, launcher=()):
-    """The most resident memory that any one process had, mapped files included."""
-    command = [*launcher, sys.executable, "-Sc", MEASURE, TOOLS / tool, *arguments]
-    printed = subprocess.check_output(
-        [*map(str, command)], cwd=workspace.folder, text=True, timeout=TIMEOUT_SECONDS
-    )
-    return max(map(int, printed.split()))
-
-
 @pytest.mark.full
 def test_no_process_needs_the_whole_model(workspace):
+    def peak_bytes(*command, **options):
+        return usage_of(workspace, *command, **options).peak_bytes
+
     ranks, layers, width, hidden = 8, 16, 1024, 4096
     weights = stack_weights(layers, width, hidden)
     model_bytes = sum(value.nbytes for value in weights.values())
@@ -195,8 +183,8 @@ def test_no_process_needs_the_whole_model(workspace):
     sgd = "optimizer { sgd { lr: 1e-6 } }\n"
     plan = workspace.write_plan(stack_plan(f"dp={ranks}", "zero { stage: 3 }", sgd))
     flags = ("--plan", plan, "-o", "program", "--report", "report.json")
-    peaks = {"compiling": peak_bytes(workspace, "dist-compile", model, *flags)}
-    peaks["importing"] = peak_bytes(workspace, "dist-import", model, "-o", "again.mlir")
+    peaks = {"compiling": peak_bytes("dist-compile", model, *flags)}
+    peaks["importing"] = peak_bytes("dist-import", model, "-o", "again.mlir")
     report = json.loads((workspace.folder / "report.json").read_text())
     predicted = max(each["peak_bytes"] for each in report["rank_classes"])
 
@@ -208,10 +196,10 @@ def test_no_process_needs_the_whole_model(workspace):
         ("resuming", ("--load", "saved", "--save", "saved", "--steps=0"), 0),
         ("snapshots", ("--save", "saved", "--steps=2", "--save-every=1"), model_bytes / ranks),
     ):
-        peaks[name] = peak_bytes(workspace, *run, *more, launcher=mpirun(ranks))
+        peaks[name] = peak_bytes(*run, *more, launcher=mpirun(ranks))
         assert peaks[name] - snapshot <= 1.1 * predicted + RUNTIME_BYTES, name
     assert peaks["saving"] >= 0.9 * predicted
-    peaks["merging"] = peak_bytes(workspace, "dist-ckpt", "merge", "saved", "-o", "merged")
+    peaks["merging"] = peak_bytes("dist-ckpt", "merge", "saved", "-o", "merged")
     print(model_bytes // MIB, predicted // MIB, {name: peak // MIB for name, peak in peaks.items()})
     assert peaks["merging"] < RUNTIME_BYTES
     assert max(peaks.values()) < model_bytes * 0.9

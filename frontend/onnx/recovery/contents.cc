@@ -13,7 +13,8 @@
 namespace meshwright::onnx_import {
 namespace {
 
-constexpr size_t kMostBytesHeld = 256 << 10;
+/// About what the nodes that read a tensor take. A file for less would only use up mappings.
+constexpr size_t kMostBytesHeld = 16 << 10;
 constexpr int64_t kTile = 32;
 
 /// Visits the offsets in bytes of each element of `matrix`, and of its place in the transpose,
@@ -50,8 +51,16 @@ void moveToDisk(HostTensor& tensor) {
 }
 
 bool repeatsEvery(std::span<const std::byte> data, size_t period) {
-  return period >= data.size() ||
-         std::memcmp(data.data(), data.data() + period, data.size() - period) == 0;
+  if (period >= data.size()) return true;
+  bool repeats = true;
+  PageTrail earlierTrail;
+  PageTrail().inChunks(data.subspan(period), [&](std::span<const std::byte> chunk) {
+    if (!repeats) return;
+    const std::span earlier(chunk.data() - period, chunk.size());
+    repeats = std::memcmp(earlier.data(), chunk.data(), chunk.size()) == 0;
+    earlierTrail.passed(earlier);
+  });
+  return repeats;
 }
 
 }  // namespace
@@ -83,6 +92,7 @@ bool isTransposeOf(const HostTensor& a, const HostTensor& b) {
   const bool isEqual = allElements(a, [&](int64_t here, int64_t there) {
     return std::memcmp(&a.data[here], &b.data[there], width) == 0;
   });
+  PageTrail().passed(a.data);
   PageTrail().passed(b.data);
   return isEqual;
 }
