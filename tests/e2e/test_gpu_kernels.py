@@ -67,7 +67,7 @@ def test_a_maximum_keeps_nan(gpu):
 )
 def test_random_program_matches_pytorch(gpu, seed):
     program = RandomProgram(seed, "f32" if seed % 2 else "f64")
-    gpu.emulate(seed=seed)
+    gpu.emulate(seed=seed, gpus=16)  # Some of the meshes have over 8 ranks.
     oracle.assert_program_matches(gpu.run_mlir(program.text, program.inputs), program)
 
 
