@@ -42,6 +42,7 @@ meshwright_mlir_library(meshwright_onnx
   recovery/missing_parameters.cc
   recovery/readings.cc
   recovery/recovery.cc
+  recovery/transposes.cc
   schema.cc
   state.cc
   subgraphs.cc

@@ -7,9 +7,9 @@
 
 namespace meshwright {
 
-// Follows a reader through one buffer in ascending order, and unmaps the pages behind it. They stay
-// in the system's cache. A buffer that is no mapped file is left alone. A reader that only skips
-// from header to header needs one too: touching a byte maps from 64 KiB to 2 MiB around it.
+// Follows a reader through one buffer, and unmaps the pages behind it. They stay in the system's
+// cache. A buffer that is no mapped file is left alone. A reader that only skips from header to
+// header needs one too: touching a byte maps from 64 KiB to 2 MiB around it.
 class PageTrail {
  public:
   PageTrail() = default;
@@ -19,8 +19,9 @@ class PageTrail {
 
   // After `bytes` have been read or skipped.
   void passed(std::span<const std::byte> bytes) {
-    if (begin_ == nullptr) begin_ = bytes.data();
-    end_ = bytes.data() + bytes.size();
+    if (begin_ != nullptr && bytes.data() < begin_) release();
+    if (begin_ == nullptr) begin_ = end_ = bytes.data();
+    end_ = std::max(end_, bytes.data() + bytes.size());
     if (end_ - begin_ >= kLength) release();
   }
 

@@ -13,6 +13,8 @@ namespace meshwright {
 namespace {
 
 constexpr std::string_view kArraySuffix = ".npy";
+// Of a larger archive, a rank reads only its own part of an array that can be used in place.
+constexpr uint64_t kMostVerifiedBytes = 16 << 20;
 
 absl::StatusOr<HostTensor> inflatedBytes(const ZipMember& member, size_t bytes) {
   HostTensor result;
@@ -21,9 +23,16 @@ absl::StatusOr<HostTensor> inflatedBytes(const ZipMember& member, size_t bytes) 
   return result;
 }
 
-absl::StatusOr<HostTensor> readArray(const ZipMember& member,
-                                     const std::shared_ptr<const void>& owner) {
-  if (!member.deflated) return parseNpy(member.contents, owner);
+absl::StatusOr<HostTensor> readStoredArray(const ZipMember& member, uint64_t archiveBytes,
+                                           const std::shared_ptr<const void>& owner) {
+  MW_ASSIGN_OR_RETURN(HostTensor array, parseNpy(member.contents, owner));
+  const bool wasCopied = !array.data.empty() && array.owner != owner;
+  if (wasCopied || archiveBytes <= kMostVerifiedBytes)
+    MW_RETURN_IF_ERROR(verifyStoredMember(member));
+  return array;
+}
+
+absl::StatusOr<HostTensor> readDeflatedArray(const ZipMember& member) {
   // A large member's header is read first. It may belie the size, or show that no input could
   // take the array.
   constexpr uint64_t kStartBytes = kMostNpyHeaderBytes + 64;
@@ -56,7 +65,8 @@ absl::StatusOr<TensorSet> parseNpz(std::span<const std::byte> bytes,
   for (const ZipMember& member : members) {
     std::string_view name = member.name;
     if (!absl::ConsumeSuffix(&name, kArraySuffix)) continue;
-    auto tensor = readArray(member, owner);
+    auto tensor =
+        member.deflated ? readDeflatedArray(member) : readStoredArray(member, bytes.size(), owner);
     trail.passed(member.contents);
     if (!tensor.ok()) return withPrefix(tensor.status(), absl::StrCat("array '", name, "': "));
     if (!tensors.emplace(name, *std::move(tensor)).second) {

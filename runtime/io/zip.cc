@@ -169,6 +169,14 @@ absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte>
   return members;
 }
 
+absl::Status verifyStoredMember(const ZipMember& member) {
+  uLong crc = 0;
+  PageTrail().inChunks(member.contents, [&](std::span<const std::byte> chunk) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size());
+  });
+  return crc == member.crc ? absl::OkStatus() : damagedArchive();
+}
+
 absl::Status inflateZipMember(const ZipMember& member, std::span<std::byte> destination) {
   MW_ASSIGN_OR_RETURN(const Inflated outcome,
                       inflateInto(member.contents, Deflation::kRaw, destination));

@@ -22,6 +22,9 @@ struct ZipMember {
 
 absl::StatusOr<std::vector<ZipMember>> listZipMembers(std::span<const std::byte> archive);
 
+// Reads all of a member that is not deflated.
+absl::Status verifyStoredMember(const ZipMember& member);
+
 // Fills `destination` from the member's start. If that takes all of it, verifies the checksum.
 absl::Status inflateZipMember(const ZipMember& member, std::span<std::byte> destination);
 

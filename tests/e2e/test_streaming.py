@@ -11,17 +11,19 @@ import numpy as np
 import onnx
 import pytest
 from safetensors import safe_open
+from safetensors.numpy import load_file
 
 from paddle_cases import paddle_model, paddle_op
 from state_models import stack, stack_data
 from test_onnx_large_files import chain
 from usage import cache_in_huge_pages, usage_of
 
-MANY_SMALL, FEW_LARGE = (1024, 128), (16, 1031)
+MANY_SMALL, FEW_LARGE, ONE_HUGE = (1024, 128), (16, 1031), (1, 4099)
 
 
 def matrix(width):
-    return np.arange(width**2, dtype=np.float32).reshape(width, width)
+    """No two elements are equal."""
+    return np.arange(width**2, dtype=np.int32).view(np.float32).reshape(width, width)
 
 
 def write_onnx(folder, layers, weight):
@@ -48,7 +50,7 @@ def write_paddle(folder, layers, weight):
     return "chain.json", f"w{layers - 1:04}", weight
 
 
-@pytest.mark.parametrize(("layers", "width"), [MANY_SMALL, FEW_LARGE])
+@pytest.mark.parametrize(("layers", "width"), [MANY_SMALL, FEW_LARGE, ONE_HUGE])
 @pytest.mark.parametrize("write", [write_onnx, write_paddle])
 def test_weights_inside_a_models_file(workspace, write, layers, width):
     def peak_of(width):
@@ -61,22 +63,47 @@ def test_weights_inside_a_models_file(workspace, write, layers, width):
     assert peak_of(width) - peak_of(8) < layers * width**2 * 4 / 3
 
 
-def test_weights_that_are_searched_for_a_tie(workspace):
-    """A head without a name may be the embedding's transpose, unless its values are all equal."""
+def import_with_heads(workspace, table, heads):
+    """An embedding, and products with unnamed weights. Returns what is stored, and the peak."""
+    model = chain(len(heads), table.shape[1])
+    model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("ids", 7, [1]))
+    element = onnx.helper.np_dtype_to_tensor_dtype(table.dtype)
+    model.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(element, None))
+    model.graph.node.insert(0, onnx.helper.make_node("Gather", ["table", "ids"], ["h0"]))
+    weights = {"table": table} | {f"onnx::MatMul_{n}": head for n, head in enumerate(heads)}
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+    path = workspace.new_path("model", ".onnx")
+    onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
+    used = usage_of(workspace, "dist-import", path, "-o", path.with_suffix(".mlir"))
+    return load_file(path.with_suffix(".safetensors")), used.peak_bytes
 
+
+@pytest.mark.parametrize(
+    ("heads", "width", "make", "stored"),
+    [(*FEW_LARGE, lambda n: np.ones((n, n), np.float32), 17), (*ONE_HUGE, matrix, 1)],
+    ids=["all values are equal", "tied"],
+)
+def test_weights_that_are_searched_for_a_tie(workspace, heads, width, make, stored):
     def peak_of(width):
-        model = chain(16, width)
-        model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("ids", 7, [1]))
-        model.graph.node.insert(0, onnx.helper.make_node("Gather", ["table", "ids"], ["h0"]))
-        for name in ("table", *(f"onnx::MatMul_{n}" for n in range(16))):
-            weight = np.ones((width, width), np.float32)
-            model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
-        for node in model.graph.node:
-            node.name = ""
-        onnx.save(model, workspace.folder / f"{width}.onnx", save_as_external_data=True)
-        return usage_of(workspace, "dist-import", f"{width}.onnx", "-o", "m.mlir").peak_bytes
+        weights, peak = import_with_heads(workspace, make(width), heads * [make(width).T])
+        assert len(weights) == stored
+        return peak
 
-    assert peak_of(1031) - peak_of(8) < 16 * 1031**2 * 4 / 3
+    assert peak_of(width) - peak_of(8) < heads * width**2 * 4 / 3
+
+
+@pytest.mark.parametrize("temporary", [".", "missing"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((3, 2500), "f8"), ((2500, 3), "f4"), ((1025, 2049), "f2")]
+)
+def test_transposes_in_tiles_are_exact(workspace, monkeypatch, temporary, shape, dtype):
+    monkeypatch.setenv("TMPDIR", str(workspace.folder / temporary))
+    table = np.random.default_rng(0).standard_normal(shape).astype(dtype)
+    assert list(import_with_heads(workspace, table, [table.T])[0]) == ["table"]
+    other = table.copy()
+    other[-1, -1] += 1
+    weights, _ = import_with_heads(workspace, table, [other.T])
+    np.testing.assert_array_equal(weights["l.0.weight"], other)
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,19 @@ def test_types_in_fortran_order(workspace, identity, dtype):
     assert_read_as(workspace, identity, workspace.folder / "data.npz", array)
 
 
+@pytest.mark.parametrize(("order", "padding"), [("C", 0), ("F", 0), ("F", 17 << 20)])
+def test_a_flipped_bit_in_a_stored_array(workspace, identity, order, padding):
+    path, array = workspace.folder / "data.npz", np.asarray(VALUES, order=order)
+    np.savez(path, x=array, unused=np.zeros(padding, np.int8))
+    assert_read_as(workspace, identity, path, array)
+    contents = bytearray(path.read_bytes())
+    contents[contents.index(array.tobytes("A"))] ^= 1
+    path.write_bytes(contents)
+    with pytest.raises(zipfile.BadZipFile):
+        np.load(path)["x"]
+    workspace.refused("dist-run", identity, "--data", path, mentions=["data.npz", "'x'", "damaged"])
+
+
 class Unseekable(io.BytesIO):
     """Makes zipfile put each member's sizes in a data descriptor."""
 

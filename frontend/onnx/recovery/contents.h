@@ -5,11 +5,8 @@
 
 namespace meshwright::onnx_import {
 
-/// A large result lies in a temporary file, so that a model's weights are never all in memory.
-absl::StatusOr<HostTensor> transposedMatrix(const HostTensor& matrix);
-
-/// Whether the matrix `a` is the transpose of `b`, and not by holding one number everywhere.
-bool isTransposeOf(const HostTensor& a, const HostTensor& b);
+/// Whether each byte equals the one `period` before it.
+bool repeatsEvery(std::span<const std::byte> data, size_t period);
 
 /// Zeros of `like`'s type.
 absl::StatusOr<HostTensor> zeroVector(const HostTensor& like, int64_t size);

@@ -7,6 +7,7 @@
 #include "frontend/onnx/recovery/editor.h"
 #include "frontend/onnx/recovery/missing_parameters.h"
 #include "frontend/onnx/recovery/readings.h"
+#include "frontend/onnx/recovery/transposes.h"
 #include "frontend/onnx/state.h"
 #include "runtime/support/status_macros.h"
 

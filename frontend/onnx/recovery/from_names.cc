@@ -1,7 +1,7 @@
 // Without a record of the calls there are only names and values to go by. PyTorch's older exporter
 // leaves an Identity for what it merges, and calls what it folds "onnx::MatMul_7".
-#include "frontend/onnx/recovery/contents.h"
 #include "frontend/onnx/recovery/editor.h"
+#include "frontend/onnx/recovery/transposes.h"
 #include "frontend/onnx/state.h"
 #include "frontend/onnx/torch_call.h"
 #include "llvm/ADT/StringSet.h"
