@@ -404,9 +404,9 @@ TEST_P(CommunicatorConformance, TimeoutNamesTheRankAndTheOperation) {
   const auto body = [](const Rank& rank) {
     const auto transfer = rank.prepare(floatCollective(Start::ALL_REDUCE, {1, 0}, {4}), 0, 1);
     if (rank.index == 1) return;
-    EXPECT_TRUE(failsWith(rank.run(*transfer), {"rank 1", "the test's collective", "0.3 s"}));
+    EXPECT_TRUE(failsWith(rank.run(*transfer), {"rank 1", "the test's collective", "0.5 s"}));
   };
-  onRanks(2, body, std::chrono::milliseconds(300));
+  onRanks(2, body, kShortTimeout);
 }
 
 INSTANTIATE_FOR_ALL_BACKENDS(CommunicatorConformance);

@@ -142,7 +142,7 @@ TEST(Processes, AStalledOneIsNamedAndKilled) {
     if (processes.index() == 1) raise(SIGSTOP);
     return processes.gather("", "the test").status();
   };
-  EXPECT_TRUE(failsWith(inGroup(2, work, 50ms),
+  EXPECT_TRUE(failsWith(inGroup(2, work, kShortTimeout),
                         {"rank 1 has not answered", "rank 0 waited for it in the test"}));
   EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1);
 }

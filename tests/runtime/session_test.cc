@@ -114,7 +114,7 @@ TEST_P(SessionConformance, BadIndexFailsItsStepAndTheSession) {
 }
 
 TEST_P(SessionConformance, TimeoutNamesTheSlowRank) {
-  const auto session = open(lookupProgram(500), {.timeout = std::chrono::milliseconds(10)});
+  const auto session = open(lookupProgram(1200), {.timeout = kShortTimeout});
   EXPECT_TRUE(
       failsWith(runSteps(*session, 2, ids({0, 1, 2, 3})).status,
                 {"rank 1 has stalled in ", "step 1", "for it in the all-reduce at model.py:40"}));

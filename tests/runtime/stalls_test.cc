@@ -48,13 +48,12 @@ TEST(Stalls, OnlyThoseWhoWaitForEachOtherAreNamed) {
 
 // Rank 2 makes progress for four times the timeout, while rank 1 waits for 0 and that for it.
 TEST(Stalls, ProcessesWaitForOneThatMakesProgress) {
-  constexpr Clock::duration kTimeout = 400ms;
   const auto run = [&](bool advances) {
     return runInChildren(3, 1min, 1min, [&](int rank, PeerSockets sockets) {
-      ProcessGroup processes(rank, 3, createSocketLink(std::move(sockets)), kTimeout);
+      ProcessGroup processes(rank, 3, createSocketLink(std::move(sockets)), kShortTimeout);
       const Activity::Scope scope(processes.activity(), "the test's work");
       for (int part = 0; rank == 2 && part < 80 && processes.poll().ok(); ++part) {
-        std::this_thread::sleep_for(kTimeout / 20);
+        std::this_thread::sleep_for(kShortTimeout / 20);
         if (advances) processes.activity().advance();
       }
       return processes.finish(absl::OkStatus());
@@ -73,7 +72,7 @@ TEST(Stalls, AChildThatDoesNotExitIsNamedAndKilled) {
 }
 
 TEST(Stalls, AThreadIsNamedThoughNoTransferWaitsForIt) {
-  const auto session = openSession(regressionProgram(3), {.backend = {.timeout = 200ms}});
+  const auto session = openSession(regressionProgram(3), {.backend = {.timeout = kShortTimeout}});
   const absl::Status status = session->onEveryRank(
       [&](Executor& executor) {
         while (executor.rank() == 1 && session->transport().poll().ok()) {

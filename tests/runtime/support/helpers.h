@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <chrono>
 #include <filesystem>
 #include <initializer_list>
 #include <string>
@@ -17,6 +18,9 @@
 #define EXPECT_OK(expression) EXPECT_EQ(::meshwright::statusOf(expression), ::absl::OkStatus())
 
 namespace meshwright {
+
+// For a test that stalls a rank. It also covers the set-up, which a busy machine must not exceed.
+inline constexpr std::chrono::milliseconds kShortTimeout(500);
 
 inline absl::Status statusOf(const absl::Status& status) { return status; }
 
